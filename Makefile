@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint docs bench
+
+demo: .venv/installed
+	$(BIN)/python docs/examples/digits.py build/demo
+
+test: .venv/installed
+	$(BIN)/pytest -n 2 -q
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/mkdocs build --strict -q -f .mkdocs.yml
+
+bench: .venv/installed
+	$(BIN)/python -m tests.benchmarks $(ONLY)
+
+.venv/installed: pyproject.toml plugins/example/pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e ".[dev]" -e plugins/example
+	touch $@

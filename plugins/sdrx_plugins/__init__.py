@@ -1,0 +1,1 @@
+"""The built-in methods. They use only `sdrx.plugin`, as any other plugin would."""

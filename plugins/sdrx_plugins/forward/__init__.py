@@ -1,0 +1,9 @@
+"""Forward regression: how y varies with x."""
+
+from sdrx.plugin import Method, hookimpl
+from sdrx_plugins.forward.phd import PHD
+
+
+@hookimpl
+def sdrx_methods() -> list[type[Method]]:
+    return [PHD]

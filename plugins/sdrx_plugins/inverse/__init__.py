@@ -1,0 +1,14 @@
+"""Inverse regression: how x varies with y."""
+
+from sdrx.plugin import Method, hookimpl
+from sdrx_plugins.inverse.dr import DR
+from sdrx_plugins.inverse.lad import LAD
+from sdrx_plugins.inverse.pfc import PFC
+from sdrx_plugins.inverse.pir import PIR
+from sdrx_plugins.inverse.save import SAVE
+from sdrx_plugins.inverse.sir import SIR
+
+
+@hookimpl
+def sdrx_methods() -> list[type[Method]]:
+    return [DR, LAD, PFC, PIR, SAVE, SIR]

@@ -1,0 +1,80 @@
+"""Likelihood acquired directions."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdrx.plugin import (
+    Array,
+    Estimate,
+    Optimum,
+    Problem,
+    SliceMoments,
+    Traits,
+    eigen,
+    minimize_subspace,
+)
+from sdrx_plugins.inverse.dr import dr_matrix
+from sdrx_plugins.inverse.save import save_matrix
+from sdrx_plugins.inverse.slicing import SecondMomentMethod, slice_details
+
+
+@dataclass(frozen=True, kw_only=True)
+class LAD(SecondMomentMethod):
+    """Likelihood acquired directions (Cook and Forzani 2009): maximum likelihood for normal x|y.
+
+    A slice with a singular covariance would make the likelihood unbounded, so it is shrunk
+    towards the overall covariance.
+    """
+
+    name = "lad"
+    traits = Traits(classes=True, several=True, moments=True)
+
+    def fit(self, problem: Problem) -> Estimate:
+        slices, singular = self.slice_moments(problem)
+        covariance, p = problem.covariance, problem.p
+        shrink = (singular * np.maximum(p / (slices.count + p), 0.05))[:, None, None]
+        stack = np.concatenate(
+            [(1 - shrink) * slices.covariance + shrink * covariance, [covariance]]
+        )
+        objective = functools.partial(_deviance, stack, np.append(slices.fraction, -1))
+        matrix = dr_matrix(slices, covariance)
+        best = _search(objective, _starts(slices, covariance, matrix, problem.n_components))
+        # Within the span, order the directions by their share of directional regression's matrix.
+        basis = best.point @ eigen(best.point.T @ matrix @ best.point)[1]
+        log_det = problem.frame.log_det + np.linalg.slogdet(covariance)[1]
+        likelihood = -problem.n / 2 * (p + p * np.log(2 * np.pi) + log_det + best.value)
+        details = {"log_likelihood": likelihood, **slice_details(slices)}
+        return Estimate(basis=basis, details=details, converged=best.converged)
+
+
+def _deviance(covariances: Array, weights: Array, basis: Array) -> tuple[float, Array]:
+    """sum f_h log|B' V_h B| - log|B' S B|, and its gradient."""
+    products = covariances @ basis
+    inner = basis.T @ products
+    gradient = 2 * np.tensordot(weights, products @ np.linalg.inv(inner), 1)
+    return float(weights @ np.linalg.slogdet(inner)[1]), gradient
+
+
+def _starts(slices: SliceMoments, covariance: Array, matrix: Array, d: int) -> list[Array]:
+    """The leading directions of DR, SAVE and SIR, and of the slices' log covariances."""
+    values, vectors = np.linalg.eigh(slices.covariance)
+    gain = -np.log(np.maximum(values, 1e-3) / covariance.diagonal().mean())
+    logs = np.tensordot(slices.fraction, vectors * gain[:, None] @ vectors.transpose(0, 2, 1), 1)
+    between = slices.factor @ slices.factor.T + 1e-3 * matrix
+    starts = [eigen(m)[1][:, :d] for m in (matrix, save_matrix(slices, covariance), between)]
+    # The likelihood has many local maxima, mostly from swapping in a slightly weaker direction.
+    ranked = np.linalg.eigh(logs)[1][:, ::-1][:, : d + 2]
+    swaps = itertools.islice(itertools.combinations(range(ranked.shape[1]), d), 3)
+    return starts + [ranked[:, list(chosen)] for chosen in swaps]
+
+
+def _search(objective: functools.partial[tuple[float, Array]], starts: list[Array]) -> Optimum:
+    """Descend roughly from every start, and finish the best."""
+    rough = [minimize_subspace(objective, start, steps=25, tolerance=3e-3) for start in starts]
+    best = min(rough, key=lambda found: round(found.value, 9))
+    return minimize_subspace(objective, best.point, steps=2000, tolerance=1e-9, first_step=0.01)

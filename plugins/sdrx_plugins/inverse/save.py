@@ -1,0 +1,28 @@
+"""Sliced average variance estimation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdrx.plugin import Array, Estimate, Problem, SliceMoments
+from sdrx_plugins.inverse.slicing import SecondMomentMethod, slice_details
+
+
+@dataclass(frozen=True, kw_only=True)
+class SAVE(SecondMomentMethod):
+    """Sliced average variance estimation (Cook and Weisberg 1991): where the spread of x moves."""
+
+    name = "save"
+
+    def fit(self, problem: Problem) -> Estimate:
+        slices, _ = self.slice_moments(problem)
+        matrix = save_matrix(slices, problem.covariance)
+        return Estimate.from_matrix(matrix, details=slice_details(slices))
+
+
+def save_matrix(slices: SliceMoments, covariance: Array) -> Array:
+    """The mean over slices of (covariance - V_h)^2."""
+    gaps = covariance - slices.covariance
+    return np.tensordot(slices.fraction, gaps @ gaps, 1)

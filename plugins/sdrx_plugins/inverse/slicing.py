@@ -1,0 +1,58 @@
+"""What the methods that slice y have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sdrx.plugin import (
+    Array,
+    Method,
+    Need,
+    Problem,
+    Response,
+    SliceMoments,
+    Slices,
+    Traits,
+    check_slices,
+    warn,
+)
+
+
+def slice_details(slices: SliceMoments) -> dict[str, Any]:
+    return {"slice_size": ("slice", slices.count)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SecondMomentMethod(Method):
+    """A method that compares the covariances of x within slices of y."""
+
+    traits = Traits(classes=True, several=True, moments=True, nested=True)
+
+    #: How many slices of y, or their edges.
+    slices: int | Sequence[float] = 5
+
+    def __post_init__(self) -> None:
+        check_slices(self.slices)
+
+    def needs(self, response: Response) -> Sequence[Need[Any]]:
+        return [Slices(self.slices, covariances=True)]
+
+    def slice_moments(self, problem: Problem) -> tuple[SliceMoments, Array]:
+        """The slices' moments, and which have a singular covariance. Those bring a warning."""
+        slices = problem.moments(Slices(self.slices, covariances=True))
+        scale = problem.covariance.diagonal().min()
+        singular = np.linalg.eigvalsh(slices.covariance)[:, 0] < 1e-9 * scale
+        if singular.any() and not problem.frame.regularized:
+            cause = "a predictor, such as an indicator, is constant within a slice"
+            if (slices.count[singular] <= problem.p).any():
+                cause = f"a slice has {slices.count.min():.0f} samples for {problem.p} dimensions"
+            warn(
+                f"The assumptions of {self.name} fail: {singular.sum()} of {len(singular)} slices "
+                f"have a singular covariance, because {cause}. Its directions may show only that. "
+                "Use fewer slices, or sir."
+            )
+        return slices, singular

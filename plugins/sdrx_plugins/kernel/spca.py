@@ -1,0 +1,89 @@
+"""Supervised principal component analysis."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sdrx.plugin import (
+    Array,
+    Estimate,
+    FeatureMoments,
+    Features,
+    Gaussian,
+    Method,
+    Need,
+    Problem,
+    Response,
+    Responses,
+    Traits,
+    check_choice,
+    inverse_root,
+    uniform,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SPCA(Method):
+    """Supervised PCA (Barshan et al. 2011): the directions that covary most with a kernel on y.
+
+    The matrix is X' J Ky J X / n^2. For classes, Ky is 1 within a class. The Gaussian kernel has
+    the median distance as its bandwidth, and is approximated on landmarks at quantiles of y.
+    """
+
+    name = "spca"
+    traits = Traits(
+        classes=True, several=True, moments=True, whitens=False, unit_scores=False, nested=True
+    )
+
+    #: The kernel on numeric y: "gaussian", or "linear", which gives one direction a response.
+    kernel: str = "gaussian"
+
+    def __post_init__(self) -> None:
+        check_choice("kernel", self.kernel, ("gaussian", "linear"))
+
+    def needs(self, response: Response) -> Sequence[Need[Any]]:
+        return [self._features(response)[0]]
+
+    def max_components(self, problem: Problem) -> int:
+        need, _ = self._features(problem.response)
+        return len(inverse_root(problem.moments(need).covariance).T)
+
+    def fit(self, problem: Problem) -> Estimate:
+        need, kernel = self._features(problem.response)
+        cross = problem.moments(need).cross
+        return Estimate.from_factor(cross if kernel is None else cross @ inverse_root(kernel))
+
+    def _features(self, response: Response) -> tuple[Need[FeatureMoments], Array | None]:
+        """Features of y, and the kernel among their landmarks if they are Gaussian."""
+        if response.n_classes or self.kernel == "linear":
+            return Responses(), None
+        grid = response.grid()
+        grid = grid[:, varying := np.flatnonzero(grid[-1] > grid[0])]
+        if not len(varying):
+            return Responses(), None
+        centre, spread = grid[len(grid) // 2], grid.std(axis=0)
+        grid = (grid - centre) / spread
+        count = 16 if len(varying) == 1 else 64
+        # Denser in the tails, where a quantile step is longer.
+        steps = (1 - np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2 * (len(grid) - 1)
+        points, landmarks = _mixed(grid), _mixed(grid[np.rint(steps).astype(int)])
+        squares = sum((column[:, None] - column) ** 2 for column in points.T)
+        bandwidth = np.sqrt(np.median(np.asarray(squares)[np.asarray(squares) > 0]))
+        stage = Gaussian(landmarks / bandwidth)
+        function = functools.partial(_gaussian, stage, varying, centre, spread * bandwidth)
+        return Features("gaussian", function), stage(stage.landmarks)
+
+
+def _mixed(quantiles: Array) -> Array:
+    """Each response's quantiles in an order of its own, so that the rows fill the space."""
+    orders = [np.argsort(uniform(np.arange(len(quantiles)), j)) for j in range(quantiles.shape[1])]
+    return np.take_along_axis(quantiles, np.stack(orders, axis=1), axis=0)
+
+
+def _gaussian(stage: Gaussian, columns: Array, centre: Array, scale: Array, y: Array) -> Array:
+    return stage((y[:, columns] - centre) / scale)

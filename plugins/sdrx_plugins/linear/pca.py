@@ -1,0 +1,40 @@
+"""Principal component analysis."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdrx.plugin import Array, Estimate, Method, Problem, Traits, eigen
+
+
+@dataclass(frozen=True, kw_only=True)
+class PCA(Method):
+    """Principal component analysis (Pearson 1901): the directions of most variance; ignores y."""
+
+    name = "pca"
+    traits = Traits(
+        needs_y=False,
+        moments=True,
+        whitens=False,
+        standardize=False,
+        unit_scores=False,
+        nested=True,
+    )
+
+    def fit(self, problem: Problem) -> Estimate:
+        return principal_components(problem, problem.n_components)
+
+
+def principal_components(problem: Problem, count: int, **details: object) -> Estimate:
+    values, vectors = principal_axes(problem.covariance)
+    ratio = values[:count] / problem.total_variance
+    details |= {"explained_variance_ratio": ("component", ratio)}
+    return Estimate(basis=vectors[:, :count], eigenvalues=values, details=details)
+
+
+def principal_axes(covariance: Array) -> tuple[Array, Array]:
+    """Eigenvalues and vectors, with the rounding of zero eigenvalues removed."""
+    values, vectors = eigen(covariance)
+    return np.maximum(values, 0), vectors

@@ -1,0 +1,38 @@
+"""Principal component regression."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sdrx.plugin import Array, Estimate, Joint, Method, Problem, Traits
+from sdrx_plugins.linear.pca import principal_axes, principal_components
+from sdrx_plugins.linear.selection import cross_validated
+
+
+@dataclass(frozen=True, kw_only=True)
+class PCR(Method):
+    """Principal component regression (Massy 1965): least squares on the leading components."""
+
+    name = "pcr"
+    traits = Traits(
+        classes=True,
+        several=True,
+        moments=True,
+        whitens=False,
+        standardize=False,
+        unit_scores=False,
+        predicts=True,
+        chooses_components=True,
+        nested=True,
+    )
+
+    def fit(self, problem: Problem) -> Estimate:
+        if not problem.auto:
+            return principal_components(problem, problem.n_components)
+        count, details = cross_validated(problem, problem.n_components, _components)
+        return principal_components(problem, count, **details)
+
+
+def _components(train: Joint, most: int) -> Array:
+    values, vectors = principal_axes(train.xx)
+    return vectors[:, values > 1e-14 * len(values) * values[0]][:, :most]

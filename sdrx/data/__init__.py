@@ -1,0 +1,1 @@
+"""From labelled data to matrices and back: alignment, layout, the response, missing values."""

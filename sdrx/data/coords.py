@@ -1,0 +1,120 @@
+"""Coordinates in a light form, and the matching of one set of labels to another."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sdrx.errors import InputError
+from sdrx.numerics import Array
+
+
+@dataclass(frozen=True)
+class Coords:
+    """The labels along dimensions, their attributes, and any other coordinates."""
+
+    indexes: Mapping[Hashable, pd.Index] = field(default_factory=dict)
+    attrs: Mapping[Hashable, Mapping[Any, Any]] = field(default_factory=dict)
+    others: Mapping[Hashable, xr.Variable] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, obj: xr.DataArray | xr.Dataset) -> Coords:
+        variables, indexed = obj.coords.variables, obj.xindexes
+        indexes = {dim: indexed[dim].to_pandas_index() for dim in obj.dims if dim in indexed}
+        levels = {name for index in indexes.values() if index.nlevels > 1 for name in index.names}
+        others = {k: v for k, v in variables.items() if k not in indexes and k not in levels}
+        return cls(indexes, {dim: variables[dim].attrs for dim in indexes}, others)
+
+    def along(self, dims: Collection[Hashable], scalars: bool = False) -> Coords:
+        """Those that need no other dimensions than `dims`."""
+        return Coords(
+            {dim: index for dim, index in self.indexes.items() if dim in dims},
+            {dim: attrs for dim, attrs in self.attrs.items() if dim in dims},
+            {
+                name: variable
+                for name, variable in self.others.items()
+                if (variable.dims or scalars) and all(dim in dims for dim in variable.dims)
+            },
+        )
+
+    def __or__(self, other: Coords) -> Coords:
+        indexes = {**self.indexes, **other.indexes}
+        others = {k: v for k, v in {**self.others, **other.others}.items() if k not in indexes}
+        return Coords(indexes, {**self.attrs, **other.attrs}, others)
+
+    def label(
+        self,
+        values: Any,
+        dims: Sequence[Hashable],
+        name: Hashable = None,
+        attrs: Mapping[Any, Any] | None = None,
+    ) -> xr.DataArray:
+        """A new DataArray with these coordinates. It inherits no encoding."""
+        variables: dict[Hashable, Any] = {}
+        indexes: dict[Hashable, Any] = {}
+        for dim, index in self.indexes.items():
+            if index.nlevels > 1:
+                stacked = xr.Coordinates.from_pandas_multiindex(index, dim)
+                variables |= stacked.variables
+                indexes |= stacked.xindexes
+            else:
+                indexes[dim] = xr.indexes.PandasIndex(index, dim)
+                variables |= indexes[dim].create_variables()
+                variables[dim].attrs = _own(self.attrs.get(dim, {}))
+        for key, variable in self.others.items():
+            variables[key] = xr.Variable(variable.dims, variable.data, _own(variable.attrs))
+        coords = xr.Coordinates(variables, indexes)
+        return xr.DataArray(values, coords, tuple(dims), name, dict(attrs or {}))
+
+    def place(self, dims: Sequence[Hashable], shape: Sequence[int], number: int) -> list[str]:
+        """A cell's labels as `dim=label`, from its C-order number."""
+        cell = np.unravel_index(number, shape) if dims else ()
+        return [
+            f"{dim}={show(self.indexes[dim][i]) if dim in self.indexes else i}"
+            for dim, i in zip(dims, cell, strict=True)
+        ]
+
+
+def _own(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Attributes less the pointer to a bounds variable, which outputs do not carry."""
+    return {key: value for key, value in attrs.items() if key != "bounds"}
+
+
+def show(label: object) -> str:
+    """A label as it reads in a message."""
+    return repr(str(label)) if isinstance(label, str) else str(label)
+
+
+def positions(wanted: pd.Index, have: pd.Index, dim: Hashable, who: str) -> Array | None:
+    """Where each wanted label is in `have`, or -1. None stands for the identical index.
+
+    Floating labels match when they agree to single precision, as a copy from another file does.
+    """
+    if wanted is have or (len(wanted) == len(have) and wanted.equals(have)):
+        return None
+    for index in (wanted, have):
+        if not index.is_unique:
+            raise InputError(
+                f"The label {show(index[index.duplicated()][0])} is repeated along {dim!r}, so "
+                f"{who} cannot be paired by label. Give both the identical index, or make the "
+                "labels unique."
+            )
+    if wanted.nlevels > 1 and set(wanted.names) == set(have.names) and None not in have.names:
+        have = have.reorder_levels(wanted.names)
+    if wanted.nlevels != have.nlevels:
+        return np.full(len(wanted), -1)
+    found: Array = have.get_indexer(wanted)
+    if (found < 0).any() and wanted.dtype.kind == have.dtype.kind == "f" and len(have):
+        order = np.argsort(have.to_numpy())
+        ascending, target = have.to_numpy(np.float64)[order], wanted.to_numpy(np.float64)
+        nearest = pd.Index(ascending).get_indexer(target, method="nearest")
+        tolerance = 2.0**-22 * np.abs(ascending).max()
+        for labels in (ascending, np.sort(target)):
+            tolerance = min(tolerance, np.diff(labels).min(initial=np.inf) / 3)
+        found = np.where(np.abs(ascending[nearest] - target) <= tolerance, order[nearest], -1)
+    return found

@@ -1,0 +1,236 @@
+"""Every kind of input as one kind: named variables with dimensions, and their coordinates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sdrx import engine
+from sdrx.data.coords import Coords
+from sdrx.errors import InputError, unknown
+from sdrx.numerics import Array
+
+SAMPLE, FEATURE, COMPONENT, RESPONSE = "sample", "feature", "component", "response"
+
+# A variable that is still in its file is read in pieces of about this size.
+_PIECE_BYTES = 2**26
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One array of the input: NumPy, Dask, or an xarray variable still in its file."""
+
+    name: Hashable
+    data: Any
+    dims: tuple[Hashable, ...]
+    attrs: Mapping[Any, Any] = field(default_factory=dict)
+    categorical: bool = False
+    #: The relative rounding of each column, where that is not the dtype's.
+    precision: Array | None = None
+
+    @property
+    def sizes(self) -> dict[Hashable, int]:
+        return dict(zip(self.dims, self.data.shape, strict=True))
+
+    def array(self, samples: Sequence[Hashable], others: Sequence[Hashable]) -> Any:
+        """The data with these dimensions in order, and of length one along those it lacks."""
+        data, dims = self.data, (*samples, *others)
+        if isinstance(data, xr.Variable):
+            data = _in_pieces(data, samples)
+        if dims != self.dims:
+            order = [self.dims.index(dim) for dim in dims if dim in self.dims]
+            data = data.transpose(order)
+            if len(order) < len(dims):
+                data = data[tuple(slice(None) if dim in self.dims else None for dim in dims)]
+        return data
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """An input. `kind` is "array" (no labels), "table" (pandas), "dataarray" or "dataset"."""
+
+    variables: list[Variable]
+    coords: Coords
+    kind: str
+    #: Whether results come back as a Dataset.
+    several: bool = False
+
+    @property
+    def sizes(self) -> dict[Hashable, int]:
+        return {dim: size for variable in self.variables for dim, size in variable.sizes.items()}
+
+
+def labelled(obj: Any, role: str, across: Hashable = FEATURE) -> Labelled:
+    """Any input, in the common form. `across` names the second axis of one without dimensions."""
+    if isinstance(obj, xr.DataArray):
+        return Labelled([_of_xarray(obj.name, obj.variable, role)], Coords.of(obj), "dataarray")
+    if isinstance(obj, xr.Dataset):
+        skipped = _metadata_variables(obj)
+        variables = [
+            _of_xarray(name, obj.variables[name], role)
+            for name in obj.data_vars
+            if name not in skipped
+        ]
+        return Labelled(variables, Coords.of(obj), "dataset", several=True)
+    if isinstance(obj, pd.Series | pd.DataFrame):
+        return _of_pandas(obj, role, across)
+    if hasattr(obj, "to_dask_array"):
+        raise InputError(f"{role} is a Dask DataFrame. Pass {role}.to_dask_array(lengths=True).")
+    if hasattr(obj, "toarray"):
+        raise InputError(f"{role} is sparse, and sparse input is not supported. Use .toarray().")
+    variable = _variable(None, obj, (), role)
+    if variable.data.ndim == 0:
+        raise InputError(f"{role} must be an array or a table, not {obj!r}.")
+    if variable.data.ndim > 2:
+        variable = replace(variable, data=variable.data.reshape(len(variable.data), -1))
+    return Labelled(
+        [replace(variable, dims=(SAMPLE, across)[: variable.data.ndim])], _NONE, "array"
+    )
+
+
+_NONE = Coords()
+
+
+def split_off(x: Any, names: Any, role: str) -> tuple[Any, Any]:
+    """If `names` names variables, columns or a coordinate of x: x without them, and them."""
+    known: Collection[Any]
+    if isinstance(x, pd.DataFrame):
+        known = x.columns
+    elif isinstance(x, xr.Dataset | xr.DataArray):
+        known = x.variables if isinstance(x, xr.Dataset) else x.coords
+    elif isinstance(names, str):
+        raise InputError(f"{role} is the name {names!r}, but x has no named variables.")
+    else:
+        return x, names
+    listed = isinstance(names, list) and bool(names) and not isinstance(x, xr.DataArray)
+    if isinstance(names, str) and names not in known:
+        raise unknown("variable", names, known)
+    if not isinstance(names, str) and not (
+        listed and all(isinstance(name, str) and name in known for name in names)
+    ):
+        return x, names
+    if isinstance(x, pd.DataFrame):
+        return x.drop(columns=names), x[names]
+    if isinstance(x, xr.Dataset):
+        return x.drop_vars([n for n in (names if listed else [names]) if n in x.data_vars]), x[
+            names
+        ]
+    return x, x[names]
+
+
+def describe(name: Hashable, role: str) -> str:
+    """A variable as it reads in a message."""
+    return role if name is None else f"variable {name!r} of {role}"
+
+
+def precision_of(dtype: Any) -> float:
+    """The relative rounding of numbers stored as `dtype`."""
+    return float(np.finfo(getattr(dtype, "numpy_dtype", dtype)).eps) if dtype.kind == "f" else 0.0
+
+
+def _variable(name: Hashable, data: Any, dims: tuple[Hashable, ...], role: str) -> Variable:
+    """A variable holding plain numbers with NaN for missing, or else categories."""
+    categorical = isinstance(getattr(data, "dtype", None), pd.CategoricalDtype)
+    if isinstance(data, pd.api.extensions.ExtensionArray) and data.dtype.kind in "iuf":
+        data = data.to_numpy(
+            np.float32 if data.dtype.itemsize == 4 and data.dtype.kind == "f" else np.float64,
+            na_value=np.nan,
+        )
+    elif engine.is_lazy(data):
+        if math.isnan(data.size):
+            raise InputError(
+                f"{describe(name, role)} has chunks of unknown size. Call "
+                ".compute_chunk_sizes() on its Dask array first."
+            )
+        data = engine.unmasked(data)
+    elif not isinstance(data, xr.Variable):
+        data = _filled(data)
+    if isinstance(data, np.ndarray) and data.dtype.kind == "O" and not categorical:
+        flat = data.ravel()
+        content = pd.api.types.infer_dtype(flat[~pd.isna(flat)])
+        if content in _NUMBERS or (content == "boolean" and role == "x"):
+            data = np.where(pd.isna(data), np.nan, data).astype(np.float64)
+        elif content not in ("string", "bytes", "boolean"):
+            raise InputError(
+                f"{describe(name, role)} holds {content} objects. Convert it to numbers alone or "
+                "to strings alone, or leave it out."
+            )
+    if data.dtype.kind not in "biufOSUT":
+        raise InputError(
+            f"{describe(name, role)} has dtype {data.dtype}, which is neither real numbers nor "
+            "categories. Convert it, or leave it out."
+        )
+    categorical = data.dtype.kind in "OSUT" or categorical
+    return Variable(name, data, dims, {}, categorical or (role == "y" and data.dtype.kind == "b"))
+
+
+def _filled(data: Any) -> Array:
+    """A plain array, with NaN where a masked one is masked."""
+    if not np.ma.is_masked(data):
+        return np.asarray(data)
+    dtype = np.result_type(data.dtype, np.float32) if data.dtype.kind in "biuf" else object
+    return np.asarray(data.astype(dtype).filled(np.nan))
+
+
+def _of_xarray(name: Hashable, variable: xr.Variable, role: str) -> Variable:
+    in_file = variable.chunks is None and not variable._in_memory and variable.dtype.kind != "O"
+    data = variable if in_file and variable.nbytes > _PIECE_BYTES / 4 else variable.data
+    return replace(_variable(name, data, variable.dims, role), attrs=variable.attrs)
+
+
+def _in_pieces(variable: xr.Variable, samples: Sequence[Hashable]) -> Any:
+    """A variable that is still in its file, as Dask chunks cut along its long side."""
+    chunks = dict(variable.sizes)
+    tall = math.prod(chunks.get(dim, 1) for dim in samples) ** 2 >= variable.size
+    for dim in sorted(variable.dims, key=lambda dim: (dim in samples) != tall):
+        stored = variable.encoding.get("preferred_chunks", {}).get(dim, 1)
+        stored = stored if isinstance(stored, int) else 1
+        fitting = (
+            chunks[dim] * _PIECE_BYTES // (math.prod(chunks.values()) * variable.dtype.itemsize)
+        )
+        chunks[dim] = min(chunks[dim], max(stored, fitting // stored * stored))
+    return variable.chunk(chunks).data
+
+
+def _metadata_variables(dataset: xr.Dataset) -> set[Hashable]:
+    """The cell bounds and grid mappings, which describe the data and are not part of it."""
+    found: set[Hashable] = set()
+    for name, variable in dataset.variables.items():
+        for source in (variable.attrs, variable.encoding):
+            found.update(
+                str(source[k]) for k in ("bounds", "climatology", "grid_mapping") if k in source
+            )
+        stem, _, suffix = str(name).rpartition("_")
+        if suffix in ("bnds", "bounds") and stem in dataset.coords:
+            found.add(name)
+        if "grid_mapping_name" in variable.attrs or (
+            name in ("crs", "spatial_ref") and not variable.dims
+        ):
+            found.add(name)
+    return found
+
+
+def _of_pandas(obj: pd.Series | pd.DataFrame, role: str, across: Hashable) -> Labelled:
+    dim = obj.index.name if obj.index.name not in (None, across) else SAMPLE
+    coords = Coords({dim: obj.index})
+    if isinstance(obj, pd.Series):
+        return Labelled([_variable(obj.name, obj.array, (dim,), role)], coords, "table")
+    dtypes = list(obj.dtypes)
+    if all(dtype.kind in ("iufb" if role == "x" else "iuf") for dtype in dtypes):
+        plain = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype)
+        values = obj.to_numpy() if plain else obj.to_numpy(np.float64, na_value=np.nan)
+        precision = None if plain else np.array([precision_of(dtype) for dtype in dtypes])
+        variable = Variable(None, values, (dim, across), precision=precision)
+        return Labelled([variable], coords | Coords({across: obj.columns}), "table")
+    if not obj.columns.is_unique:
+        repeated = obj.columns[obj.columns.duplicated()][0]
+        raise InputError(f"{role} has two columns called {repeated!r}. Rename one.")
+    variables = [_variable(name, column.array, (dim,), role) for name, column in obj.items()]
+    return Labelled(variables, coords, "table", several=True)

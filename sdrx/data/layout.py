@@ -1,0 +1,217 @@
+"""Where each feature came from, so that results get labels and new data is matched by label."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sdrx.data.coords import Coords, show
+from sdrx.data.labelled import FEATURE, describe
+from sdrx.data.table import Part
+from sdrx.numerics import Array
+
+# Features are named one by one, in `basis`, up to this many.
+_NAMED_FEATURES = 10_000
+
+
+def kept_attrs(attrs: Mapping[Any, Any]) -> dict[str, str]:
+    """The attributes that still describe a variable after it has been through a model."""
+    return {key: str(attrs[key]) for key in ("units", "long_name") if key in attrs}
+
+
+@dataclass(frozen=True)
+class Field:
+    """One variable of x: its feature dimensions, and its levels if it is categorical."""
+
+    name: Hashable
+    dims: tuple[Hashable, ...]
+    shape: tuple[int, ...]
+    levels: Array | None = None
+    attrs: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def part(self) -> Part:
+        return Part(self.shape, self.levels, describe(self.name, "x"))
+
+    def axes(self, coords: Coords) -> tuple[tuple[Hashable, ...], tuple[int, ...], Coords]:
+        """The dimensions, shape and coordinates of this variable's results."""
+        if self.levels is None:
+            return self.dims, self.shape, coords.along(self.dims)
+        dim = "level" if self.name is None else f"{self.name}_level"
+        labels = coords.along(self.dims) | Coords({dim: pd.Index(self.levels)})
+        return (*self.dims, dim), (*self.shape, len(self.levels)), labels
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The features: the fields in order, each in C order, with a column for each level."""
+
+    fields: tuple[Field, ...]
+    coords: Coords
+    #: Whether results are Datasets.
+    several: bool
+
+    @property
+    def size(self) -> int:
+        return sum(field.part.width for field in self.fields)
+
+    def spans(self) -> Iterator[tuple[Field, slice]]:
+        """Each field, with its features."""
+        start = 0
+        for item in self.fields:
+            yield item, slice(start, start := start + item.part.width)
+
+    def label(
+        self,
+        values: Any,
+        name: Hashable,
+        dims: Sequence[Hashable] = (),
+        coords: Coords | None = None,
+        *,
+        features_first: bool = True,
+        in_units: bool = False,
+    ) -> xr.DataArray | xr.Dataset:
+        """An array with one axis of features and others called `dims`, in the form that x had."""
+        arrays = {}
+        for item, span in self.spans():
+            own, shape, labels = item.axes(self.coords)
+            if features_first:
+                data, order = values[span].reshape(*shape, *values.shape[1:]), (*own, *dims)
+            else:
+                data, order = values[..., span].reshape(*values.shape[:-1], *shape), (*dims, *own)
+            labels = (coords or Coords()) | labels
+            arrays[item.name] = labels.label(data, order, name, item.attrs if in_units else None)
+        return xr.Dataset(arrays) if self.several else arrays[self.fields[0].name]
+
+    def flat_coords(self) -> Coords:
+        """Labels for a single `feature` dimension, where features have short names."""
+        (first, *others), coords = self.fields, self.coords
+        if not others and len(first.dims) == 1 and first.levels is None and not self.several:
+            index = coords.indexes.get(first.dims[0])
+            return Coords({} if index is None else {FEATURE: index})
+        if self.size > _NAMED_FEATURES:
+            return Coords()
+        return Coords({FEATURE: pd.Index([self.name_of(i) for i in range(self.size)], object)})
+
+    def name_of(self, feature: int) -> str:
+        """A feature's short name, such as `weight`, `origin=Japan` or `sst[lat=5.0, lon=10.0]`."""
+        item, span = next(pair for pair in self.spans() if feature < pair[1].stop)
+        cell, level = divmod(feature - span.start, item.part.depth)
+        place = ", ".join(self.coords.place(item.dims, item.shape, cell))
+        name = place
+        if self.several or not place:
+            name = f"{'x' if item.name is None else item.name}" + (f"[{place}]" if place else "")
+        return name if item.levels is None else f"{name}={item.levels[level]}"
+
+    def difference(self, other: Layout) -> str | None:
+        """How another layout differs from this one, in words, or None if it does not."""
+        if len(self.fields) != len(other.fields):
+            return f"{len(self.fields)} variables against {len(other.fields)}"
+        for a, b in zip(self.fields, other.fields, strict=True):
+            for what, left, right in (
+                ("name", a.name if self.several else None, b.name if self.several else None),
+                ("dimensions", a.dims, b.dims),
+                ("shape", a.shape, b.shape),
+                ("levels", _listed(a.levels), _listed(b.levels)),
+                ("units", a.attrs.get("units"), b.attrs.get("units")),
+            ):
+                if left != right:
+                    return f"{describe(a.name, 'x')} has the {what} {left} against {right}"
+        for dim in {*self.coords.indexes, *other.coords.indexes}:
+            left, right = self.coords.indexes.get(dim), other.coords.indexes.get(dim)
+            if left is None or right is None or not left.equals(right):
+                return f"the labels along {show(dim)} differ"
+        return None
+
+
+def _listed(levels: Array | None) -> list[Any] | None:
+    return None if levels is None else list(levels.tolist())
+
+
+@dataclass(frozen=True)
+class Target:
+    """The response's labels: its name and units, and its classes or its several responses."""
+
+    name: Hashable
+    attrs: Mapping[str, str]
+    levels: Array | None = None
+    #: The dimension that holds several responses, or None for one.
+    dim: Hashable = None
+    size: int = 1
+    coords: Coords = field(default_factory=Coords)
+
+    def label(
+        self, values: Any, dims: Sequence[Hashable], coords: Coords, name: Hashable = None
+    ) -> xr.DataArray:
+        """An array whose last axis is the responses. One response gives no dimension."""
+        attrs = self.attrs if name is None else None
+        name = self.name if name is None else name
+        if self.dim is None:
+            return coords.label(values[..., 0], dims, name, attrs)
+        return (coords | self.coords).label(values, (*dims, self.dim), name, attrs)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The sample dimensions. Rows are numbered through them in C order."""
+
+    dims: tuple[Hashable, ...]
+    shape: tuple[int, ...]
+    coords: Coords
+
+    def name_of(self, row: int) -> str:
+        return ", ".join(self.coords.place(self.dims, self.shape, row))
+
+    def clock(self) -> Clock | None:
+        """The rows' order in time, if they are a time series."""
+        for axis, dim in enumerate(self.dims):
+            index = self.coords.indexes.get(dim)
+            levels = (
+                [] if index is None else [index.get_level_values(i) for i in range(index.nlevels)]
+            )
+            times = next((level for level in levels if _is_time(level)), None)
+            if times is None and not _named_time(dim):
+                continue
+            stride, size = math.prod(self.shape[axis + 1 :]), self.shape[axis]
+            times = index if times is None else times
+            if times is None or (times.is_monotonic_increasing and times.is_unique):
+                return Clock(stride, size, size, None)
+            ranks, distinct = pd.factorize(times, sort=True)
+            return Clock(stride, size, len(distinct), np.maximum(ranks, 0))
+        return None
+
+
+def _named_time(name: Hashable) -> bool:
+    return str(name).lower() in ("time", "date", "year")
+
+
+def _is_time(index: pd.Index) -> bool:
+    return bool(
+        index.dtype.kind in "mM"
+        or isinstance(index, xr.CFTimeIndex | pd.PeriodIndex)
+        or _named_time(index.name)
+    )
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Gives each row its time step, from 0 to `steps` - 1."""
+
+    stride: int
+    size: int
+    steps: int
+    ranks: Array | None
+
+    def __call__(self, row: Array) -> Array:
+        position: Array = row // self.stride % self.size
+        return position if self.ranks is None else self.ranks[position]
+
+    def on(self, row: Array) -> Clock:
+        """The clock for these rows, numbered afresh."""
+        return Clock(1, len(row), self.steps, self(row))

@@ -1,0 +1,279 @@
+"""Matches new data, or feature weights, to a layout by label. The data is never reordered."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sdrx import engine
+from sdrx.data.coords import Coords, positions, show
+from sdrx.data.labelled import COMPONENT, SAMPLE, Labelled, Variable, describe, labelled
+from sdrx.data.layout import Field, Layout
+from sdrx.data.table import Part
+from sdrx.errors import InputError
+from sdrx.numerics import Array
+
+# A negative weight this small beside the largest is rounding, as cos(90 degrees) is in float32.
+WEIGHT_ROUNDING = 1e-6
+
+
+@dataclass(frozen=True)
+class Matched:
+    """New data: its arrays with the sample axes first, and the feature that each column is."""
+
+    dims: tuple[Hashable, ...]
+    coords: Coords
+    arrays: list[Any]
+    parts: list[Part]
+    #: For each array, the feature number of each of its columns, or -1.
+    features: list[Array]
+
+    def project(self, kept: Array, centre: Array, weights: Array) -> Any:
+        """`(x[kept] - centre) @ weights`, with the sample axes; lazy if the data is."""
+        pieces = []
+        for array, part, features in zip(self.arrays, self.parts, self.features, strict=True):
+            slot = np.minimum(np.searchsorted(kept, features), len(kept) - 1)
+            slot[kept[slot] != features] = -1
+            axes = len(self.dims)
+            function = functools.partial(_project_tile, part, axes, slot, centre, weights)
+            task = engine.Task(function, axes, "tiles", 2**21 // part.depth)
+            pieces.append(engine.project(task, array, weights.shape[1]))
+        return sum(pieces[1:], pieces[0])
+
+
+def _project_tile(
+    part: Part,
+    axes: int,
+    slots: Array,
+    centre: Array,
+    weights: Array,
+    blocks: list[Array],
+    window: engine.Window,
+) -> Array:
+    x, slot = part.matrix(blocks[0], axes), slots[part.columns(window[axes:])]
+    used = np.flatnonzero(slot >= 0)
+    centre, weights = centre[slot[used]], weights[slot[used]]
+    masked = len(used) < len(slot)
+    out = np.empty((len(x), weights.shape[1]))
+    # In double precision, centring after the product loses no more than storing x already has.
+    step = max(16, 2**16 // x.shape[1])
+    with np.errstate(invalid="ignore"):
+        for start in range(0, len(x), step):
+            tile = x[start : start + step]
+            tile = tile.take(used, axis=1) if masked else tile
+            np.matmul(tile.astype(np.float64, copy=False), weights, out=out[start : start + step])
+    out -= centre @ weights
+    return out
+
+
+def match(layout: Layout, x: Any, needed: Array) -> Matched:
+    """Find the `needed` features in new data. Every other dimension holds samples."""
+    source = _in_layout_form(layout, x)
+    if source.kind == "array":
+        (variable,) = source.variables
+        part = Part((layout.size,))
+        return Matched(
+            variable.dims[:-1], Coords(), [variable.data], [part], [np.arange(part.width)]
+        )
+    by_name = {variable.name: variable for variable in source.variables}
+    if len(layout.fields) == 1 and not source.several:
+        by_name = {layout.fields[0].name: source.variables[0]}
+    found = []
+    for field, span in layout.spans():
+        own = by_name.get(field.name)
+        wanted = needed[(needed >= span.start) & (needed < span.stop)]
+        if own is None and len(wanted):
+            raise InputError(f"The new data lacks {describe(field.name, 'x')}. Add it.")
+        if own is not None and len(wanted):
+            features = _features_of(layout, field, span.start, own, source.coords)
+            present = np.zeros(layout.size + 1, bool)
+            present[features] = True
+            if not present[wanted].all():
+                lacking = wanted[~present[wanted]]
+                raise InputError(
+                    f"The new data lacks the feature {layout.name_of(lacking[0])}"
+                    + (f" and {len(lacking) - 1} more" if len(lacking) > 1 else "")
+                    + ". Add them, or put the data on the model's grid."
+                )
+            found.append((field, own, features))
+    dims = tuple(dict.fromkeys(d for f, v, _ in found for d in v.dims if d not in f.dims))
+    if COMPONENT in dims:
+        raise InputError(f"x has a dimension called {COMPONENT!r}, as the results do. Rename it.")
+    return Matched(
+        dims,
+        source.coords.along(dims, scalars=True),
+        [variable.array(dims, field.dims) for field, variable, _ in found],
+        [replace(f.part, shape=tuple(v.sizes[dim] for dim in f.dims)) for f, v, _ in found],
+        [features for *_, features in found],
+    )
+
+
+def _in_layout_form(layout: Layout, x: Any) -> Labelled:
+    """Tables and plain arrays have no dimension names, so they take the layout's."""
+    first = layout.fields[0]
+    if isinstance(x, pd.Series) and layout.size > 1:
+        x = x.to_frame().T.infer_objects()
+    if isinstance(x, pd.DataFrame):
+        if layout.several:
+            x = x[[field.name for field in layout.fields if field.name in x.columns]]
+            columns = [labelled(column, "x") for _, column in x.items()]
+            coords = columns[0].coords if columns else Coords()
+            return Labelled([column.variables[0] for column in columns], coords, "table", True)
+        if len(first.dims) != 1:
+            raise InputError(f"x must have the dimensions {first.dims}, which a table has not.")
+        index = layout.coords.indexes.get(first.dims[0])
+        if index is not None and not x.columns.equals(index):
+            x = x.loc[:, x.columns.isin(index)]
+        source = labelled(x.infer_objects(), "x", first.dims[0])
+        if source.several:
+            bad = next(name for name, dtype in x.dtypes.items() if dtype.kind not in "biuf")
+            raise InputError(f"Column {bad!r} of x held numbers when fitted. Convert it.")
+        return source
+    source = labelled(x, "x")
+    if source.kind != "array":
+        return source
+    (variable,) = source.variables
+    if variable.categorical or any(field.levels is not None for field in layout.fields):
+        if len(layout.fields) == 1 and len(first.dims) == 1 and variable.data.ndim == 2:
+            return replace(source, kind="table")
+        raise InputError("Categorical predictors are matched by name. Pass a table or a Dataset.")
+    data, given = variable.data, np.shape(x)
+    if data.ndim == 1 and layout.size == 1:
+        data = data[:, None]
+    if data.shape[-1] != layout.size or (
+        len(given) > 2 and len(first.shape) > 1 and given[1:] != first.shape
+    ):
+        raise InputError(f"x has the shape {given}, but the model has {layout.size} features.")
+    return replace(source, variables=[Variable(None, data, (SAMPLE, None)[-data.ndim :])])
+
+
+def _features_of(
+    layout: Layout, field: Field, first: int, variable: Variable, coords: Coords
+) -> Array:
+    """The feature number of each of a variable's columns, or -1 for those that are extra."""
+    who = describe(field.name, "x")
+    for dim in field.dims:
+        if dim not in variable.dims:
+            raise InputError(f"The new data lacks the dimension {dim!r} of {who}.")
+    units, given = field.attrs.get("units"), variable.attrs.get("units")
+    if units is not None and given is not None and str(given) != units:
+        raise InputError(f"{who} has the units {given!r}, but had {units!r}. Convert it first.")
+    if variable.categorical and field.levels is None:
+        raise InputError(f"{who} holds categories, but held numbers. Convert it first.")
+    along = {
+        dim: _positions(coords, variable.sizes[dim], layout.coords, size, dim, who)
+        for dim, size in zip(field.dims, field.shape, strict=True)
+    }
+    _check_grid(layout.coords.along(field.dims), coords, along)
+    number, extra = np.zeros((), np.intp), np.zeros((), bool)
+    for index, size in zip(
+        (*along.values(), np.arange(field.part.depth)),
+        (*field.shape, field.part.depth),
+        strict=True,
+    ):
+        number, extra = number[..., None] * size + index, extra[..., None] | (index < 0)
+    return np.where(extra, -1, first + number).ravel()
+
+
+def _positions(
+    wanted: Coords, n_wanted: int, have: Coords, n_have: int, dim: Hashable, who: str
+) -> Array:
+    """Where each wanted cell is along `dim`: by label if both have labels, else by position."""
+    if dim in wanted.indexes and dim in have.indexes:
+        found = positions(wanted.indexes[dim], have.indexes[dim], dim, f"{who} and the features")
+        return np.arange(n_wanted) if found is None else found
+    if n_wanted != n_have:
+        raise InputError(
+            f"{who} has no labels to match along {dim!r}, and the lengths differ: "
+            f"{n_wanted} against {n_have}."
+        )
+    return np.arange(n_wanted)
+
+
+def _check_grid(fitted: Coords, given: Coords, along: Mapping[Hashable, Array]) -> None:
+    """Cells without labels of their own, as on a curvilinear grid, must agree on the others."""
+    for name, old in fitted.others.items():
+        new = given.others.get(name)
+        if new is None or set(new.dims) != set(old.dims):
+            continue
+        if all(dim in fitted.indexes and dim in given.indexes for dim in old.dims):
+            continue
+        a = old.isel({dim: along[dim][along[dim] >= 0] for dim in old.dims}).values
+        b = new.isel({dim: along[dim] >= 0 for dim in old.dims}).transpose(*old.dims).values
+        numbers = a.dtype.kind == b.dtype.kind == "f"
+        if not (np.allclose(a, b, 1e-6, 1e-6, equal_nan=True) if numbers else np.array_equal(a, b)):
+            raise InputError(f"The new data is on another grid: its coordinate {name!r} differs.")
+
+
+def feature_weights(layout: Layout, weight: Any) -> Array:
+    """One weight for each feature. NaN is left for the fit to judge: masked cells may have it."""
+    values = _per_feature(layout, weight)
+    known = values[~np.isnan(values)]
+    bad = np.isinf(values) | (values < -WEIGHT_ROUNDING * known[np.isfinite(known)].max(initial=0))
+    if bad.any():
+        raise InputError(
+            f"feature_weight is {values[bad][0]} for {layout.name_of(int(bad.argmax()))}. Weights "
+            "must be finite and not negative; 0 leaves a feature out."
+        )
+    return np.asarray(np.maximum(values, 0))
+
+
+def _per_feature(layout: Layout, weight: Any) -> Array:
+    """Feature weights in any form, as one number for each feature."""
+    if isinstance(weight, pd.Series):
+        dims = layout.fields[0].dims
+        weight = weight.to_dict() if layout.several else weight.rename_axis(dims[0]).to_xarray()
+    if isinstance(weight, Mapping):
+        for field in layout.fields:
+            if field.name not in weight:
+                raise InputError(f"feature_weight has nothing for {describe(field.name, 'x')}.")
+        spread = [_spread(layout, field, weight[field.name]) for field in layout.fields]
+        shared = False
+    elif hasattr(weight, "dims"):
+        spread, shared = [_spread(layout, field, weight) for field in layout.fields], True
+    else:
+        values = np.asarray(weight, np.float64)
+        if values.shape != (layout.size,) and (
+            layout.several or values.shape != layout.fields[0].shape
+        ):
+            raise InputError(
+                f"feature_weight has the shape {values.shape}, but there are {layout.size} "
+                "features. Give one weight for each, or a DataArray."
+            )
+        return values.ravel()
+    if (all if shared else any)(values is None for values in spread):
+        raise InputError("feature_weight has a dimension that is not a feature dimension of x.")
+    return np.concatenate(
+        [
+            np.ones(field.part.width) if values is None else values
+            for field, values in zip(layout.fields, spread, strict=True)
+        ]
+    )
+
+
+def _spread(layout: Layout, field: Field, weight: Any) -> Array | None:
+    """A weight for each of a field's features, or None if it lacks the weight's dimensions."""
+    dims: Sequence[Hashable] = getattr(weight, "dims", ())
+    if not set(dims) <= set(field.dims):
+        return None
+    if not dims:
+        return np.full(field.part.width, float(weight))
+    source = labelled(weight, "feature_weight")
+    values = np.asarray(source.variables[0].array((), field.dims), np.float64)
+    for axis, (dim, size) in enumerate(zip(field.dims, field.shape, strict=True)):
+        if dim in dims:
+            at = _positions(
+                layout.coords, size, source.coords, values.shape[axis], dim, "feature_weight"
+            )
+            if (at < 0).any():
+                label = show(layout.coords.indexes[dim][int(np.argmax(at < 0))])
+                raise InputError(
+                    f"feature_weight lacks {dim}={label}. It must cover the grid of x."
+                )
+            values = values.take(at, axis)
+    return np.repeat(np.broadcast_to(values, field.shape).ravel(), field.part.depth)

@@ -1,0 +1,76 @@
+"""The saved form of labels. These names are part of the file format, not of the classes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sdrx.data.coords import Coords
+from sdrx.data.layout import Field, Layout, Target
+
+
+def layout_tree(layout: Layout) -> dict[str, Any]:
+    names = ("name", "dims", "shape", "levels", "attrs")
+    return {
+        "fields": [{name: getattr(field, name) for name in names} for field in layout.fields],
+        "coords": _coords_tree(layout.coords),
+        "several": layout.several,
+    }
+
+
+def layout_from(tree: dict[str, Any]) -> Layout:
+    fields = tuple(Field(**field) for field in tree["fields"])
+    return Layout(fields, _coords_from(tree["coords"]), tree["several"])
+
+
+def target_tree(target: Target | None) -> dict[str, Any] | None:
+    if target is None:
+        return None
+    tree = {name: getattr(target, name) for name in ("name", "attrs", "levels", "dim", "size")}
+    return tree | {"coords": _coords_tree(target.coords)}
+
+
+def target_from(tree: dict[str, Any] | None) -> Target | None:
+    if tree is None:
+        return None
+    return Target(coords=_coords_from(tree.pop("coords")), **tree)
+
+
+def _coords_tree(coords: Coords) -> dict[str, Any]:
+    return {
+        "indexes": [
+            {
+                "dim": dim,
+                "names": list(index.names),
+                "levels": [index.get_level_values(i).to_numpy() for i in range(index.nlevels)],
+                "attrs": _attrs(coords.attrs.get(dim, {})),
+            }
+            for dim, index in coords.indexes.items()
+        ],
+        "others": [
+            {"name": name, "dims": v.dims, "values": v.to_numpy(), "attrs": _attrs(v.attrs)}
+            for name, v in coords.others.items()
+        ],
+    }
+
+
+def _coords_from(tree: dict[str, Any]) -> Coords:
+    indexes = {}
+    for item in tree["indexes"]:
+        levels = [xr.Variable("level", values).to_index() for values in item["levels"]]
+        index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
+        indexes[item["dim"]] = index.set_names(item["names"])
+    return Coords(
+        indexes,
+        {item["dim"]: item["attrs"] for item in tree["indexes"]},
+        {v["name"]: xr.Variable(v["dims"], v["values"], v["attrs"]) for v in tree["others"]},
+    )
+
+
+def _attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    plain = (str, int, float, np.generic, np.ndarray)
+    return {str(k): v if isinstance(v, plain) else str(v) for k, v in attrs.items()}

@@ -1,0 +1,28 @@
+"""Runs one block function over NumPy or Dask arrays. Only this package knows either's workings.
+
+Dask is imported when the first chunked array arrives, so in-memory work never pays for it.
+"""
+
+from sdrx.engine.jobs import Job, Task, Window, add, flat_index, split
+from sdrx.engine.limits import check_memory, fits_in_memory
+from sdrx.engine.progress import reporting
+from sdrx.engine.run import is_lazy, map_rows, project, reduce, unmasked
+from sdrx.engine.threads import single_threaded_blas
+
+__all__ = [
+    "Job",
+    "Task",
+    "Window",
+    "add",
+    "check_memory",
+    "fits_in_memory",
+    "flat_index",
+    "is_lazy",
+    "map_rows",
+    "project",
+    "reduce",
+    "reporting",
+    "single_threaded_blas",
+    "split",
+    "unmasked",
+]

@@ -1,0 +1,69 @@
+"""Sends each pass to threads or to Dask, by the kind of its arrays."""
+
+from __future__ import annotations
+
+import functools
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from sdrx.engine import threads
+from sdrx.engine.jobs import Job, Task, add, total
+from sdrx.numerics import Array
+
+
+def is_lazy(array: Any) -> bool:
+    """Whether the array is chunked, as opposed to in memory."""
+    return hasattr(array, "__dask_graph__")
+
+
+def unmasked(array: Any) -> Any:
+    """A chunked array with NaN where its chunks are masked, if they are masked arrays."""
+    from dask.array import ma, utils
+
+    if not isinstance(utils.meta_from_array(array), np.ma.MaskedArray):
+        return array
+    return ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
+
+
+def reduce(jobs: Sequence[Job]) -> Any:
+    """One pass: the sum of every job's results over all its blocks, or None if there are none."""
+    lazy = [job for job in jobs if any(map(is_lazy, job.arrays))]
+    result = total(threads.reduce(job) for job in jobs if not any(map(is_lazy, job.arrays)))
+    if not lazy:
+        return result
+    from sdrx.engine import graphs
+
+    return add(result, graphs.reduce(lazy))
+
+
+def project(task: Task, array: Any, width: int) -> Any:
+    """For each sample, the sum over its tiles of the task's `width` numbers; lazy if it is."""
+    if not is_lazy(array):
+        return threads.project(task, array, width)
+    from sdrx.engine import graphs
+
+    return graphs.project(task, array, width)
+
+
+def map_rows(
+    function: Callable[[Array], Array], array: Any, width: int, dtype: DTypeLike = np.float64
+) -> Any:
+    """Apply a function of a matrix of rows along the last axis; lazy if the array is."""
+    apply = functools.partial(_on_rows, function, width)
+    if not is_lazy(array):
+        return apply(array)
+    array = array.rechunk({array.ndim - 1: -1})
+    return array.map_blocks(
+        apply,
+        name=f"sdrx-map-{uuid.uuid4().hex}",
+        chunks=(*array.chunks[:-1], (width,)),
+        meta=np.empty((0,) * array.ndim, dtype),
+    )
+
+
+def _on_rows(function: Callable[[Array], Array], width: int, array: Array) -> Array:
+    return function(array.reshape(-1, array.shape[-1])).reshape(*array.shape[:-1], width)

@@ -1,0 +1,106 @@
+"""Passes over in-memory arrays: threads over views, with BLAS on one thread in each."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sdrx.engine.jobs import Job, Task, Window, total
+from sdrx.numerics import Array
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class _BlasLimit:
+    """The limit is process-wide, so the first fit to arrive sets it and the last one lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._limiter: Any = None
+
+    @functools.cached_property
+    def _controller(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController().select(user_api="blas")
+
+    @contextmanager
+    def __call__(self) -> Iterator[int]:
+        """Hold BLAS to one thread. Gives the number it was allowed, which is ours to use."""
+        with self._lock:
+            if not self._holders:
+                self._limiter = self._controller.limit(limits=1)
+            self._holders += 1
+            allowed = self._limiter.get_original_num_threads().get("blas") or 1
+        try:
+            yield allowed
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limiter.restore_original_limits()
+
+
+single_threaded_blas = _BlasLimit()
+
+
+def _in_runs(function: Callable[[Sequence[T]], R], items: Sequence[T]) -> Iterator[R]:
+    """`function` on consecutive runs of the items, in threads, with the results in order."""
+    if len(items) <= 1:
+        yield function(items)
+        return
+    with single_threaded_blas() as threads:
+        if threads == 1:
+            yield function(items)
+            return
+        count = min(len(items), 4 * threads)
+        bounds = [len(items) * i // count for i in range(count + 1)]
+        with ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(function, [items[a:b] for a, b in pairwise(bounds)])
+
+
+def reduce(job: Job) -> Any:
+    """The sum of the task's results over in-memory arrays."""
+    shape = job.arrays[0].shape
+    if job.spans is None:
+        windows = job.task.windows(shape)
+    else:
+        windows = [
+            (slice(start + first.start, start + first.stop), *rest)
+            for start, stop in job.spans
+            for first, *rest in job.task.windows((stop - start, *shape[1:]))
+        ]
+    return total(_in_runs(functools.partial(job.task.run, job.arrays), windows))
+
+
+def project(
+    task: Task, array: Array, width: int, origin: Sequence[int] = (), threaded: bool = True
+) -> Array:
+    """For each sample, the sum over its tiles of the task's `width` numbers."""
+    out = np.zeros((*array.shape[: task.sample_axes], width))
+    stripes: dict[tuple[int, ...], list[Window]] = {}
+    for window in task.windows(array.shape):
+        stripes.setdefault(tuple(s.start for s in window[: task.sample_axes]), []).append(window)
+
+    def fill(run: Sequence[list[Window]]) -> None:
+        for stripe in run:
+            target = out[stripe[0][: task.sample_axes]]
+            target[...] = task.run([array], stripe, origin).reshape(target.shape)
+
+    if not threaded:
+        fill(list(stripes.values()))
+    elif len(stripes) == 1:
+        (stripe,) = stripes.values()
+        out[...] = total(_in_runs(functools.partial(task.run, [array]), stripe)).reshape(out.shape)
+    else:
+        list(_in_runs(fill, list(stripes.values())))
+    return out

@@ -1,0 +1,1 @@
+"""How many directions, which predictors, how sure, and how good."""

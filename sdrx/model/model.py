@@ -1,0 +1,307 @@
+"""The fitted model."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sdrx import engine
+from sdrx.data import storage
+from sdrx.data.coords import Coords, positions
+from sdrx.data.labelled import COMPONENT, FEATURE, RESPONSE, labelled
+from sdrx.data.layout import Layout, Target
+from sdrx.data.matching import Matched, match
+from sdrx.errors import InputError, check_number
+from sdrx.model import saving
+from sdrx.model.summary import Summary, summarize
+from sdrx.numerics import Array
+from sdrx.numerics.stages import Affine, Chain, Predictor, run
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model:
+    """A fitted reduction. It is immutable, pickles, and runs without the plugin that made it."""
+
+    #: The method's name and options.
+    method: str
+    options: Mapping[str, Any]
+    #: How it predicts: "linear", "smooth", the method's "own" way, or None.
+    link: str | None
+    #: The number of samples that the fit used.
+    n_samples: int
+    #: What the summary says about how the data was treated.
+    notes: tuple[str, ...]
+
+    # The rest is the model without labels. Arrays have a row for each of the `kept` features.
+    layout: Layout
+    target: Target | None
+    kept: Array
+    centre: Array
+    weights: Array
+    embedding: Chain
+    loadings: Array
+    spectrum: Array | None
+    predictor: Predictor | None
+    # Linear coefficients, where the prediction does not go through the scores.
+    slopes: Array | None
+    facts: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    @property
+    def n_components(self) -> int:
+        return int(self.loadings.shape[1])
+
+    @property
+    def mean(self) -> xr.DataArray | xr.Dataset:
+        """The mean of x, labelled like it."""
+        return self.layout.label(self._on_grid(self.centre), "mean", in_units=True)
+
+    @property
+    def directions(self) -> xr.DataArray | xr.Dataset:
+        """Like x, plus `component`. The scores are `(x - mean) . directions`."""
+        values = self._on_grid(self._directions())
+        return self.layout.label(values, "directions", [COMPONENT], self._components())
+
+    @property
+    def basis(self) -> xr.DataArray:
+        """The directions as one `(feature, component)` array, with NaN for masked features."""
+        coords = self.layout.flat_coords() | self._components()
+        return coords.label(self._on_grid(self._directions()), (FEATURE, COMPONENT), "basis")
+
+    @property
+    def patterns(self) -> xr.DataArray | xr.Dataset:
+        """The regression of each feature on the scores: the map to read."""
+        values = self._on_grid(self.loadings)
+        return self.layout.label(values, "patterns", [COMPONENT], self._components())
+
+    @property
+    def eigenvalues(self) -> xr.DataArray | None:
+        """The method's whole spectrum, largest magnitude first, or None if it has none."""
+        if self.spectrum is None:
+            return None
+        coords = self._components(len(self.spectrum))
+        return coords.label(self.spectrum.copy(), [COMPONENT], "eigenvalues")
+
+    @property
+    def coefficients(self) -> xr.DataArray | xr.Dataset:
+        """For a linear predictor: `predict(x)` is `x . coefficients + intercept`."""
+        target, values = self._target(), self._on_grid(self._linear()[0])
+        if target.dim is None:
+            return self.layout.label(values[:, 0], "coefficients")
+        dim, coords = self._response_axis()
+        return self.layout.label(values, "coefficients", [dim], coords)
+
+    @property
+    def intercept(self) -> xr.DataArray:
+        """See `coefficients`."""
+        slopes, at_centre = self._linear()
+        dim, coords = self._response_axis()
+        values = at_centre - self.centre @ slopes
+        if self._target().dim is None:
+            return xr.DataArray(values[0], name="intercept")
+        return coords.label(values, [dim], "intercept")
+
+    @property
+    def details(self) -> xr.Dataset:
+        """What is particular to the method, and the rank and regularisation of x."""
+        found = {}
+        for name, fact in self.facts.items():
+            dims, values = fact if isinstance(fact, tuple) else ((), fact)
+            dims, values = [dims] if isinstance(dims, str) else list(dims), np.array(values)
+            if dims == [FEATURE] and not self.layout.several:
+                found[name] = self.layout.label(self._on_grid(values), name)
+                continue
+            coords = self._components().along(dims)
+            if dims == [FEATURE]:
+                values, coords = self._on_grid(values), self.layout.flat_coords()
+            if RESPONSE in dims and self._target().dim is None:
+                values, dims = (
+                    values.squeeze(dims.index(RESPONSE)),
+                    [d for d in dims if d != RESPONSE],
+                )
+            elif RESPONSE in dims:
+                dims[dims.index(RESPONSE)], labels = self._response_axis()
+                coords |= labels
+            if len(dims) == 1 and not coords.indexes:
+                coords = Coords({dims[0]: pd.RangeIndex(1, len(values) + 1)})
+            found[name] = coords.label(values, dims)
+        return xr.Dataset(found)
+
+    def transform(self, x: Any) -> xr.DataArray:
+        """The scores of new data, matched to the features by label. Lazy if x is."""
+        data, scores = self._scores(x)
+        coords = data.coords | self._components()
+        return coords.label(scores, (*data.dims, COMPONENT), "scores")
+
+    def inverse_transform(self, scores: Any) -> xr.DataArray | xr.Dataset:
+        """The linear estimate of x from its scores, which may be those of some components."""
+        source = labelled(scores, "scores", COMPONENT)
+        variable, loadings = source.variables[0], self.loadings
+        if source.several or COMPONENT not in variable.dims:
+            raise InputError(f"scores must be an array with the dimension {COMPONENT!r}.")
+        given, own = source.coords.indexes.get(COMPONENT), self._components().indexes[COMPONENT]
+        if source.kind == "dataarray" and given is not None:
+            at = positions(given, own, COMPONENT, "the scores and the model")
+            loadings = loadings if at is None else loadings[:, at[at >= 0]]
+        if variable.sizes[COMPONENT] != loadings.shape[1]:
+            raise InputError(f"The scores do not match the components 1 to {self.n_components}.")
+        dims = [dim for dim in variable.dims if dim != COMPONENT]
+        stage = Affine(self._on_grid(loadings).T, self._on_grid(self.centre))
+        values = engine.map_rows(stage, variable.array(dims, [COMPONENT]), self.layout.size)
+        name, coords = self.layout.fields[0].name, source.coords.along(dims, scalars=True)
+        return self.layout.label(values, name, dims, coords, features_first=False, in_units=True)
+
+    def predict(self, x: Any) -> xr.DataArray:
+        """y in its own units, or the likeliest class. Lazy if x is."""
+        target, predictor = self._target(), self._predictor()
+        if target.levels is not None:
+            data, scores = self._scores(x)
+            choose = functools.partial(_likeliest, predictor.chain, target.levels)
+            values = engine.map_rows(choose, scores, 1, target.levels.dtype)
+        elif self.slopes is not None:
+            data = match(self.layout, x, self.kept)
+            values = data.project(self.kept, self.centre, self.slopes) + self._linear()[1]
+        else:
+            data, scores = self._scores(x)
+            values = engine.map_rows(functools.partial(run, predictor.chain), scores, target.size)
+        return target.label(values, data.dims, data.coords)
+
+    def predict_proba(self, x: Any) -> xr.DataArray:
+        """The probability of each class, along `class`. Lazy if x is."""
+        chain, levels = self._predictor().chain, self._target().levels
+        if levels is None:
+            raise InputError("predict_proba needs classes, but y held numbers. Use predict.")
+        data, scores = self._scores(x)
+        values = engine.map_rows(functools.partial(run, chain), scores, len(levels))
+        coords = data.coords | Coords({"class": pd.Index(levels)})
+        return coords.label(values, (*data.dims, "class"), "probability")
+
+    def predict_interval(self, x: Any, level: float = 0.9) -> xr.DataArray:
+        """Limits that hold y with probability `level`, along `bound`: "lower" and "upper"."""
+        check_number("level", level, 0, 1)
+        predictor, target = self._predictor(), self._target()
+        if predictor.spread is None or predictor.noise is None:
+            raise InputError(
+                f"This {self.method} model has no model of the noise, so it gives no intervals. "
+                "Fit a method that has one."
+            )
+        noise = np.interp([(1 - level) / 2, (1 + level) / 2], *predictor.noise)
+        data, scores = self._scores(x)
+        limits = functools.partial(_limits, predictor.chain, predictor.spread, noise)
+        coords = data.coords | Coords({"bound": pd.Index(["lower", "upper"], object)})
+        values = engine.map_rows(limits, scores, 2)[..., None]
+        return target.label(values, (*data.dims, "bound"), coords)
+
+    def summary(self) -> Summary:
+        """A text account of the fit, of what was done to the data, and of the leading results."""
+        return summarize(self)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def to_dataset(self) -> xr.Dataset:
+        """The results as one Dataset. For a Dataset x, names are like `patterns_sst`."""
+        found = self.details
+        linear = self.link == "linear" and "score_coefficients" in self.facts and not self.embedding
+        names = ["mean", "patterns"] + ["directions"] * (not self.embedding)
+        for name in names + ["coefficients", "intercept"] * linear:
+            value = getattr(self, name)
+            several = isinstance(value, xr.Dataset)
+            found = found.assign(
+                {f"{name}_{k}": v for k, v in value.items()} if several else {name: value}
+            )
+        if self.eigenvalues is not None:
+            found["eigenvalues"] = self.eigenvalues.rename({COMPONENT: "order"})
+        return found.assign_attrs(method=self.method, n_samples=self.n_samples)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write to NetCDF, or to Zarr if the name ends in `.zarr`. `sdrx.load` reads it.
+
+        The write is atomic, and replaces nothing but an earlier model or statistics.
+        """
+        storage.write(saving.model_tree(self), path)
+
+    def _scores(self, x: Any) -> tuple[Matched, Any]:
+        data = match(self.layout, x, self.kept)
+        scores = data.project(self.kept, self.centre, self.weights)
+        if self.embedding:
+            embed = functools.partial(run, self.embedding)
+            scores = engine.map_rows(embed, scores, self.n_components)
+        return data, scores
+
+    def _components(self, count: int | None = None) -> Coords:
+        return Coords({COMPONENT: pd.RangeIndex(1, (count or self.n_components) + 1)})
+
+    def _on_grid(self, values: Array) -> Array:
+        """A row for every feature, with NaN for those that are masked."""
+        full = np.full((self.layout.size, *values.shape[1:]), np.nan)
+        full[self.kept] = values
+        return full
+
+    def _directions(self) -> Array:
+        if self.embedding:
+            raise InputError(
+                f"{self.method} embeds x nonlinearly, so it has no directions. Use transform for "
+                "the scores, and patterns for their relation to the features."
+            )
+        return self.weights
+
+    def _target(self) -> Target:
+        if self.target is None:
+            raise InputError(
+                f'This {self.method} model was fitted without y. Fit it with y and link="linear" '
+                'or link="smooth" to predict.'
+            )
+        return self.target
+
+    def _response_axis(self) -> tuple[Hashable, Coords]:
+        """The responses' dimension, under another name if the features have one like it."""
+        target = self._target()
+        if all(target.dim not in field.dims for field in self.layout.fields):
+            return target.dim, target.coords
+        dim = f"{RESPONSE}_{target.dim}"
+        return dim, Coords(
+            {dim: target.coords.indexes[target.dim]} if target.coords.indexes else {}
+        )
+
+    def _predictor(self) -> Predictor:
+        if self.predictor is None:
+            raise InputError(
+                f'This {self.method} model only reduces x. Fit it with y and link="linear" or '
+                'link="smooth" to predict.'
+            )
+        return self.predictor
+
+    def _linear(self) -> tuple[Array, Array]:
+        """The coefficients of the kept features, and the prediction at their mean."""
+        stage, *rest = self._predictor().chain
+        if rest or not isinstance(stage, Affine):
+            raise InputError(
+                'Only a linear prediction of numbers has coefficients. Fit with link="linear".'
+            )
+        slopes = self._directions() @ stage.matrix if self.slopes is None else self.slopes
+        return slopes, np.asarray(stage.bias)
+
+
+def _likeliest(chain: Chain, levels: Array, scores: Array) -> Array:
+    """The likeliest class. A sample with missing predictors has none, so it gets NaN."""
+    chosen = levels[run(chain, scores).argmax(axis=1)]
+    if (missing := np.isnan(scores).any(axis=1)).any():
+        chosen = chosen.astype(object)
+        chosen[missing] = np.nan
+    return np.asarray(chosen[:, None])
+
+
+def _limits(chain: Chain, spread: Chain, noise: Array, scores: Array) -> Array:
+    return np.asarray(run(chain, scores) + run(spread, scores) * noise)

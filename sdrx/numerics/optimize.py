@@ -1,0 +1,111 @@
+"""Quasi-Newton descent, on free arrays and on subspaces."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sdrx.numerics import Array
+from sdrx.numerics.linalg import orthonormal
+
+Objective = Callable[[Array], tuple[float, Array]]
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """Where a descent ended, and how many times it evaluated the objective."""
+
+    point: Array
+    value: float
+    evaluations: int
+    converged: bool
+
+
+def minimize(
+    objective: Objective,
+    start: Array,
+    *,
+    steps: int = 100,
+    tolerance: float = 1e-6,
+    first_step: float = 0.1,
+    max_step: float = 1.0,
+) -> Optimum:
+    """L-BFGS with backtracking. `objective` gives the value and the gradient at a point.
+
+    Steps are lengths in the point's own units, so the objective's scale does not matter. The
+    descent has converged when the next step would be shorter than `tolerance`.
+    """
+    point, evaluations = start, 1
+    value, gradient = objective(point)
+    history: deque[tuple[Array, Array, float]] = deque(maxlen=10)
+    for _ in range(steps):
+        slope = float(np.linalg.norm(gradient))
+        if slope == 0:
+            return Optimum(point, value, evaluations, True)
+        step = -_two_loops(gradient, history) if history else gradient * (-first_step / slope)
+        step *= min(1.0, max_step / float(np.linalg.norm(step)))
+        while True:
+            if not np.linalg.norm(step) >= tolerance:
+                return Optimum(point, value, evaluations, bool(np.isfinite(slope)))
+            new_value, new_gradient = objective(point + step)
+            evaluations += 1
+            expected = float(np.vdot(gradient, step))
+            if new_value <= value + 1e-4 * expected:
+                break
+            shrink = -expected / (2 * (new_value - value - expected))
+            step *= min(0.5, shrink) if shrink > 0.1 else 0.1
+        change = new_gradient - gradient
+        curvature = float(np.vdot(step, change))
+        if curvature > 1e-10 * np.linalg.norm(step) * np.linalg.norm(change):
+            history.append((step, change, curvature))
+        else:
+            history.clear()
+            first_step = 2 * float(np.linalg.norm(step))
+        point, value, gradient = point + step, new_value, new_gradient
+    return Optimum(point, value, evaluations, False)
+
+
+def _two_loops(gradient: Array, history: deque[tuple[Array, Array, float]]) -> Array:
+    """The gradient times the inverse Hessian that the recent steps imply."""
+    direction, factors = gradient.copy(), []
+    for step, change, curvature in reversed(history):
+        factors.append(np.vdot(step, direction) / curvature)
+        direction -= factors[-1] * change
+    _, change, curvature = history[-1]
+    direction *= curvature / np.vdot(change, change)
+    for step, change, curvature in history:
+        direction += (factors.pop() - np.vdot(change, direction) / curvature) * step
+    return direction
+
+
+def minimize_subspace(
+    objective: Objective,
+    start: Array,
+    *,
+    steps: int = 100,
+    tolerance: float = 1e-6,
+    first_step: float = 0.1,
+) -> Optimum:
+    """Minimise a function of span(B). It is called with an orthonormal B and gives dvalue/dB.
+
+    The descent runs on a free matrix A = BR, where the gradient is (I - BB') G R'^-1.
+    """
+
+    def free(point: Array) -> tuple[float, Array]:
+        basis = orthonormal(point)
+        value, gradient = objective(basis)
+        tangent = gradient - basis @ (basis.T @ gradient)
+        return value, np.linalg.solve(basis.T @ point, tangent.T).T
+
+    found = minimize(
+        free,
+        orthonormal(start),
+        steps=steps,
+        tolerance=tolerance,
+        first_step=first_step,
+        max_step=0.5,
+    )
+    return replace(found, point=orthonormal(found.point))

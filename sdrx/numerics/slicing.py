@@ -1,0 +1,107 @@
+"""Cutting a response into slices of near-equal weight without splitting a tie."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sdrx.numerics import Array
+
+# Cumulative weights that differ by this share are equal: their order of summation differed.
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Atoms:
+    """A distribution: sorted values, the weight at each, and the weight in the gap below each.
+
+    Gaps hold values that have not been seen one by one. They are `None` when all have.
+    """
+
+    values: Array
+    mass: Array
+    gaps: Array | None = None
+
+    @classmethod
+    def of(cls, y: Array, weight: Array | None) -> Atoms:
+        if weight is None:
+            return cls(*np.unique(y, return_counts=True))
+        values, index = np.unique(y, return_inverse=True)
+        return cls(values, np.bincount(index, weight))
+
+    @cached_property
+    def cumulative(self) -> Array:
+        return np.cumsum(self.mass if self.gaps is None else self.mass + self.gaps)
+
+    def locate(self, targets: Array) -> Array:
+        """The first atom whose cumulative weight reaches each target."""
+        return np.searchsorted(self.cumulative, targets * (1 - _ROUNDING))
+
+    def unresolved(self, targets: Array) -> Array:
+        """The gaps that hold a target."""
+        if self.gaps is None:
+            return np.empty(0, np.intp)
+        index = self.locate(targets)
+        below = self.cumulative[index] - self.mass[index]
+        return np.unique(index[(self.gaps[index] > 0) & (targets * (1 - _ROUNDING) <= below)])
+
+
+def slice_targets(atoms: Atoms, count: int) -> Array:
+    """The cumulative weights at which slices end, the last slice included.
+
+    A tie that would fill a slice gets its own, and the other slices share the rest.
+    """
+    cumulative, mass = atoms.cumulative, atoms.mass
+    total = cumulative[-1]
+    if np.count_nonzero(mass) <= count and (atoms.gaps is None or not atoms.gaps.any()):
+        return np.asarray(cumulative[mass > 0])
+    heavy, rest = np.empty(0, np.intp), total
+    while len(heavy) < count - 1:
+        found = np.flatnonzero(mass * (count - len(heavy)) > rest * (1 + _ROUNDING))
+        if len(found) <= len(heavy):
+            break
+        heavy, rest = found, total - mass[found].sum()
+    if not len(heavy):
+        return np.asarray(np.arange(1, count + 1) * (total / count))
+    starts = np.concatenate([[0], cumulative[heavy]])
+    spans = np.concatenate([cumulative[heavy] - mass[heavy], [total]]) - starts
+    shares = (spans > total * _ROUNDING).astype(int)
+    for _ in range(count - len(heavy) - shares.sum()):
+        shares[np.argmax(np.round(spans / np.maximum(shares, 1) / total, 10))] += 1
+    inner = [
+        start + span * np.arange(1, share + 1) / share
+        for start, span, share in zip(starts, spans, shares, strict=True)
+        if share
+    ]
+    return np.sort(np.concatenate([cumulative[heavy], *inner]))
+
+
+@dataclass(frozen=True)
+class Slicer:
+    """Gives each row of y its slice. A slice includes its upper edge.
+
+    `edges[j]` has a row of edges for response j within each slice of the responses before it,
+    padded with inf.
+    """
+
+    edges: Sequence[Array]
+
+    @property
+    def size(self) -> int:
+        """The number of slices, some of which may be empty."""
+        return int(np.prod([level.shape[1] + 1 for level in self.edges]))
+
+    def __call__(self, y: Array) -> Array:
+        labels = np.zeros(len(y), np.min_scalar_type(self.size))
+        for column, level in zip(y.T, self.edges, strict=False):
+            if len(level) == 1 and level.shape[1] > 32:
+                labels[:] = np.searchsorted(level[0], column)
+                continue
+            bounds = level[0] if len(level) == 1 else level[labels].T
+            labels *= level.shape[1] + 1
+            for bound in bounds:
+                labels += column > bound
+        return labels

@@ -1,0 +1,115 @@
+"""The few maps that every model is a chain of. They are data, so a model needs no plugin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from sdrx.errors import check_choice
+from sdrx.numerics import Array
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": lambda u: np.maximum(u, 0),
+    "tanh": np.tanh,
+    "silu": lambda u: u * (1 + np.tanh(u / 2)) / 2,
+    "softplus": lambda u: np.maximum(u, 0) + np.log1p(np.exp(-np.abs(u))),
+    "exp": np.exp,
+}
+
+
+@dataclass(frozen=True)
+class Affine:
+    """`u @ matrix + bias`."""
+
+    matrix: Array
+    bias: Array | float = 0.0
+
+    def __call__(self, u: Array) -> Array:
+        return np.asarray(u @ self.matrix + self.bias)
+
+
+@dataclass(frozen=True)
+class Activation:
+    """An elementwise function: "relu", "tanh", "silu", "softplus" or "exp"."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        check_choice("activation", self.name, _ACTIVATIONS)
+
+    def __call__(self, u: Array) -> Array:
+        return _ACTIVATIONS[self.name](u)
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """exp(-|u - landmark|^2 / 2) for each landmark; with `keep_input`, followed by u itself."""
+
+    landmarks: Array
+    keep_input: bool = False
+
+    def __call__(self, u: Array) -> Array:
+        exponent = u @ self.landmarks.T
+        exponent -= (u**2).sum(axis=1)[:, None] / 2
+        exponent -= (self.landmarks**2).sum(axis=1) / 2
+        features = np.exp(np.maximum(exponent, -600, out=exponent), out=exponent)
+        return np.hstack([features, u]) if self.keep_input else features
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """exp(u), scaled so that each row sums to one."""
+
+    def __call__(self, u: Array) -> Array:
+        weights = np.exp(u - u.max(axis=1, keepdims=True))
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+Stage: TypeAlias = Affine | Activation | Gaussian | Softmax
+Chain: TypeAlias = tuple[Stage, ...]
+
+_ROWS = 2048
+
+
+def run(chain: Chain, u: Array) -> Array:
+    """Apply the stages in order to the rows of `u`, a few thousand at a time."""
+    if chain and len(u) > _ROWS:
+        return np.concatenate([run(chain, u[i : i + _ROWS]) for i in range(0, len(u), _ROWS)])
+    for stage in chain:
+        u = stage(u)
+    return u
+
+
+def joined(first: Chain, second: Chain) -> Chain:
+    """One chain after another, with affine maps that meet made into one."""
+    if (
+        first
+        and second
+        and isinstance(a := first[-1], Affine)
+        and isinstance(b := second[0], Affine)
+    ):
+        bias = np.broadcast_to(a.bias, a.matrix.shape[1]) @ b.matrix + b.bias
+        return (*first[:-1], Affine(a.matrix @ b.matrix, bias), *second[1:])
+    return (*first, *second)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """How y follows from the scores.
+
+    `chain` gives the responses in their own units, or one probability for each class. For
+    intervals, y is `chain(u) + spread(u) * e`, and `noise` has two rows: ascending probabilities,
+    and the quantiles of e at them.
+    """
+
+    chain: Chain
+    spread: Chain | None = None
+    noise: Array | None = None
+
+    def after(self, stage: Affine) -> Predictor:
+        """The predictor for inputs that `stage` maps to the present ones."""
+        spread = None if self.spread is None else joined((stage,), self.spread)
+        return Predictor(joined((stage,), self.chain), spread, self.noise)

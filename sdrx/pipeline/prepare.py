@@ -1,0 +1,144 @@
+"""Chooses the route by the data's shape, and prepares each method's problem from shared reads."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sdrx import engine
+from sdrx.data.align import Data
+from sdrx.data.gaps import Inspector
+from sdrx.data.scan import scan, working_values
+from sdrx.data.table import Table
+from sdrx.numerics.whitening import frame_of_spectrum
+from sdrx.pipeline import wide
+from sdrx.pipeline.settings import DEFAULT_COMPONENTS, Settings
+from sdrx.pipeline.space import Space, first_needs, response_of
+from sdrx.pipeline.tall import new_survey, survey_data
+from sdrx.plugin import Method, Problem
+from sdrx.plugin.survey import Survey, check_scan
+
+#: The largest square matrix that is decomposed exactly when a randomised route would serve.
+EXACT_LIMIT = 4096
+#: How many principal components the randomised route keeps for a method that uses y.
+RANDOMIZED_RANK = 128
+
+
+def prepare(data: Data, methods: Sequence[Method], settings: Settings) -> list[Space]:
+    """Each method's space, in order."""
+    for method in methods:
+        settings.check(method, data.target)
+    spaces: dict[int, Space] = {}
+    for unlabelled in {method.traits.unlabelled for method in methods}:
+        start = new_survey(data, data.table.with_unlabelled(unlabelled))
+        routes: dict[str, dict[int, Method]] = {}
+        for i, method in enumerate(methods):
+            if method.traits.unlabelled == unlabelled:
+                routes.setdefault(_route(start, method, settings), {})[i] = method
+        for route, chosen in routes.items():
+            group = list(chosen.values())
+            if route == "tall":
+                needs = functools.partial(first_needs, methods=group, settings=settings)
+                surveyed = survey_data(data, start, needs, settings.missing)
+                found = [surveyed.space(settings.policy(m), settings.seed) for m in group]
+            else:
+                found = _reduced(data, start, route, group, settings)
+            spaces.update(zip(chosen, found, strict=True))
+    return [spaces[i] for i in range(len(methods))]
+
+
+def _route(start: Survey, method: Method, settings: Settings) -> str:
+    n, p = start.rows.size, start.rows.width
+    rank = _rank(method, settings)
+    random_values = 6 * (n + p) * (rank + wide.OVERSAMPLING)
+    if p > n:
+        if n <= EXACT_LIMIT and engine.fits_in_memory(12 * n * n + 8 * p):
+            return "gram"
+        what = f"{rank} principal components of {n} samples and {p} features"
+        engine.check_memory(random_values, what, "Pass a smaller max_rank=, or coarsen the data.")
+        return "randomized"
+    if p > EXACT_LIMIT:
+        # Unregularised whitening needs every component, however minor.
+        wanted = not method.traits.whitens or settings.policy(method).regularizes(n, p)
+    else:
+        wanted = settings.max_rank is not None and not engine.fits_in_memory(
+            working_values(p, start.plans(first_needs(start, [method], settings)))
+        )
+    return "randomized" if wanted and engine.fits_in_memory(random_values) else "tall"
+
+
+def _rank(method: Method, settings: Settings) -> int:
+    """How many components the randomised route keeps."""
+    components = settings.components or DEFAULT_COMPONENTS
+    return settings.max_rank or max(
+        2 * components, RANDOMIZED_RANK if method.traits.needs_y else 16
+    )
+
+
+def _reduced(
+    data: Data, start: Survey, route: str, methods: list[Method], settings: Settings
+) -> list[Space]:
+    scalings = [settings.policy(method).standardize for method in methods]
+    groups = {
+        choice: [m for m, own in zip(methods, scalings, strict=True) if own == choice]
+        for choice in set(scalings)
+    }
+    if route == "gram":
+        reductions = wide.exact(data, start.rows, settings.missing, list(groups))
+    else:
+        columns = wide.describe(data, start.rows, settings.missing)
+        leading = settings.components or DEFAULT_COMPONENTS
+        reductions = {
+            choice: wide.randomized(
+                data,
+                columns,
+                choice,
+                max(_rank(m, settings) for m in group),
+                leading,
+                settings.seed,
+            )
+            for choice, group in groups.items()
+        }
+    surveys = {
+        choice: _survey_scores(data, start, reductions[choice], group, settings)
+        for choice, group in groups.items()
+    }
+    spaces = []
+    for method, choice in zip(methods, scalings, strict=True):
+        reduction, survey = reductions[choice], surveys[choice]
+        columns = reduction.columns
+        policy, n = settings.policy(method), survey.passes[0].n
+        frame = frame_of_spectrum(reduction.values, reduction.trace, reduction.scale, n, policy)
+        if route == "randomized":
+            frame = replace(frame, max_rank=frame.size)
+        kept = columns.kept
+        spaces.append(
+            Space(
+                Problem(survey, frame, seed=settings.seed, unreduced=reduction.unreduced),
+                data.layout,
+                data.target,
+                kept,
+                columns.mean[kept],
+                columns.variance[kept],
+                reduction.scale,
+                columns.notes + reduction.notes,
+                data.feature_weight is not None,
+                reduction,
+            )
+        )
+    return spaces
+
+
+def _survey_scores(
+    data: Data, start: Survey, reduction: wide.Reduction, methods: list[Method], settings: Settings
+) -> Survey:
+    """The first pass, over the principal scores in memory."""
+    rows = reduction.columns.rows
+    table = Table.of_block(replace(rows, x=reduction.scores[:, : settings.max_rank]))
+    clock = None if start.clock is None else start.clock.on(rows.row)
+    survey = Survey(table, response_of(table, data.target), clock, [])
+    plans = survey.plans(first_needs(survey, methods, settings))
+    check_scan(table.width, plans)
+    survey.passes.append(scan(plans, table, Inspector())[0])
+    return survey

@@ -1,0 +1,70 @@
+"""Everything that the author of a method imports."""
+
+from sdrx.data.response import Response, check_slices
+from sdrx.data.table import Block
+from sdrx.errors import InputError, check_choice, check_count, check_number, warn
+from sdrx.numerics import Array
+from sdrx.numerics.hashing import uniform
+from sdrx.numerics.kernels import farthest_points, kernel_tiles
+from sdrx.numerics.linalg import complement, distance, eigen, inverse_root, orthonormal
+from sdrx.numerics.optimize import Optimum, minimize, minimize_subspace
+from sdrx.numerics.stages import Activation, Affine, Chain, Gaussian, Predictor, Softmax, run
+from sdrx.plugin.estimate import Estimate
+from sdrx.plugin.method import Method, Traits
+from sdrx.plugin.needs import (
+    Curvature,
+    FeatureMoments,
+    Features,
+    Folds,
+    Joint,
+    Need,
+    Responses,
+    SliceMoments,
+    Slices,
+)
+from sdrx.plugin.problem import Problem
+from sdrx.plugin.registry import hookimpl
+
+__all__ = [
+    "Activation",
+    "Affine",
+    "Array",
+    "Block",
+    "Chain",
+    "Curvature",
+    "Estimate",
+    "FeatureMoments",
+    "Features",
+    "Folds",
+    "Gaussian",
+    "InputError",
+    "Joint",
+    "Method",
+    "Need",
+    "Optimum",
+    "Predictor",
+    "Problem",
+    "Response",
+    "Responses",
+    "SliceMoments",
+    "Slices",
+    "Softmax",
+    "Traits",
+    "check_choice",
+    "check_count",
+    "check_number",
+    "check_slices",
+    "complement",
+    "distance",
+    "eigen",
+    "farthest_points",
+    "hookimpl",
+    "inverse_root",
+    "kernel_tiles",
+    "minimize",
+    "minimize_subspace",
+    "orthonormal",
+    "run",
+    "uniform",
+    "warn",
+]

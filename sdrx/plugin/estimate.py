@@ -1,0 +1,54 @@
+"""What a method hands back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sdrx.numerics import Array
+from sdrx.numerics.linalg import eigen
+from sdrx.numerics.stages import Chain, Predictor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """A fit in working coordinates. The framework scales, signs and labels it."""
+
+    #: Directions as columns, most important first. Those past `n_components` are not used.
+    basis: Array | None = None
+    #: In place of a basis: a nonlinear map from working coordinates to the scores.
+    embedding: Chain = ()
+    #: The whole spectrum, largest magnitude first.
+    eigenvalues: Array | None = None
+    #: From the method's own scores (`x @ basis`, or the embedding) to y.
+    predictor: Predictor | None = None
+    #: In place of a predictor: y is its mean plus `x @ coefficients`.
+    coefficients: Array | None = None
+    #: Numbers or strings, or `(dims, array)` pairs. "component" is a dimension with labels.
+    details: Mapping[str, Any] = field(default_factory=dict)
+    #: Details with a value for each feature: the length of its row of `basis @ matrix`, times
+    #: the root of the number of features.
+    importance: Mapping[str, Array] = field(default_factory=dict)
+    #: Sentences for the summary.
+    notes: Sequence[str] = ()
+    #: Whether an iterative fit converged. False gives a warning, and `details` records it.
+    converged: bool | None = None
+    #: The basis is in the coordinates of `problem.original`.
+    original: bool = False
+
+    @classmethod
+    def from_matrix(cls, matrix: Array, **rest: Any) -> Estimate:
+        """The eigenvectors of a symmetric candidate matrix, by the size of their eigenvalues."""
+        values, vectors = eigen(matrix)
+        return cls(basis=vectors, eigenvalues=values, **rest)
+
+    @classmethod
+    def from_factor(cls, factor: Array, **rest: Any) -> Estimate:
+        """The same for the matrix `factor @ factor.T`, which is never formed."""
+        vectors, singular, _ = np.linalg.svd(factor, full_matrices=False)
+        values = np.zeros(len(factor))
+        values[: len(singular)] = singular**2
+        return cls(basis=vectors, eigenvalues=values, **rest)

@@ -1,0 +1,92 @@
+"""What a method is: its options, what it can do, and how it fits."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sdrx.data.response import Response
+from sdrx.plugin.estimate import Estimate
+from sdrx.plugin.needs import Need
+from sdrx.plugin.problem import Problem
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What a method can do and wants. The framework refuses the rest, and prepares to suit."""
+
+    #: It cannot fit without a response.
+    needs_y: bool = True
+    #: It takes classes as the response.
+    classes: bool = False
+    #: It takes several responses.
+    several: bool = False
+    #: It uses the rows whose y is NaN.
+    unlabelled: bool = False
+    #: It fits from its `needs` alone, and so from merged or saved statistics.
+    moments: bool = False
+    #: It works on whitened x, and is regularised when there are few samples.
+    whitens: bool = True
+    #: The default regularisation is a ridge, so `problem.covariance` need not be the identity.
+    #: Otherwise it drops minor components.
+    shrinks: bool = False
+    #: The default of `standardize`.
+    standardize: bool = True
+    #: Scores are made uncorrelated with unit variance.
+    unit_scores: bool = True
+    #: Scores are linear in x, so there are directions.
+    linear: bool = True
+    #: It predicts without `link=`: with its own predictor, or else by a linear link.
+    predicts: bool = False
+    #: `n_components` is "auto" by default, and then the method chooses it from `Folds`.
+    chooses_components: bool = False
+    #: The first k components of any fit are the fit with k components.
+    nested: bool = False
+    #: A sentence that points to a better method, for the error when classes are refused.
+    instead: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(abc.ABC):
+    """A method. Subclass it as a frozen dataclass whose fields are the options.
+
+    The first line of the docstring is the description that `sdrx.methods()` shows.
+    """
+
+    name: ClassVar[str]
+
+    @property
+    def traits(self) -> Traits:
+        """Set `traits = Traits(...)` on the class, or override this if they depend on options."""
+        return Traits()
+
+    def needs(self, response: Response) -> Sequence[Need[Any]]:
+        """The statistics to gather in the first pass, which other methods may share."""
+        return ()
+
+    def max_components(self, problem: Problem) -> int:
+        """The most components that the method can identify here."""
+        return problem.rank
+
+    @abc.abstractmethod
+    def fit(self, problem: Problem) -> Estimate:
+        """Estimate `problem.n_components` components."""
+
+    def options(self) -> dict[str, Any]:
+        """The options as plain values, for the summary and the saved file."""
+        return {f.name: _plain(getattr(self, f.name)) for f in dataclasses.fields(self)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return getattr(value, "__name__", type(value).__name__)
