@@ -80,6 +80,11 @@ def _in_gaps(
     if share < 1:
         block = block[uniform(block.row, seed) < share]
     y = block.y[:, 0]
+    if len(bounds) <= 64:
+        inside = np.zeros(len(y), bool)
+        for low, high in bounds.reshape(-1, 2):
+            inside |= (y > low) & (y < high)
+        return block[inside]
     at = np.searchsorted(bounds, y)
     return block[(at % 2 == 1) & (y != bounds[np.minimum(at, len(bounds) - 1)])]
 

@@ -52,7 +52,13 @@ def _on_rows(function: Callable[[Array], Array], block: Block) -> Array:
 
 
 def _by_rank(column: int, edges: Array, count: int, block: Block) -> Array:
-    return np.searchsorted(edges, block.y[:, column]) % count
+    y = block.y[:, column]
+    order, folds = np.argsort(y), np.empty(len(y), np.min_scalar_type(count))
+    ends = np.searchsorted(y[order], edges, "right")
+    folds[order] = np.repeat(
+        np.arange(len(edges) + 1) % count, np.diff(ends, prepend=0, append=len(y))
+    )
+    return folds
 
 
 def _by_content(count: int, block: Block) -> Array:

@@ -110,7 +110,7 @@ def working_values(width: int, plans: Mapping[str, Plan]) -> int:
 def scan(plans: Mapping[str, Plan], table: Table, inspector: Inspector) -> tuple[Sums, Gaps, int]:
     """One pass over the table: the sums, what it lacks, and its number of rows."""
     function = functools.partial(_scan_block, dict(sorted(plans.items())), inspector)
-    found = table.reduce(function, max(2**22, 2 * table.width**2))
+    found = table.reduce(function, max(min(2**23, 2**17 * table.width), 2 * table.width**2))
     if found is None or found[0].rows < 2:
         refuse_few_rows()
     return found[0], found[1], found[0].rows
@@ -160,14 +160,14 @@ def _sums(plans: Mapping[str, Plan], block: Block, features: Array) -> Sums:
     found = accumulate(block.x, extra, block.weight, partitions)
     for key, (partition, weight) in tilts.items():
         found.groups.update(accumulate(block.x, extra, weight, {key: partition}).groups)
-    w, p = block.weight, len(features)
+    w = block.weight
     return Sums(
         features,
         found.total,
         found.groups,
         spans,
-        found.low[:p],
-        found.high[:p],
+        found.low,
+        found.high,
         len(block),
         float(len(block) if w is None else w @ w),
         w is None or bool((w == np.rint(w)).all()),

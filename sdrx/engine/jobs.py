@@ -75,6 +75,8 @@ def split(shape: Sequence[int], limit: int) -> list[Window]:
     if inner * shape[0] == 0:
         return []
     count = -(-shape[0] // max(1, limit // inner))
+    if 4 < count < shape[0] // 2:
+        count += -count % 8  # so that they share out evenly among threads
     bounds = [shape[0] * i // count for i in range(count + 1)]
     rest = split(shape[1:], limit)
     return [(slice(a, b), *others) for a, b in pairwise(bounds) for others in rest]

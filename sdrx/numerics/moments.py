@@ -10,17 +10,17 @@ import numpy as np
 from sdrx.numerics import Array
 
 # A tile of this many float64 values stays in a core's cache while it is multiplied.
-_TILE_VALUES = 2**16
-# Past this many groups, a sparse indicator matrix is cheaper than a dense one.
-_DENSE_GROUPS = 32
+_TILE_VALUES = 3 * 2**16
+# Past this many cells, a sparse indicator matrix is cheaper than a dense one.
+_DENSE_CELLS = 2**16
 
 
 @dataclass(frozen=True)
 class Moments:
     """Sums of w, w (x - shift) and w (x - shift)(x - shift)' for each of several groups.
 
-    The shift is a value of each column, so an offset costs no precision and a constant column has
-    a variance of exactly zero.
+    The shift lies among each column's values, so an offset costs no precision and a constant column
+    has a variance of exactly zero.
     """
 
     shift: Array
@@ -108,53 +108,88 @@ def accumulate(
     """
     n, p = x.shape
     k = p + extra.shape[1]
-    probe = slice(0, n, max(1, n // 15))
-    shift = np.concatenate([x[probe], extra[probe]], axis=1, dtype=np.float64)
-    shift.sort(axis=0)
-    shift = shift[len(shift) // 2]
-    root = None if weight is None else np.sqrt(weight)[:, None]
-
-    # A last column of ones makes one product give the weight and the sums as well.
-    tail = np.ones((n, k - p + 1))
-    np.subtract(extra, shift[p:], out=tail[:, :-1])
+    shift = np.concatenate([_shift(x), _shift(extra)])
+    root = None if weight is None else np.sqrt(weight)
+    # The rows of `side` are the extra columns and then ones, which give the sums and the weight.
+    side = np.ones((k - p + 1, n))
+    np.subtract(extra.T, shift[p:, None], out=side[:-1])
+    if root is not None:
+        side *= root
     full = {key: part for key, part in partitions.items() if part.covariances}
     thin = {key: part for key, part in partitions.items() if not part.covariances}
     grams = {key: np.zeros((part.size, k + 1, k + 1)) for key, part in full.items()}
     sums = {key: np.zeros((part.size, k + 1)) for key, part in thin.items()}
-    total = np.zeros((k + 1, k + 1))
-    low, high = np.zeros(k + 1), np.zeros(k + 1)
-    step = max(_TILE_VALUES // (k + 1), min(4 * k, 2048))
-    if full:
-        x = np.ascontiguousarray(x)
-    buffer = np.empty((min(step, n), k + 1), order="F" if x.strides[0] < x.strides[1] else "C")
+    total, seen, low, high = np.zeros((k + 1, k + 1)), np.zeros(p), np.zeros(p), np.zeros(p)
+    step = max(_TILE_VALUES // (p + 1), min(4 * p, 2048))
+    tiles = _Tiles(x, shift[:p], root, min(step, n), bool(full))
 
-    for first, tiles in _cells(n, full, step):
-        cell = np.zeros_like(total) if full else total
-        for rows in tiles:
-            values = x[rows] if isinstance(rows, slice) else x.take(rows, axis=0)
-            tile = buffer[: len(values)]
-            np.subtract(values, shift[:p], out=tile[:, :p])
-            tile[:, p:] = tail[rows]
-            if root is not None:
-                tile *= root[rows]
+    for rows, pieces in _cells(n, full, step):
+        cell, beside = np.zeros_like(total), side if rows is None else side.take(rows, axis=1)
+        for piece in pieces:
+            tile, own = tiles(piece if rows is None else rows[piece]), beside[:, piece]
             gram = tile.T @ tile
-            seen = cell.diagonal() + total.diagonal() if full else total.diagonal()
+            cell[:p, :p] += gram
+            cell[p:, :p] += _thin_product(own, tile)
             # A value that dominates its column makes its tile stand out from those before it.
-            if (4 * gram.diagonal() > seen).any():
-                plain = tile if root is None else tile / root[rows]
+            if (2 * gram.diagonal() > seen).any():
+                plain = tile if root is None else tile / own[-1, :, None]
                 np.minimum(low, plain.min(axis=0), out=low)
                 np.maximum(high, plain.max(axis=0), out=high)
-            cell += gram
+            seen += gram.diagonal()
             for key, part in thin.items():
-                sums[key] += _group_sums(tile, part.labels[rows], part.size, root is not None)
-        if full:
-            total += cell
-            for key, part in full.items():
-                grams[key][part.labels[first]] += cell
+                labels = part.labels[piece if rows is None else rows[piece]]
+                sums[key][:, :p] += _group_sums(tile, labels, part.size, own[-1], n)
+        cell[:p, p:], cell[p:, p:] = cell[p:, :p].T, beside @ beside.T
+        total += cell
+        for key, part in full.items():
+            grams[key][part.labels[0 if rows is None else rows[0]]] += cell
+    for key, part in thin.items():
+        for j, row in enumerate(side if root is None else side * root):
+            sums[key][:, p + j] = np.bincount(part.labels, row, part.size)
 
     groups = {key: Moments(shift, s[:, k], s[:, :k], None) for key, s in sums.items()}
     groups |= {key: _unpack(shift, gram) for key, gram in grams.items()}
-    return Accumulated(_unpack(shift, total[None]), groups, (shift + low[:k]), (shift + high[:k]))
+    return Accumulated(_unpack(shift, total[None]), groups, shift[:p] + low, shift[:p] + high)
+
+
+def _shift(x: Array) -> Array:
+    """A central value of each column; or zeros, if every column has values on both sides of 0."""
+    probe = np.sort(x[:: max(1, len(x) // 31)].astype(np.float64), axis=0)
+    if (probe[1 % len(probe)] <= 0).all() and (probe[-2 % len(probe)] >= 0).all():
+        return np.zeros(x.shape[1])
+    return np.array(probe[len(probe) // 2])
+
+
+class _Tiles:
+    """Gives rows of x as shifted, weighted float64, with as few copies as its form allows."""
+
+    def __init__(self, x: Array, shift: Array, root: Array | None, rows: int, gather: bool) -> None:
+        self._x = np.ascontiguousarray(x) if gather else x
+        self._shift, self._root = shift if shift.any() else None, root
+        self._ready = x.dtype == np.float64 and self._shift is None and root is None
+        by_column = self._x.strides[0] < self._x.strides[1]
+        self._buffer = np.empty((rows, x.shape[1]), order="F" if by_column else "C")
+        self._taken = (
+            self._buffer if x.dtype == np.float64 else np.empty(self._buffer.shape, x.dtype)
+        )
+
+    def __call__(self, rows: slice | Array) -> Array:
+        if isinstance(rows, slice):
+            values = self._x[rows]
+        else:
+            values = self._x.take(rows, 0, self._taken[: len(rows)], "clip")
+        if self._ready and values.itemsize in values.strides and min(values.strides) > 0:
+            return values
+        tile = self._buffer[: len(values)]
+        if values.dtype != np.float64 or self._shift is None:
+            # Converting on its own is quicker than converting within a subtraction.
+            tile[...] = values
+            values = tile
+        if self._shift is not None:
+            np.subtract(values, self._shift, out=tile)
+        if self._root is not None:
+            tile *= self._root[rows, None]
+        return tile
 
 
 def _unpack(shift: Array, grams: Array) -> Moments:
@@ -163,30 +198,39 @@ def _unpack(shift: Array, grams: Array) -> Moments:
 
 def _cells(
     n: int, partitions: Mapping[str, Partition], step: int
-) -> Iterator[tuple[int, list[slice] | list[Array]]]:
-    """For each cell of the common refinement, one of its rows and its tiles of rows."""
+) -> Iterator[tuple[Array | None, list[slice]]]:
+    """For each cell of the common refinement, its rows (None for all) and tiles of those."""
     if not partitions:
-        yield 0, [slice(start, start + step) for start in range(0, n, step)]
+        yield None, _steps(n, step)
         return
-    code, size = np.zeros(n, np.int64), 1
-    for part in partitions.values():
-        code, size = code * part.size + part.labels, size * part.size
+    first, *others = partitions.values()
+    code, size = first.labels, first.size
+    for part in others:
+        code, size = code.astype(np.int64) * part.size + part.labels, size * part.size
         if size > n:
             code, size = np.unique(code, return_inverse=True)[1], n
-    order = np.argsort(code.astype(np.min_scalar_type(size)), kind="stable")
-    counts = np.bincount(code)
-    for rows in np.split(order, np.cumsum(counts[counts > 0])[:-1]):
-        yield rows[0], [rows[start : start + step] for start in range(0, len(rows), step)]
+    order = np.argsort(code.astype(np.min_scalar_type(size), copy=False), kind="stable")
+    code = code[order]
+    for rows in np.split(order, np.flatnonzero(code[1:] != code[:-1]) + 1):
+        yield rows, _steps(len(rows), step)
 
 
-def _group_sums(tile: Array, labels: Array, size: int, weighted: bool) -> Array:
-    """Sums by group of a tile whose last column holds the root weights it was scaled by."""
-    if size <= _DENSE_GROUPS:
-        indicator = np.eye(size).take(labels, axis=0)
-        if weighted:
-            indicator *= tile[:, -1:]
-        return np.asarray(indicator.T @ tile)
+def _thin_product(rows: Array, tile: Array) -> Array:
+    """rows @ tile. Unlike `@`, `np.dot` lets other threads run however small its result is."""
+    if len(rows) > 3:
+        return np.asarray(np.dot(tile.T, rows.T).T)
+    return np.array([np.dot(row, tile) for row in rows])
+
+
+def _steps(n: int, step: int) -> list[slice]:
+    return [slice(start, start + step) for start in range(0, n, step)]
+
+
+def _group_sums(tile: Array, labels: Array, size: int, root: Array, block_rows: int) -> Array:
+    """Sums by group of a tile that has been scaled by these root weights once."""
+    if block_rows * size <= _DENSE_CELLS:
+        return np.asarray((root * (labels == np.arange(size)[:, None])) @ tile)
     from scipy.sparse import csc_array
 
-    sparse = csc_array((tile[:, -1], labels, np.arange(len(tile) + 1)), shape=(size, len(tile)))
-    return np.asarray(sparse @ tile)
+    starts = np.arange(len(tile) + 1, dtype=np.int32)
+    return np.asarray(csc_array((root, labels.astype(np.int32), starts), (size, len(tile))) @ tile)

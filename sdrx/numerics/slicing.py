@@ -28,13 +28,17 @@ class Atoms:
     @classmethod
     def of(cls, y: Array, weight: Array | None) -> Atoms:
         if weight is None:
-            return cls(*np.unique(y, return_counts=True))
+            values = np.sort(y)
+            if (values[1:] != values[:-1]).all():
+                return cls(values, np.ones(len(y), np.uint8))
+            last = np.flatnonzero(np.append(values[1:] != values[:-1], True))
+            return cls(values[last], np.diff(last, prepend=-1))
         values, index = np.unique(y, return_inverse=True)
         return cls(values, np.bincount(index, weight))
 
     @cached_property
     def cumulative(self) -> Array:
-        return np.cumsum(self.mass if self.gaps is None else self.mass + self.gaps)
+        return np.cumsum(self.mass if self.gaps is None else self.mass + self.gaps, dtype=float)
 
     def locate(self, targets: Array) -> Array:
         """The first atom whose cumulative weight reaches each target."""
@@ -60,7 +64,7 @@ def slice_targets(atoms: Atoms, count: int) -> Array:
         return np.asarray(cumulative[mass > 0])
     heavy, rest = np.empty(0, np.intp), total
     while len(heavy) < count - 1:
-        found = np.flatnonzero(mass * (count - len(heavy)) > rest * (1 + _ROUNDING))
+        found = np.flatnonzero(mass > rest * (1 + _ROUNDING) / (count - len(heavy)))
         if len(found) <= len(heavy):
             break
         heavy, rest = found, total - mass[found].sum()

@@ -21,6 +21,7 @@ from sdrx.plugin.registry import configure
 
 MethodLike = str | Method | type[Method]
 
+_THREADED_SIZE = 1000
 _DATA = ("dim", "sample_weight", "feature_weight")
 _SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 
@@ -71,6 +72,9 @@ class Request:
             stack.enter_context(engine.reporting(label, self.settings.progress))
             if isinstance(self.source, Data):
                 stack.enter_context(self.source.naming_cells())
+                # Woken for one small matrix, BLAS's threads spin on through the next pass.
+                if min(self.source.table.size, self.source.table.width) < _THREADED_SIZE:
+                    stack.enter_context(engine.single_threaded_blas())
             yield
 
     def spaces(self) -> list[Space]:
