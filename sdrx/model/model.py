@@ -20,6 +20,7 @@ from sdrx.data.layout import Layout, Target
 from sdrx.data.matching import Matched, match
 from sdrx.errors import InputError, check_number
 from sdrx.model import saving
+from sdrx.model.plots import Plots
 from sdrx.model.summary import Summary, summarize
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Affine, Chain, Predictor, run
@@ -209,6 +210,14 @@ class Model:
 
     def __repr__(self) -> str:
         return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    @property
+    def plot(self) -> Plots:
+        """The plots: `summary`, `scores`, `residuals`, `spectrum`, `directions` and `patterns`."""
+        return Plots(self)
 
     def to_dataset(self) -> xr.Dataset:
         """The results as one Dataset. For a Dataset x, names are like `patterns_sst`."""
