@@ -1,0 +1,52 @@
+"""What a forward method regresses on x: y itself, or functions that describe its distribution."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from sdrx.plugin import Array, Problem
+
+SUBSPACES = ("mean", "central")
+
+
+def working_responses(
+    problem: Problem, subspace: str, cosines: int = 4
+) -> Callable[[Array], Array]:
+    """A function of `block.y` that pickles and gives centred columns, one row for each row.
+
+    Classes give their indicators, whose means are the whole distribution. For the "mean"
+    subspace, numbers give the standardised responses. For the "central" one they give
+    cos(pi k r) / sqrt(k), k = 1, ..., `cosines`, for each response's mid-rank r, and the products
+    of neighbouring responses' first cosines, which see their dependence. Indicators and cosines
+    have a total variance of about one.
+    """
+    if subspace == "mean" or problem.response.n_classes:
+        return problem.standard_y()
+    ranks, grid = problem.response.ranks(), problem.response.grid()
+    varying = np.flatnonzero(grid[0] < grid[-1])
+    # The ends of the grid stand for half as many rows as its other points.
+    weight = np.r_[0.5, np.ones(len(grid) - 2), 0.5]
+    waves = _waves(ranks(grid)[:, varying], cosines)
+    mean = np.average(waves, axis=0, weights=weight)
+    variance = np.average((waves - mean) ** 2, axis=0, weights=weight).sum(axis=0)
+    scale = 1 / np.sqrt(variance * len(varying))
+    return functools.partial(_cosines, ranks, varying, mean, scale)
+
+
+def _waves(ranks: Array, count: int) -> Array:
+    """(rows, count, responses), by Chebyshev's recurrence."""
+    waves = [np.ones_like(ranks), np.cos(np.pi * ranks)]
+    while len(waves) <= count:
+        waves.append(2 * waves[1] * waves[-1] - waves[-2])
+    return np.asarray(np.stack(waves[1:], axis=1) / np.sqrt(np.arange(1, count + 1))[:, None])
+
+
+def _cosines(
+    ranks: Callable[[Array], Array], varying: Array, mean: Array, scale: Array, y: Array
+) -> Array:
+    waves = (_waves(ranks(y)[:, varying], len(mean)) - mean) * scale
+    products = waves[:, 0, 1:] * waves[:, 0, :-1] * np.sqrt(len(varying))
+    return np.hstack([waves.reshape(len(y), mean.size), products])
