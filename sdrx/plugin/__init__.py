@@ -24,6 +24,7 @@ from sdrx.plugin.needs import (
 )
 from sdrx.plugin.problem import Problem
 from sdrx.plugin.registry import hookimpl
+from sdrx.plugin.theory import ChiSquare, Likelihood, Product, Theory, weighted_tests
 
 __all__ = [
     "Activation",
@@ -31,6 +32,7 @@ __all__ = [
     "Array",
     "Block",
     "Chain",
+    "ChiSquare",
     "Curvature",
     "Estimate",
     "FeatureMoments",
@@ -39,16 +41,19 @@ __all__ = [
     "Gaussian",
     "InputError",
     "Joint",
+    "Likelihood",
     "Method",
     "Need",
     "Optimum",
     "Predictor",
     "Problem",
+    "Product",
     "Response",
     "Responses",
     "SliceMoments",
     "Slices",
     "Softmax",
+    "Theory",
     "Traits",
     "check_choice",
     "check_count",
@@ -67,4 +72,5 @@ __all__ = [
     "run",
     "uniform",
     "warn",
+    "weighted_tests",
 ]

@@ -14,6 +14,7 @@ from sdrx.data.response import Response
 from sdrx.plugin.estimate import Estimate
 from sdrx.plugin.needs import Need
 from sdrx.plugin.problem import Problem
+from sdrx.plugin.theory import Theory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,10 +44,13 @@ class Traits:
     linear: bool = True
     #: It predicts without `link=`: with its own predictor, or else by a linear link.
     predicts: bool = False
-    #: `n_components` is "auto" by default, and then the method chooses it from `Folds`.
+    #: `n_components` is "auto" by default, and then the method chooses it from `Folds`. Its
+    #: details may have "cv_error": for 1, 2, ... components, the error over that of the mean.
     chooses_components: bool = False
     #: The first k components of any fit are the fit with k components.
     nested: bool = False
+    #: It seeks only the directions that move the mean of y, so only those count as found.
+    mean_only: bool = False
     #: A sentence that points to a better method, for the error when classes are refused.
     instead: str = ""
 
@@ -76,6 +80,10 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def fit(self, problem: Problem) -> Estimate:
         """Estimate `problem.n_components` components."""
+
+    def theory(self) -> Theory:
+        """Its own tests and likelihood. The criteria that resample need none of them."""
+        return Theory()
 
     def options(self) -> dict[str, Any]:
         """The options as plain values, for the summary and the saved file."""

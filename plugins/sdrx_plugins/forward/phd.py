@@ -19,9 +19,12 @@ from sdrx.plugin import (
     Problem,
     Response,
     Responses,
+    Theory,
     Traits,
     check_choice,
+    eigen,
 )
+from sdrx_plugins.inverse.spread_tests import Spreads, spread_theory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,23 +45,44 @@ class PHD(Method):
     @property
     def traits(self) -> Traits:
         return Traits(
-            moments=self.form == "response", nested=True, instead="save and dr also see curvature."
+            moments=self.form == "response",
+            nested=True,
+            mean_only=True,
+            instead="save and dr also see curvature.",
         )
 
     def needs(self, response: Response) -> Sequence[Need[Any]]:
         return [Curvature() if self.form == "response" else Responses()]
 
     def fit(self, problem: Problem) -> Estimate:
+        return Estimate.from_matrix(self._matrix(problem))
+
+    def theory(self) -> Theory:
+        return spread_theory(self._spreads)
+
+    def _spreads(self, problem: Problem) -> Spreads:
+        y, matrix = problem.moments(Responses()), self._matrix(problem)
+        slopes, variance = y.cross[:, 0] * (self.form == "residual"), y.covariance[0, 0]
+        # An exact linear fit leaves only rounding, which is no evidence of curvature.
+        scale = np.sqrt(max(variance - slopes @ slopes, 1e-12 * variance))
+        errors = functools.partial(_errors, y.mean[0], slopes, scale)
+        return Spreads(errors, 1, matrix[None] / scale, eigen(matrix)[1])
+
+    def _matrix(self, problem: Problem) -> Array:
         if self.form == "response":
-            return Estimate.from_matrix(problem.moments(Curvature()))
+            return problem.moments(Curvature())
         y = problem.moments(Responses())
         scatter = problem.reduce(functools.partial(_residual_scatter, y.mean[0], y.cross[:, 0]))
-        return Estimate.from_matrix(scatter / problem.total_weight)
+        return scatter / problem.total_weight
+
+
+def _errors(mean: float, slopes: Array, scale: float, block: Block) -> Array:
+    return np.asarray((block.y - mean - block.x @ slopes[:, None]) / scale)
 
 
 def _residual_scatter(mean: float, slopes: Array, block: Block) -> Array:
     """The sum of w e z z'. Each sign of e is one symmetric product, which halves the work."""
-    residual = block.w * (block.y[:, 0] - mean - block.x @ slopes)
+    residual = block.w * _errors(mean, slopes, 1, block)[:, 0]
     above, below = (
         block.x[rows] * np.sqrt(np.abs(residual[rows]))[:, None]
         for rows in (residual > 0, residual < 0)

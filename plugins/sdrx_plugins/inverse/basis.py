@@ -12,6 +12,7 @@ import numpy as np
 
 from sdrx.plugin import (
     Array,
+    Block,
     FeatureMoments,
     Features,
     InputError,
@@ -24,6 +25,7 @@ from sdrx.plugin import (
     check_count,
     inverse_root,
 )
+from sdrx_plugins.inverse.mean_tests import Regression
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +57,16 @@ class BasisMethod(Method):
         cross = problem.moments(self.basis(problem.response)).cross
         return np.asarray(cross @ self.whitener(problem))
 
+    def regression(self, problem: Problem) -> Regression:
+        need = self.basis(problem.response)
+        if isinstance(need, Features):
+            function = need.function
+        else:
+            function = functools.partial(_indicators, np.ravel, problem.response.n_classes)
+        mean, whitener = problem.moments(need).mean, self.whitener(problem)
+        functions = functools.partial(_whitened, function, mean, whitener)
+        return Regression(functions, self.fitted_factor(problem))
+
     def basis(self, response: Response) -> Need[FeatureMoments]:
         if response.n_classes:
             return Responses()
@@ -72,6 +84,12 @@ class BasisMethod(Method):
         spread = np.abs(grid - grid[len(grid) // 2]).mean(axis=0)
         scale = np.where(spread > 0, spread, 1)
         return Features(name, functools.partial(_powers, self.degree, grid[len(grid) // 2], scale))
+
+
+def _whitened(
+    function: Callable[[Array], Array], mean: Array, whitener: Array, block: Block
+) -> Array:
+    return np.asarray((function(block.y) - mean) @ whitener)
 
 
 def _powers(degree: int, centre: Array, scale: Array, y: Array) -> Array:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdrx.plugin import Array, Estimate, Problem, SliceMoments
+from sdrx.plugin import Array, Estimate, Problem, SliceMoments, Theory
 from sdrx_plugins.inverse.slicing import SecondMomentMethod, slice_details
+from sdrx_plugins.inverse.spread_tests import slice_theory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,9 @@ class DR(SecondMomentMethod):
         slices, _ = self.slice_moments(problem)
         matrix = dr_matrix(slices, problem.covariance)
         return Estimate.from_matrix(matrix, details=slice_details(slices))
+
+    def theory(self) -> Theory:
+        return slice_theory(self)
 
 
 def dr_matrix(slices: SliceMoments, covariance: Array) -> Array:

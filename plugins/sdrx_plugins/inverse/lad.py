@@ -11,9 +11,11 @@ import numpy as np
 from sdrx.plugin import (
     Array,
     Estimate,
+    Likelihood,
     Optimum,
     Problem,
     SliceMoments,
+    Theory,
     Traits,
     eigen,
     minimize_subspace,
@@ -46,10 +48,24 @@ class LAD(SecondMomentMethod):
         best = _search(objective, _starts(slices, covariance, matrix, problem.n_components))
         # Within the span, order the directions by their share of directional regression's matrix.
         basis = best.point @ eigen(best.point.T @ matrix @ best.point)[1]
-        log_det = problem.frame.log_det + np.linalg.slogdet(covariance)[1]
-        likelihood = -problem.n / 2 * (p + p * np.log(2 * np.pi) + log_det + best.value)
-        details = {"log_likelihood": likelihood, **slice_details(slices)}
+        details = {"log_likelihood": _log_likelihood(problem, best.value), **slice_details(slices)}
         return Estimate(basis=basis, details=details, converged=best.converged)
+
+    def theory(self) -> Theory:
+        return Theory(likelihood=self._likelihood)
+
+    def _likelihood(self, problem: Problem, d: int) -> Likelihood:
+        p, contrasts = problem.p, len(self.slice_moments(problem)[0].fraction) - 1
+        parameters = p * (p + 3) // 2 + d * (p - d) + contrasts * d * (d + 3) // 2
+        if not d:
+            return Likelihood(_log_likelihood(problem, 0), parameters)
+        details = self.fit(problem.with_components(d)).details
+        return Likelihood(details["log_likelihood"], parameters)
+
+
+def _log_likelihood(problem: Problem, deviance: float) -> float:
+    log_det = problem.frame.log_det + np.linalg.slogdet(problem.covariance)[1]
+    return float(-problem.n / 2 * (problem.p * (1 + np.log(2 * np.pi)) + log_det + deviance))
 
 
 def _deviance(covariances: Array, weights: Array, basis: Array) -> tuple[float, Array]:

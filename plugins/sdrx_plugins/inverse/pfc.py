@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdrx.plugin import Array, Estimate, Problem, Traits, check_choice
+from sdrx.plugin import Array, Estimate, Likelihood, Problem, Theory, Traits, check_choice
 from sdrx_plugins.inverse.basis import BasisMethod
+from sdrx_plugins.inverse.mean_tests import mean_theory
 
 # A residual variance is kept above this share of the whole, so that an exact fit stays finite.
 _FLOOR = 1e-10
@@ -43,9 +44,27 @@ class PFC(BasisMethod):
 
     def fit(self, problem: Problem) -> Estimate:
         estimate, log_det = self.maximize(problem, problem.n_components)
-        p = problem.p if self.structure == "unstructured" else problem.n_features
-        likelihood = -problem.n / 2 * (p + p * np.log(2 * np.pi) + log_det + problem.frame.log_det)
-        return replace(estimate, details={"log_likelihood": likelihood})
+        return replace(estimate, details={"log_likelihood": self._value(problem, log_det)})
+
+    def theory(self) -> Theory:
+        tests = mean_theory(self.regression) if self.traits.whitens else Theory()
+        return replace(tests, likelihood=self._likelihood)
+
+    def _likelihood(self, problem: Problem, d: int) -> Likelihood:
+        p, functions = self._size(problem), self.max_components(problem)
+        noise = {"unstructured": p * (p + 1) // 2, "diagonal": p, "isotropic": 1}[self.structure]
+        return Likelihood(
+            self._value(problem, self.maximize(problem, d)[1]),
+            p + d * (p - d + functions) + noise,
+            f"normal predictors given y, with one {self.structure} covariance",
+        )
+
+    def _size(self, problem: Problem) -> int:
+        return problem.p if self.structure == "unstructured" else problem.n_features
+
+    def _value(self, problem: Problem, log_det: float) -> float:
+        constant = self._size(problem) * (1 + np.log(2 * np.pi))
+        return float(-problem.n / 2 * (constant + log_det + problem.frame.log_det))
 
     def maximize(self, problem: Problem, d: int) -> tuple[Estimate, float]:
         """The estimate with d components, and log|Delta| in working coordinates."""

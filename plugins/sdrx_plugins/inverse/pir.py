@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sdrx.plugin import Estimate, Problem, Traits
+import numpy as np
+
+from sdrx.plugin import ChiSquare, Estimate, Problem, Theory, Traits
 from sdrx_plugins.inverse.basis import BasisMethod
+from sdrx_plugins.inverse.mean_tests import mean_theory, rank_tests
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,3 +23,11 @@ class PIR(BasisMethod):
 
     def fit(self, problem: Problem) -> Estimate:
         return Estimate.from_factor(self.fitted_factor(problem))
+
+    def theory(self) -> Theory:
+        return replace(mean_theory(self.regression), chi2=self._chi2)
+
+    def _chi2(self, problem: Problem, count: int) -> list[ChiSquare]:
+        factor = self.fitted_factor(problem)
+        squares = np.linalg.svdvals(factor) ** 2
+        return rank_tests(problem, squares / np.maximum(1 - squares, 1e-12), len(factor.T), count)

@@ -3,11 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from sdrx.plugin import Estimate, Method, Need, Problem, Response, Slices, Traits, check_slices
-from sdrx_plugins.inverse.slicing import slice_details
+import numpy as np
+
+from sdrx.plugin import (
+    ChiSquare,
+    Estimate,
+    Method,
+    Need,
+    Problem,
+    Response,
+    Slices,
+    Theory,
+    Traits,
+    check_slices,
+)
+from sdrx_plugins.inverse.mean_tests import Regression, mean_theory, rank_tests
+from sdrx_plugins.inverse.slicing import slice_contrasts, slice_details
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,3 +46,14 @@ class SIR(Method):
     def fit(self, problem: Problem) -> Estimate:
         slices = problem.moments(Slices(self.slices))
         return Estimate.from_factor(slices.factor, details=slice_details(slices))
+
+    def theory(self) -> Theory:
+        return replace(mean_theory(self._regression), chi2=self._chi2)
+
+    def _regression(self, problem: Problem) -> Regression:
+        factor = problem.moments(Slices(self.slices)).factor
+        return Regression(slice_contrasts(problem, self.slices), factor)
+
+    def _chi2(self, problem: Problem, count: int) -> list[ChiSquare]:
+        values = np.linalg.svdvals(problem.moments(Slices(self.slices)).factor) ** 2
+        return rank_tests(problem, values, self.max_components(problem), count)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from sdrx.plugin import (
     Array,
+    Block,
     Method,
     Need,
     Problem,
@@ -24,6 +26,19 @@ from sdrx.plugin import (
 
 def slice_details(slices: SliceMoments) -> dict[str, Any]:
     return {"slice_size": ("slice", slices.count)}
+
+
+def slice_contrasts(problem: Problem, slices: int | Sequence[float]) -> Callable[[Block], Array]:
+    """Gives each row's slice indicators, less the slices' fractions and over their roots."""
+    found = problem.moments(Slices(slices))
+    slicer = problem.response.slicer(slices)
+    return functools.partial(_contrasts, slicer, found.number, found.fraction)
+
+
+def _contrasts(
+    slicer: Callable[[Array], Array], number: Array, fraction: Array, block: Block
+) -> Array:
+    return np.asarray(((slicer(block.y)[:, None] == number) - fraction) / np.sqrt(fraction))
 
 
 @dataclass(frozen=True, kw_only=True)
