@@ -5,8 +5,8 @@ Dask is imported when the first chunked array arrives, so in-memory work never p
 
 from sdrx.engine.jobs import Job, Task, Window, add, flat_index, split
 from sdrx.engine.limits import check_memory, fits_in_memory
-from sdrx.engine.progress import reporting
-from sdrx.engine.run import is_lazy, map_rows, project, reduce, unmasked
+from sdrx.engine.progress import iterations, reporting
+from sdrx.engine.run import is_lazy, map_rows, project, reduce, unmasked, with_axes
 from sdrx.engine.threads import single_threaded_blas
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "fits_in_memory",
     "flat_index",
     "is_lazy",
+    "iterations",
     "map_rows",
     "project",
     "reduce",
@@ -25,4 +26,5 @@ __all__ = [
     "single_threaded_blas",
     "split",
     "unmasked",
+    "with_axes",
 ]

@@ -1,71 +1,83 @@
-"""Passes over chunked arrays, as Dask graphs: one task a chunk and a tree of sums."""
+"""Passes over chunked arrays, as Dask graphs: one task a chunk and a tree of sums.
+
+Everything up to a chunk's partial result is blockwise, so Dask fuses it with the read. A chunk is
+then never held or moved, and a cluster queues these tasks as it does any that read.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
-import uuid
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.sizeof import sizeof
+from numpy.typing import DTypeLike
 
-from sdrx.engine import threads
+from sdrx.engine import scheduler, threads
 from sdrx.engine.jobs import Job, Task, total
-from sdrx.engine.scheduler import compute
+from sdrx.engine.parcels import Parcel, deliver, pack, unchanged
+from sdrx.engine.progress import current, logger
 from sdrx.numerics import Array
 
 # Chunks that must be joined, to give whole rows or whole columns, are cut to about this size.
 _JOINED_BYTES = 2**27
 # Turning row chunks into column chunks holds all of them at once, so it goes a slab at a time.
 _SLAB_BYTES = 2**30
-_FAN_IN = 8
+# An in-memory array up to this size goes whole to every worker, with the task.
+_CARRIED_BYTES = 2**21
+# More would mean fewer tasks, but more partial results in memory at once.
+_FAN_IN = 4
 
 
 @dataclass(frozen=True)
 class _Partial:
-    """A partial result that tells the scheduler its true size."""
+    """A partial result that tells a worker its true size, so that it spills in time."""
 
     value: Any
 
     def __sizeof__(self) -> int:
-        return int(sizeof(self.value))
+        return _size(self.value)
 
 
-@dataclass(frozen=True)
-class _Placed:
-    """A task, and where each chunk starts along each axis."""
-
-    task: Task
-    starts: list[Array]
-
-    def origin(self, block_id: Sequence[int]) -> list[int]:
-        return [int(starts[i]) for starts, i in zip(self.starts, block_id, strict=True)]
+def _size(value: Any) -> int:
+    if hasattr(value, "nbytes"):
+        return int(value.nbytes)
+    if dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    if isinstance(value, dict | list | tuple):
+        return sum(map(_size, value.values() if isinstance(value, dict) else value))
+    return sys.getsizeof(value)
 
 
 def reduce(jobs: Sequence[Job]) -> Any:
     """The sum of the tasks' results. Jobs share one computation, and so their reads."""
+    started, chunks = monotonic(), 0
     rounds: list[list[Any]] = []
     for job in jobs:
         for turn, (arrays, offset) in enumerate(_layouts(job)):
             if turn == len(rounds):
                 rounds.append([])
-            rounds[turn].append(_tree(job, arrays, offset))
-    functions = [job.task.function for job in jobs]
-    return total(box.item().value for trees in rounds for box in compute(trees, functions))
+            if (partials := _partials(job, arrays, offset)) is not None:
+                rounds[turn].append(_tree(partials))
+                chunks += partials.size
+    result = total(box.item().value for trees in rounds for box in scheduler.compute(trees))
+    call, seconds = current(), monotonic() - started
+    logger.info("%s: pass %d over %d chunks took %.3g s", call.label, call.passes, chunks, seconds)
+    return result
 
 
 def project(task: Task, array: Any, width: int) -> Any:
     """For each sample, the sum over its tiles of the task's `width` numbers. Lazy."""
     features = range(task.sample_axes, array.ndim)
-    pieces = da.map_blocks(
-        _project_chunk,
+    pieces = _on_chunks(
+        functools.partial(_project_chunk, task, _starts(array), width),
         array,
-        _shared(task, array, 0),
-        width=width,
         new_axis=array.ndim,
         chunks=(
             *array.chunks[: task.sample_axes],
@@ -77,11 +89,44 @@ def project(task: Task, array: Any, width: int) -> Any:
     return pieces.sum(axis=tuple(features)) if features else pieces
 
 
-def _project_chunk(chunk: Array, box: Array, width: int, block_id: Sequence[int]) -> Array:
-    placed: _Placed = box.item()
-    origin = placed.origin(block_id[: chunk.ndim])
-    out = threads.project(placed.task, np.asarray(chunk), width, origin, threaded=False)
-    return out.reshape(*out.shape[:-1], *(1,) * (chunk.ndim - placed.task.sample_axes), width)
+def map_rows(function: Callable[[Array], Array], array: Any, width: int, dtype: DTypeLike) -> Any:
+    """A function of chunks that are whole along the last axis, which it makes `width` long."""
+    array = array.rechunk({array.ndim - 1: -1})
+    return _on_chunks(
+        functools.partial(_map_chunk, function),
+        array,
+        chunks=(*array.chunks[:-1], (width,)),
+        meta=np.empty((0,) * array.ndim, dtype),
+    )
+
+
+def _on_chunks(function: Callable[..., Any], array: Any, **options: Any) -> Any:
+    """`function(chunk, block_id)` on every chunk. It is one node, sent once and never hashed."""
+    box = np.empty((1,) * array.ndim, object)
+    box.flat[0] = parcel = Parcel(function)
+    node = da.from_array(box, chunks=-1, name=f"sdrx-task-{parcel.token}")
+    return da.map_blocks(deliver, node, array, name=f"sdrx-chunk-{parcel.token}", **options)
+
+
+def _starts(array: Any) -> list[Array]:
+    """Where each chunk starts along each axis, and where the last one ends."""
+    return [np.cumsum((0, *sizes)) for sizes in array.chunks]
+
+
+def _origin(starts: list[Array], block_id: Sequence[int]) -> list[int]:
+    return [int(along[i]) for along, i in zip(starts, block_id, strict=False)]
+
+
+def _map_chunk(function: Callable[[Array], Array], chunk: Array, _: Sequence[int]) -> Array:
+    return function(chunk)
+
+
+def _project_chunk(
+    task: Task, starts: list[Array], width: int, chunk: Array, block_id: Sequence[int]
+) -> Array:
+    origin = _origin(starts, block_id)
+    out = threads.project(task, np.asarray(chunk), width, origin, threaded=False)
+    return out.reshape(*out.shape[:-1], *(1,) * (chunk.ndim - task.sample_axes), width)
 
 
 def _layouts(job: Job) -> Iterator[tuple[list[Any], int]]:
@@ -95,11 +140,11 @@ def _layouts(job: Job) -> Iterator[tuple[list[Any], int]]:
         samples = _joined(lead, range(axes, lead.ndim)).chunks[:axes]
         yield [_chunked(array, samples + array.shape[axes:]) for array in job.arrays], 0
     else:
-        held = math.prod(lead.shape[:axes] + lead.chunksize[axes:]) * lead.dtype.itemsize
+        held = math.prod([*lead.shape[:axes], *map(max, lead.chunks[axes:])]) * lead.dtype.itemsize
         if held <= _SLAB_BYTES or lead.ndim == axes or math.prod(lead.numblocks[:axes]) == 1:
             yield [_joined(lead, range(axes))], 0
             return
-        step = max(1, lead.shape[axes] * _SLAB_BYTES // lead.nbytes)
+        step = max(1, lead.shape[axes] * _SLAB_BYTES // (lead.size * lead.dtype.itemsize))
         for start in range(0, lead.shape[axes], step):
             slab = lead[(slice(None),) * axes + (slice(start, start + step),)]
             yield [_joined(slab, range(axes))], start
@@ -123,81 +168,81 @@ def _joined(array: Any, whole: range) -> Any:
 
 
 def _chunked(array: Any, chunks: tuple[Any, ...]) -> Any:
+    """The array in these chunks, or left in memory if tasks can cheaply cut their own from it."""
     if isinstance(array, da.Array):
         return array.rechunk(chunks)
-    return da.from_array(array, chunks=chunks, name=False)
+    if array.nbytes <= _CARRIED_BYTES or scheduler.shares_memory():
+        return array
+    return scheduler.sent_once(array, chunks)
 
 
-def _shared(task: Task, array: Any, offset: int) -> Any:
-    """The task as one node of the graph, so that what it carries is sent once and never hashed."""
-    starts = [np.cumsum((0, *sizes)) for sizes in array.chunks]
+def _partials(job: Job, arrays: list[Any], offset: int) -> Any:
+    """An array with a partial result for each chunk that the job wants, or None for no chunks."""
+    lazy = [array for array in arrays if isinstance(array, da.Array)]
+    carried = [None if isinstance(array, da.Array) else array for array in arrays]
+    widest = max(lazy, key=lambda array: array.ndim)
+    index, starts = tuple(range(widest.ndim)), _starts(widest)
     if offset:
-        starts[task.sample_axes] += offset
-    box = np.empty((1,) * array.ndim, object)
-    box.flat[0] = _Placed(task, starts)
-    return da.from_array(box, chunks=-1, name=f"sdrx-task-{uuid.uuid4().hex}")
-
-
-def _tree(job: Job, arrays: list[Any], offset: int) -> Any:
-    """A one-cell array holding the sum over all chunks."""
-    widest = max(arrays, key=lambda array: array.ndim)
-    index = tuple(range(widest.ndim))
+        starts[job.task.sample_axes] += offset
     meta = np.empty((0,) * widest.ndim, object)
-    # Every index stays in the output, which lets Dask fuse these steps with the read.
     packed = da.blockwise(
-        _pack,
+        pack,
         index,
-        *(item for array in arrays for item in (array, index[: array.ndim])),
+        *(item for array in lazy for item in (array, index[: array.ndim])),
         adjust_chunks=dict.fromkeys(index, 1),
         align_arrays=False,
-        meta=meta,
-    )
-    partials = da.map_blocks(_run_chunk, packed, _shared(job.task, widest, offset), meta=meta)
-    if job.spans is not None:
-        ends = np.cumsum(widest.chunks[0])
-        wanted = np.zeros(len(ends), bool)
-        for start, stop in job.spans:
-            wanted |= (ends > start) & (ends - widest.chunks[0] < stop)
-        partials = partials.blocks[np.flatnonzero(wanted).tolist()]
-    return da.reduction(
-        partials,
-        _identity,
-        functools.partial(_combine, box=True),
-        combine=_combine,
-        concatenate=False,
-        keepdims=True,
-        split_every=_FAN_IN,
         dtype=object,
         meta=meta,
     )
+    run = functools.partial(_run_chunk, job.task, starts, carried)
+    partials = _on_chunks(run, packed, meta=meta)
+    if job.spans is None:
+        return partials
+    wanted = np.zeros(widest.numblocks[0], bool)
+    for start, stop in job.spans:
+        wanted |= (starts[0][1:] > start) & (starts[0][:-1] < stop)
+    runs = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2).tolist()
+    return da.concatenate([partials[start:stop] for start, stop in runs]) if runs else None
 
 
-def _pack(*chunks: Array) -> list[Array]:
-    return [np.asarray(chunk) for chunk in chunks]
+def _run_chunk(
+    task: Task,
+    starts: list[Array],
+    carried: list[Array | None],
+    chunks: Sequence[Array],
+    block_id: Sequence[int],
+) -> _Partial:
+    origin, given = _origin(starts, block_id), iter(chunks)
+    sizes = chunks[0].shape[: task.sample_axes]
+    rows = tuple(slice(start, start + size) for start, size in zip(origin, sizes, strict=False))
+    blocks = [np.asarray(next(given)) if array is None else array[rows] for array in carried]
+    return _Partial(task.run(blocks, task.windows(blocks[0].shape), origin))
 
 
-def _run_chunk(chunks: list[Array], box: Array, block_id: Sequence[int]) -> _Partial:
-    placed: _Placed = box.item()
-    windows = placed.task.windows(chunks[0].shape)
-    return _Partial(placed.task.run(chunks, windows, placed.origin(block_id)))
+def _tree(partials: Any) -> Any:
+    """A one-cell array holding the sum. Its order is fixed, so a rerun gives the same bits."""
+    # Dask would share one number out among all the axes, even those of a single chunk.
+    divided = sum(count > 1 for count in partials.numblocks)
+    return da.reduction(
+        partials,
+        unchanged,
+        functools.partial(deliver, Parcel(functools.partial(_boxed_sum, partials.ndim))),
+        combine=functools.partial(deliver, Parcel(_sum)),
+        concatenate=False,
+        keepdims=True,
+        split_every=dict.fromkeys(range(partials.ndim), _FAN_IN if divided == 1 else 2),
+        name="sdrx-sum",
+        dtype=object,
+        meta=np.empty((0,) * partials.ndim, object),
+    )
 
 
-def _identity(partial: Any, **_: Any) -> Any:
-    return partial
-
-
-def _leaves(nested: Any) -> Iterator[Any]:
-    if isinstance(nested, list):
-        for item in nested:
-            yield from _leaves(item)
-    else:
-        yield nested.value
-
-
-def _combine(
-    nested: Any, axis: Sequence[int], box: bool = False, computing_meta: bool = False, **_: Any
-) -> Any:
-    if computing_meta:
+def _sum(nested: Any) -> Any:
+    """Nested lists of partial results as one. Dask also calls this on an empty array."""
+    if not isinstance(nested, list):
         return nested
-    result = _Partial(total(_leaves(nested)))
-    return np.full((1,) * len(axis), result, object) if box else result
+    return _Partial(total(_sum(item).value for item in nested))
+
+
+def _boxed_sum(ndim: int, nested: Any) -> Any:
+    return nested if isinstance(nested, np.ndarray) else np.full((1,) * ndim, _sum(nested), object)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from sdrx.engine import threads
 from sdrx.engine.jobs import Job, Task, add, total
+from sdrx.engine.progress import current
 from sdrx.numerics import Array
 
 
@@ -29,8 +29,27 @@ def unmasked(array: Any) -> Any:
     return ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
 
 
+def with_axes(array: Any, axes: Sequence[int]) -> Any:
+    """The array with new axes of length one. Unlike `array[:, None]`, this fuses with a read."""
+    if not is_lazy(array):
+        return np.expand_dims(array, tuple(axes))
+    import dask.array as da
+
+    index = range(array.ndim + len(axes))
+    return da.blockwise(
+        functools.partial(np.expand_dims, axis=tuple(axes)),
+        tuple(index),
+        array,
+        tuple(i for i in index if i not in axes),
+        new_axes=dict.fromkeys(axes, 1),
+        dtype=array.dtype,
+        meta=np.empty((0,) * len(index), array.dtype),
+    )
+
+
 def reduce(jobs: Sequence[Job]) -> Any:
     """One pass: the sum of every job's results over all its blocks, or None if there are none."""
+    current().begin_pass()
     lazy = [job for job in jobs if any(map(is_lazy, job.arrays))]
     result = total(threads.reduce(job) for job in jobs if not any(map(is_lazy, job.arrays)))
     if not lazy:
@@ -56,13 +75,9 @@ def map_rows(
     apply = functools.partial(_on_rows, function, width)
     if not is_lazy(array):
         return apply(array)
-    array = array.rechunk({array.ndim - 1: -1})
-    return array.map_blocks(
-        apply,
-        name=f"sdrx-map-{uuid.uuid4().hex}",
-        chunks=(*array.chunks[:-1], (width,)),
-        meta=np.empty((0,) * array.ndim, dtype),
-    )
+    from sdrx.engine import graphs
+
+    return graphs.map_rows(apply, array, width, dtype)
 
 
 def _on_rows(function: Callable[[Array], Array], width: int, array: Array) -> Array:

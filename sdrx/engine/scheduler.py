@@ -2,15 +2,113 @@
 
 from __future__ import annotations
 
+import contextlib
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dask.base import compute as dask_compute
+import dask
+import dask.array as da
+import dask.threaded
+from dask.base import get_scheduler
+from dask.callbacks import Callback
 
+from sdrx.engine.progress import Call, current
 from sdrx.engine.threads import single_threaded_blas
 
+# Seconds between asking a cluster how far it has got.
+_POLL = 0.5
 
-def compute(collections: Sequence[Any], functions: Sequence[Callable[..., Any]]) -> Sequence[Any]:
-    """The collections' values. `functions` are the block functions that their tasks will call."""
+
+def active_client() -> Any:
+    """The client that Dask would compute on, or None. In a Dask task, it is the worker's own."""
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "run_on_scheduler") else None
+
+
+def shares_memory() -> bool:
+    """Whether tasks will run in this process."""
+    return get_scheduler() in (None, dask.threaded.get, dask.get)
+
+
+def compute(collections: Sequence[Any]) -> Sequence[Any]:
+    """The collections' values. An error or an interrupt leaves none of their tasks waiting."""
+    call, client = current(), active_client()
     with single_threaded_blas():
-        return list(dask_compute(*collections))
+        if client is not None:
+            return _on_cluster(client, collections, call)
+        if not call.watched:
+            return list(dask.compute(*collections))
+
+        def count(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
+            left = sum(len(state[kind]) for kind in ("waiting", "ready", "running"))
+            call.update(1 - left / (left + len(state["finished"])))
+
+        callbacks = [*Callback.active, (None, None, None, count, None)]
+        return list(dask.compute(*collections, callbacks=callbacks))
+
+
+def sent_once(array: Any, chunks: tuple[Any, ...]) -> Any:
+    """A large in-memory array as chunks, which a cluster keeps until the call ends.
+
+    Scattering would be lighter on the scheduler, but what a lost worker held would be gone.
+    """
+    call, client = current(), active_client()
+    key = id(array), chunks
+    if key not in call.shared:
+        chunked = da.from_array(array, chunks=chunks, name=False)
+        if client is not None:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                chunked = client.persist(chunked)
+            call.cleanup.callback(_release, client.futures_of(chunked))
+        call.shared[key] = chunked, array  # the array is held so that its id is not reused
+    return call.shared[key][0]
+
+
+def _on_cluster(client: Any, collections: Sequence[Any], call: Call) -> Sequence[Any]:
+    from distributed import worker_client
+
+    with contextlib.ExitStack() as stack:
+        # In a task, this gives up the thread while it waits. It may be the worker's only one.
+        with contextlib.suppress(ValueError):  # not in a task
+            stack.enter_context(worker_client())
+        futures = client.compute(list(collections))
+        stack.callback(_release, futures)
+        while call.watched and (pending := _pending(futures)):
+            try:
+                pending.exception(timeout=_POLL)
+            except TimeoutError:
+                call.update(client.run_on_scheduler(_fraction_done, [f.key for f in futures]))
+        return list(client.gather(futures))
+
+
+def _pending(futures: Sequence[Any]) -> Any:
+    """A future that is worth waiting for: none if all are done, or if one has failed."""
+    if any(future.status in ("error", "cancelled") for future in futures):
+        return None
+    return next((future for future in futures if not future.done()), None)
+
+
+def _release(futures: Sequence[Any]) -> None:
+    """Let go at once. A traceback, as a notebook keeps one, would hold them and their tasks."""
+    for future in futures:
+        future.release()
+
+
+def _by_value() -> Callable[..., float | None]:
+    """A nested function pickles as code, so it runs on a scheduler that lacks sdrx."""
+
+    def fraction_done(keys: Sequence[Any], dask_scheduler: Any) -> float | None:
+        """The share of the tasks behind some keys that have run, counted a group at a time."""
+        groups = [dask_scheduler.tasks[key].group for key in keys if key in dask_scheduler.tasks]
+        for group in groups:
+            groups.extend(other for other in group.dependencies if other not in groups)
+        done = sum(group.states["memory"] + group.states["released"] for group in groups)
+        known = sum(sum(group.states.values()) - group.states["forgotten"] for group in groups)
+        return done / known if known else None
+
+    return fraction_done
+
+
+_fraction_done = _by_value()

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
 from sdrx.engine.jobs import Job, Task, Window, total
+from sdrx.engine.progress import current
 from sdrx.numerics import Array
 
 T = TypeVar("T")
@@ -53,19 +54,33 @@ class _BlasLimit:
 single_threaded_blas = _BlasLimit()
 
 
-def _in_runs(function: Callable[[Sequence[T]], R], items: Sequence[T]) -> Iterator[R]:
+def _in_runs(function: Callable[[Iterable[T]], R], items: Sequence[T]) -> Iterator[R]:
     """`function` on consecutive runs of the items, in threads, with the results in order."""
     if len(items) <= 1:
         yield function(items)
         return
+    call, finished, wanted = current(), itertools.count(1), True
+
+    def counted(start: int, stop: int) -> Iterator[T]:
+        for item in items[start:stop]:
+            if not wanted:
+                raise CancelledError
+            yield item
+            call.update(next(finished) / len(items))
+
     with single_threaded_blas() as threads:
         if threads == 1:
-            yield function(items)
+            yield function(counted(0, len(items)))
             return
         count = min(len(items), 4 * threads)
         bounds = [len(items) * i // count for i in range(count + 1)]
         with ThreadPoolExecutor(threads) as pool:
-            yield from pool.map(function, [items[a:b] for a, b in pairwise(bounds)])
+            try:
+                yield from pool.map(
+                    function, itertools.starmap(counted, itertools.pairwise(bounds))
+                )
+            finally:
+                wanted = False  # after an error or Ctrl-C, each thread stops at its next block
 
 
 def reduce(job: Job) -> Any:
@@ -91,7 +106,7 @@ def project(
     for window in task.windows(array.shape):
         stripes.setdefault(tuple(s.start for s in window[: task.sample_axes]), []).append(window)
 
-    def fill(run: Sequence[list[Window]]) -> None:
+    def fill(run: Iterable[list[Window]]) -> None:
         for stripe in run:
             target = out[stripe[0][: task.sample_axes]]
             target[...] = task.run([array], stripe, origin).reshape(target.shape)
