@@ -6,7 +6,9 @@ import difflib
 import numbers
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 
@@ -18,8 +20,23 @@ class SDRWarning(UserWarning):
     """A result was computed, but there is a reason to doubt it."""
 
 
+_quiet = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Silence `warn` in this thread, so that refits do not repeat what the fit has said."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
 def warn(message: str) -> None:
     """Issue an `SDRWarning` that points at the user's own line."""
+    if _quiet.get():
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("sdrx.", "sdrx_plugins.")):

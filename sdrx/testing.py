@@ -185,11 +185,11 @@ def checks(method: MethodLike) -> list[Check]:
         check_save_and_pickle,
         check_masks_and_missing_samples,
         check_units,
-        check_wide,
         check_kinds_of_response,
     ]
     exact: list[Check] = [check_row_order, check_weights_as_repeats, check_statistics]
-    return found + exact if configured(method).traits.moments else found
+    traits = configured(method).traits
+    return found + [check_wide] * traits.reducible + exact * traits.moments
 
 
 def check_method(method: MethodLike) -> None:

@@ -63,7 +63,7 @@ class Coords:
                 variables |= stacked.variables
                 indexes |= stacked.xindexes
             else:
-                indexes[dim] = xr.indexes.PandasIndex(index, dim)
+                indexes[dim] = xr.indexes.PandasIndex(index.rename(dim), dim)
                 variables |= indexes[dim].create_variables()
                 variables[dim].attrs = _own(self.attrs.get(dim, {}))
         for key, variable in self.others.items():

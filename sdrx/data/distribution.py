@@ -41,10 +41,14 @@ class Distribution:
             self._refine(gaps)
         return self.atoms.locate(wanted)
 
+    def slice_ends(self, count: int) -> Array:
+        """The last atom of each of about `count` slices."""
+        return np.unique(self.quantiles(lambda atoms: slice_targets(atoms, count)))
+
     def edges(self, count: int) -> Array:
-        """The upper edges of all but the last of about `count` slices."""
-        at = self.quantiles(lambda atoms: slice_targets(atoms, count))
-        return np.unique(self.atoms.values[at])[:-1]
+        """The upper edges of all those slices but the last."""
+        at = self.slice_ends(count)
+        return np.asarray(self.atoms.values[at[:-1]])
 
     def _refine(self, gaps: Array) -> None:
         """Learn the values in these gaps, or if they are too many, divide them."""

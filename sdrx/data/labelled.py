@@ -48,7 +48,8 @@ class Variable:
             order = [self.dims.index(dim) for dim in dims if dim in self.dims]
             data = data.transpose(order)
             if len(order) < len(dims):
-                data = data[tuple(slice(None) if dim in self.dims else None for dim in dims)]
+                absent = [i for i, dim in enumerate(dims) if dim not in self.dims]
+                data = engine.with_axes(data, absent)
         return data
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from sdrx import engine
 from sdrx.data.coords import Coords, positions, show
@@ -118,6 +119,10 @@ def _in_layout_form(layout: Layout, x: Any) -> Labelled:
     first = layout.fields[0]
     if isinstance(x, pd.Series) and layout.size > 1:
         x = x.to_frame().T.infer_objects()
+    index = layout.coords.indexes.get(first.dims[0]) if len(first.dims) == 1 else None
+    as_columns = isinstance(x, xr.Dataset) and not layout.several and index is not None
+    if as_columns and first.name not in x and (names := [n for n in x.data_vars if n in index]):
+        x = x[names].to_dataarray(first.dims[0])
     if isinstance(x, pd.DataFrame):
         if layout.several:
             x = x[[field.name for field in layout.fields if field.name in x.columns]]
@@ -126,7 +131,6 @@ def _in_layout_form(layout: Layout, x: Any) -> Labelled:
             return Labelled([column.variables[0] for column in columns], coords, "table", True)
         if len(first.dims) != 1:
             raise InputError(f"x must have the dimensions {first.dims}, which a table has not.")
-        index = layout.coords.indexes.get(first.dims[0])
         if index is not None and not x.columns.equals(index):
             x = x.loc[:, x.columns.isin(index)]
         source = labelled(x.infer_objects(), "x", first.dims[0])

@@ -79,6 +79,17 @@ class Response:
         tables = self._tables()
         return Ranks([table[:, np.unique(table[0], return_index=True)[1]] for table in tables])
 
+    def histogram(self, count: int, column: int = 0) -> list[Array]:
+        """One response rounded up to about `count` of its quantiles: those, and their shares."""
+
+        def compute() -> list[Array]:
+            distribution = self._distribution(column)
+            at = distribution.slice_ends(count)
+            values, cumulative = distribution.atoms.values, distribution.atoms.cumulative
+            return [values[at], np.diff(cumulative[at], prepend=0) / cumulative[-1]]
+
+        return self._learn(f"histogram={count},{column}", compute)
+
     def slice_key(self, slices: int | Sequence[float]) -> str:
         """A name for a slicing, equal for requests that give the same one."""
         if isinstance(slices, numbers.Integral):

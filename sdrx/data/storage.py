@@ -28,10 +28,14 @@ _VERSION, _CONTENT = "sdrx_format", "sdrx_content"
 
 def write(tree: dict[str, Any], path: str | os.PathLike[str]) -> None:
     """Save the tree: as Zarr if the name ends in `.zarr`, and otherwise as NetCDF."""
-    target = check_destination(path)
     arrays: dict[str, Any] = {}
     content = json.dumps(_encode(tree, "", arrays))
-    dataset = xr.Dataset(arrays, attrs={_VERSION: FORMAT_VERSION, _CONTENT: content})
+    write_dataset(xr.Dataset(arrays, attrs={_VERSION: FORMAT_VERSION, _CONTENT: content}), path)
+
+
+def write_dataset(dataset: xr.Dataset, path: str | os.PathLike[str], mark: str = _VERSION) -> None:
+    """Save a Dataset that has the attribute `mark`, replacing only another that has it."""
+    target = check_destination(path, mark)
     with tempfile.TemporaryDirectory(prefix=".sdrx-", dir=target.parent) as scratch:
         fresh = Path(scratch, "new")
         if target.suffix == ".zarr":
@@ -41,22 +45,25 @@ def write(tree: dict[str, Any], path: str | os.PathLike[str]) -> None:
         replace_with(fresh, target)
 
 
-def check_destination(path: str | os.PathLike[str]) -> Path:
-    """The path, unless saving there would destroy something that sdrx did not write."""
+def check_destination(path: str | os.PathLike[str], mark: str = _VERSION) -> Path:
+    """The path, unless saving there would destroy something without the attribute `mark`."""
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise InputError(f"Cannot save to {path}: the folder {target.parent} does not exist.")
     if target.is_dir() or (target.exists() and target.stat().st_size):
         try:
             with _open(target) as old:
-                ours = _VERSION in old.attrs
-                extra = target.is_dir() and {p.name for p in target.iterdir()} - {"zarr.json", *old}
+                ours = mark in old.attrs
+                extra = target.is_dir() and {p.name for p in target.iterdir()} - {
+                    "zarr.json",
+                    *old.variables,
+                }
         except (OSError, ValueError, KeyError):
             ours, extra = target.is_dir() and not any(target.iterdir()), False
         if not ours or extra:
             raise InputError(
-                f"{path} holds something other than a saved model or statistics, so it was left "
-                "alone. Choose another name, or remove it."
+                f"{path} holds something other than an earlier output of this kind from sdrx, so "
+                "it was left alone. Choose another name, or remove it."
             )
     return target
 

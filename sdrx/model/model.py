@@ -45,6 +45,8 @@ class Model:
     target: Target | None
     kept: Array
     centre: Array
+    # Standard deviations, but 0 for a feature that has no weight.
+    deviation: Array
     weights: Array
     embedding: Chain
     loadings: Array

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _PLAIN = (
     *("method", "options", "link", "n_samples", "notes", "facts"),
-    *("kept", "centre", "weights", "loadings", "spectrum", "slopes"),
+    *("kept", "centre", "deviation", "weights", "loadings", "spectrum", "slopes"),
 )
 _STAGES: dict[str, tuple[type[Stage], tuple[str, ...]]] = {
     "affine": (Affine, ("matrix", "bias")),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -72,23 +73,40 @@ class Policy:
     #: The fewest components that the default may keep.
     at_least: int
 
-    def regularization(self, values: Array, trace: float, n: float, p: int) -> tuple[int, float]:
-        """How many of the descending eigenvalues to keep, and the ridge to add to them."""
+    def regularization(
+        self, values: Array, trace: float, n: float, p: int, signal: Callable[[], Array]
+    ) -> tuple[int, float]:
+        """How many of the descending eigenvalues to keep, and the ridge to add to them.
+
+        `signal` gives the principal scores' covariances with y, scaled to a total variance of 1.
+        """
         if self.max_rank is not None or self.ridge is not None:
             return min(len(values), self.max_rank or len(values)), float(self.ridge or 0)
         if not self.regularizes(n, p):
             return len(values), 0.0
-        # This tends to the trace over n for wide data, and to nothing where the default ends.
-        ridge = p / n * (1 - n / (SAMPLES_PER_FEATURE * p)) ** 2
+        # Regularisation fades out towards the sample size at which the default ends.
+        fade, relative = 1 - n / (SAMPLES_PER_FEATURE * p), values * p / trace
         if self.shrink:
-            return len(values), ridge
-        keep = min(int(np.sum(values > ridge * trace / p)), int(n / 4))
+            explained = (signal()[: len(values)] ** 2).sum(axis=1) / values
+            ridges = p / n * fade * 2 ** np.linspace(-2, 3, 21)
+            return len(values), _likeliest_ridge(ridges, relative, explained, n)
+        keep = min(int(np.sum(relative > p / n * fade**2)), int(n / 4))
         return min(len(values), max(keep, self.at_least)), 0.0
 
     def regularizes(self, n: float, p: int) -> bool:
         if self.max_rank is not None or self.ridge is not None:
             return self.max_rank is not None or bool(self.ridge)
         return self.whiten and n < SAMPLES_PER_FEATURE * p
+
+
+def _likeliest_ridge(ridges: Array, values: Array, explained: Array, n: float) -> float:
+    """Twice the ridge with which a linear model of y has the greatest marginal likelihood.
+
+    Twice, because the scores are then rescaled to fit y, which undoes part of the shrinkage.
+    """
+    ratios = 2 * values / ridges[:, None]
+    unexplained = np.maximum(1 - ratios / (1 + ratios) @ explained, EPS)
+    return float(ridges[np.argmin((n - 1) * np.log(unexplained) + np.log1p(ratios).sum(axis=1))])
 
 
 def rounding_variance(mean: Array, variance: Array, precision: Array) -> Array:
@@ -105,9 +123,17 @@ def feature_scale(variance: Array, noise: Array, weight: Array | None, standardi
 
 
 def frame_of_covariance(
-    covariance: Array, noise: Array, scale: Array, n: float, policy: Policy
+    covariance: Array,
+    noise: Array,
+    scale: Array,
+    n: float,
+    policy: Policy,
+    signal: Callable[[], Array],
 ) -> Frame:
-    """The working coordinates for features with this covariance and `feature_scale`."""
+    """The working coordinates for features with this covariance and `feature_scale`.
+
+    `signal` gives their covariances with y, scaled to a total variance of 1.
+    """
     columns = np.flatnonzero(scale)
     p = len(columns)
     if p < len(scale):
@@ -134,7 +160,9 @@ def frame_of_covariance(
             values, vectors = np.linalg.eigh(covariance * scale * scale[:, None])
             real = (np.arange(p) >= p - rank) & (values > EPS * values[-1])
         values, vectors = values[real][::-1], vectors[:, real][:, ::-1]
-        keep, ridge = policy.regularization(values, trace, n, p)
+        keep, ridge = policy.regularization(
+            values, trace, n, p, lambda: (vectors.T * scale) @ signal()[columns]
+        )
         rotation = (vectors * leading_signs(vectors))[:, :keep]
         log_det = frame.log_det
         if policy.whiten:
@@ -152,10 +180,12 @@ def frame_of_covariance(
     return replace(frame, scale=unit, rotation=rotation, log_det=log_det)
 
 
-def frame_of_spectrum(values: Array, trace: float, scale: Array, n: float, policy: Policy) -> Frame:
+def frame_of_spectrum(
+    values: Array, trace: float, scale: Array, n: float, policy: Policy, signal: Callable[[], Array]
+) -> Frame:
     """The working coordinates for the principal scores, of these variances, of scaled features."""
     p = int(np.count_nonzero(scale))
-    keep, ridge = policy.regularization(values, trace, n, p)
+    keep, ridge = policy.regularization(values, trace, n, p, signal)
     spread = values[:keep] + ridge * trace / p if policy.whiten else np.ones(keep)
     max_rank = keep if keep < len(values) else None
     log_det = float(np.log(spread).sum() - 2 * np.log(scale[scale > 0]).sum())

@@ -90,6 +90,7 @@ def _model(
         target=space.target,
         kept=space.kept,
         centre=space.mean,
+        deviation=np.where(space.scale > 0, deviation, 0),
         weights=weights,
         embedding=embedding,
         loadings=patterns,

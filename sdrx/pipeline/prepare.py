@@ -8,16 +8,16 @@ from dataclasses import replace
 
 from sdrx import engine
 from sdrx.data.align import Data
-from sdrx.data.gaps import Inspector
-from sdrx.data.scan import scan, working_values
+from sdrx.data.scan import working_values
 from sdrx.data.table import Table
+from sdrx.errors import InputError
 from sdrx.numerics.whitening import frame_of_spectrum
 from sdrx.pipeline import wide
 from sdrx.pipeline.settings import DEFAULT_COMPONENTS, Settings
-from sdrx.pipeline.space import Space, first_needs, response_of
+from sdrx.pipeline.space import Space, first_needs, linear_signal, response_of
 from sdrx.pipeline.tall import new_survey, survey_data
 from sdrx.plugin import Method, Problem
-from sdrx.plugin.survey import Survey, check_scan
+from sdrx.plugin.survey import Survey
 
 #: The largest square matrix that is decomposed exactly when a randomised route would serve.
 EXACT_LIMIT = 4096
@@ -50,6 +50,13 @@ def prepare(data: Data, methods: Sequence[Method], settings: Settings) -> list[S
 
 def _route(start: Survey, method: Method, settings: Settings) -> str:
     n, p = start.rows.size, start.rows.width
+    if not method.traits.reducible:
+        if p > n:
+            raise InputError(
+                f"{method.name} works on the features themselves, so it needs more samples than "
+                f"features, not {n} and {p}. Select fewer features, or use another method."
+            )
+        return "tall"
     rank = _rank(method, settings)
     random_values = 6 * (n + p) * (rank + wide.OVERSAMPLING)
     if p > n:
@@ -109,7 +116,10 @@ def _reduced(
         reduction, survey = reductions[choice], surveys[choice]
         columns = reduction.columns
         policy, n = settings.policy(method), survey.passes[0].n
-        frame = frame_of_spectrum(reduction.values, reduction.trace, reduction.scale, n, policy)
+        signal = functools.partial(linear_signal, survey)
+        frame = frame_of_spectrum(
+            reduction.values, reduction.trace, reduction.scale, n, policy, signal
+        )
         if route == "randomized":
             frame = replace(frame, max_rank=frame.size)
         kept = columns.kept
@@ -138,7 +148,5 @@ def _survey_scores(
     table = Table.of_block(replace(rows, x=reduction.scores[:, : settings.max_rank]))
     clock = None if start.clock is None else start.clock.on(rows.row)
     survey = Survey(table, response_of(table, data.target), clock, [])
-    plans = survey.plans(first_needs(survey, methods, settings))
-    check_scan(table.width, plans)
-    survey.passes.append(scan(plans, table, Inspector())[0])
+    survey.gather(first_needs(survey, methods, settings))
     return survey

@@ -61,6 +61,7 @@ class Settings:
 
     def check(self, method: Method, target: Target | None) -> None:
         """Refuse, before anything is read, what the method cannot do."""
+        method.check()
         traits, name = method.traits, method.name
         if self.ridge and not traits.whitens:
             raise InputError(f"{name} does not whiten, so ridge does not apply. Try max_rank.")

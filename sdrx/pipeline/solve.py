@@ -14,7 +14,7 @@ from sdrx.errors import InputError, warn
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Affine, Chain, Predictor, joined, run
 from sdrx.pipeline.settings import DEFAULT_COMPONENTS, Settings
-from sdrx.pipeline.space import Space, check_response
+from sdrx.pipeline.space import Space, check_response, response_needs
 from sdrx.plugin import Estimate, Method, Problem
 
 
@@ -108,7 +108,7 @@ def _linear(space: Space, method: Method, estimate: Estimate, basis: Array) -> S
 
 def _nonlinear(space: Space, method: Method, estimate: Estimate) -> Solution:
     problem = space.problem
-    own = problem.embedded(estimate.embedding)
+    own = problem.embedded(estimate.embedding, response_needs(problem.response, method))
     mean, root = own.survey.passes[0].total.mean(), _root(method, own.covariance)
     turn = np.linalg.inv(root)
     first, *rest = joined((Affine(np.eye(problem.p)),), estimate.embedding)

@@ -10,8 +10,11 @@ import numpy as np
 
 from sdrx.data.layout import Layout, Target
 from sdrx.data.response import Response
+from sdrx.data.table import Table
 from sdrx.errors import InputError, warn
 from sdrx.numerics import Array
+from sdrx.numerics.linalg import inverse_root
+from sdrx.numerics.whitening import Frame
 from sdrx.plugin import Folds, Method, Need, Problem, Responses, Slices
 from sdrx.plugin.survey import Survey
 
@@ -38,19 +41,26 @@ class Space:
     reduction: Reduction | None = None
 
 
-def response_of(table: Any, target: Target | None, learned: Any = None) -> Response:
+def response_of(
+    table: Table | None, target: Target | None, learned: dict[str, list[Array]] | None = None
+) -> Response:
     if target is None:
         return Response(table, 0, 0)
     return Response(table, target.size, 0 if target.levels is None else len(target.levels), learned)
 
 
-def first_needs(survey: Survey, methods: Sequence[Method], settings: Settings) -> list[Need[Any]]:
-    """What the first pass gathers: the methods' needs, and what links and checks on y use."""
-    response = survey.response
-    if not response.size or methods[0].traits.unlabelled:
+def response_needs(response: Response, method: Method) -> list[Need[Any]]:
+    """What the linear link and the checks on y use, if a pass over every row can give it."""
+    if not response.size or method.traits.unlabelled:
         return []
-    needs: list[Need[Any]] = [Slices() if response.n_classes else Responses()]
-    for method in methods:
+    return [Slices() if response.n_classes else Responses()]
+
+
+def first_needs(survey: Survey, methods: Sequence[Method], settings: Settings) -> list[Need[Any]]:
+    """What the first pass gathers for some methods."""
+    response = survey.response
+    needs = response_needs(response, methods[0])
+    for method in methods if needs else ():
         needs += method.needs(response)
         if settings.method_chooses(method):
             needs.append(Folds())
@@ -67,6 +77,21 @@ def check_response(survey: Survey) -> None:
         varies = sums.covariance.diagonal()[sums.span("y")].any()
     if not varies:
         raise InputError("y is constant on the samples used, so there is nothing to explain.")
+
+
+def linear_signal(survey: Survey) -> Array:
+    """The covariance of the survey's columns with y, whitened to a total variance of 1."""
+    p = len(survey.passes[0].features)
+    if not survey.response.size:
+        return np.zeros((p, 1))
+    check_response(survey)
+    problem = Problem(survey, Frame(np.arange(p), np.ones(p), None, p))
+    if survey.response.n_classes:
+        factor = problem.moments(Slices()).factor
+        return np.asarray(factor / np.sqrt(factor.shape[1] - 1))
+    y = problem.moments(Responses())
+    factor = y.cross @ inverse_root(y.covariance)
+    return np.asarray(factor / np.sqrt(factor.shape[1]))
 
 
 def weights_of_kept(layout: Layout, weight: Array | None, kept: Array) -> Array | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +16,14 @@ from sdrx.data.scan import scan
 from sdrx.data.table import Table
 from sdrx.numerics import Array
 from sdrx.numerics.whitening import Policy, feature_scale, frame_of_covariance, rounding_variance
-from sdrx.pipeline.space import Space, check_scale, response_of, warn_of_outliers, weights_of_kept
+from sdrx.pipeline.space import (
+    Space,
+    check_scale,
+    linear_signal,
+    response_of,
+    warn_of_outliers,
+    weights_of_kept,
+)
 from sdrx.plugin import Need, Problem
 from sdrx.plugin.survey import Survey, check_scan
 
@@ -43,8 +51,9 @@ class Surveyed:
         weight = weights_of_kept(self.layout, self.feature_weight, kept)
         scale = feature_scale(variance, noise, weight, policy.standardize)
         check_scale(scale)
-        frame = frame_of_covariance(covariance, noise, scale, sums.n, policy)
-        problem = Problem(self.survey, frame, seed=seed)
+        signal = functools.partial(linear_signal, self.survey)
+        frame = frame_of_covariance(covariance, noise, scale, sums.n, policy, signal)
+        problem = Problem(self.survey, frame, seed=seed, name_of=self.layout.name_of)
         weighted = weight is not None
         return Space(
             problem, self.layout, self.target, kept, mean, variance, scale, self.notes, weighted

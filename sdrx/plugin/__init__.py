@@ -2,6 +2,7 @@
 
 from sdrx.data.response import Response, check_slices
 from sdrx.data.table import Block
+from sdrx.engine import iterations
 from sdrx.errors import InputError, check_choice, check_count, check_number, warn
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
@@ -65,6 +66,7 @@ __all__ = [
     "farthest_points",
     "hookimpl",
     "inverse_root",
+    "iterations",
     "kernel_tiles",
     "minimize",
     "minimize_subspace",

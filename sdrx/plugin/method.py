@@ -36,6 +36,9 @@ class Traits:
     #: The default regularisation is a ridge, so `problem.covariance` need not be the identity.
     #: Otherwise it drops minor components.
     shrinks: bool = False
+    #: It can work on principal components. If it depends on the features themselves, wide data
+    #: is refused.
+    reducible: bool = True
     #: The default of `standardize`.
     standardize: bool = True
     #: Scores are made uncorrelated with unit variance.
@@ -68,6 +71,9 @@ class Method(abc.ABC):
     def traits(self) -> Traits:
         """Set `traits = Traits(...)` on the class, or override this if they depend on options."""
         return Traits()
+
+    def check(self) -> None:  # noqa: B027
+        """Refuse, before any data is read, if it cannot run here at all."""
 
     def needs(self, response: Response) -> Sequence[Need[Any]]:
         """The statistics to gather in the first pass, which other methods may share."""

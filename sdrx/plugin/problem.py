@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from sdrx.data.gaps import Inspector
 from sdrx.data.layout import Clock
 from sdrx.data.response import Response
 from sdrx.data.sampling import batches, sample
-from sdrx.data.scan import scan
 from sdrx.data.table import Block, Table
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Chain, run
@@ -45,18 +43,33 @@ class Problem:
     seed: int = 0
     #: For reduced data: gives the scaled features' variances and covariances with some columns.
     unreduced: Callable[[Array], tuple[Array, Array]] | None = None
+    #: Gives a feature's name from its number.
+    name_of: Callable[[int], str] = "x{}".format
     _cache: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of_table(cls, table: Table, like: Problem, clock: Clock | None = None) -> Problem:
+    def of_table(
+        cls,
+        table: Table,
+        like: Problem,
+        clock: Clock | None = None,
+        needs: Sequence[Need[Any]] = (),
+    ) -> Problem:
         """A problem whose working coordinates are a complete table's own, centred."""
-        sums = scan({}, table, Inspector())[0]
-        p = len(sums.features)
-        response = Response(table, like.response.size, like.response.n_classes)
-        frame = Frame(
-            np.arange(p), np.ones(p), None, p, n_features=p, trace=float(sums.covariance.trace())
+        survey = Survey(
+            table, Response(table, like.response.size, like.response.n_classes), clock, []
         )
-        return cls(Survey(table, response, clock, [sums]), frame, like.n_components, seed=like.seed)
+        sums = survey.gather(needs)
+        p = len(sums.features)
+        frame = Frame(
+            np.arange(p),
+            np.ones(p),
+            None,
+            p,
+            n_features=p,
+            trace=float(sums.covariance[:p, :p].trace()),
+        )
+        return cls(survey, frame, like.n_components, seed=like.seed)
 
     @property
     def n(self) -> float:
@@ -105,6 +118,10 @@ class Problem:
         if "covariance" not in self._cache:
             self._cache["covariance"] = self.frame.covariance(self.survey.passes[0].covariance)
         return np.asarray(self._cache["covariance"])
+
+    def feature_names(self) -> list[str]:
+        """The names of the features that the rows of `frame.rotation` stand for, if not reduced."""
+        return [self.name_of(int(i)) for i in self.survey.passes[0].features[self.frame.columns]]
 
     def with_components(self, n_components: int) -> Problem:
         """The same problem, with its cached work, for another number of components."""
@@ -169,10 +186,10 @@ class Problem:
         frame = replace(self.frame, rotation=rotation)
         return Problem(self.survey, frame, basis.shape[1], seed=self.seed)
 
-    def embedded(self, chain: Chain) -> Problem:
-        """The problem whose x is the chain's output, centred. This costs a pass."""
+    def embedded(self, chain: Chain, needs: Sequence[Need[Any]] = ()) -> Problem:
+        """The problem whose x is the chain's output, centred. One pass also meets the `needs`."""
         table, clock = self._rows()
-        return Problem.of_table(table.mapped(functools.partial(run, chain)), self, clock)
+        return Problem.of_table(table.mapped(functools.partial(run, chain)), self, clock, needs)
 
     def _rows(self) -> tuple[Table, Clock | None]:
         """The table in working coordinates, and the clock for its row numbers."""

@@ -54,10 +54,17 @@ class Survey:
         for sums in self.passes:
             if need.met_by(sums, self.response):
                 return sums
-        table, plans = self.rows.with_unlabelled(False), self.plans([need])
-        features = self.passes[0].features
-        check_scan(len(features), plans)
-        self.passes.append(scan(plans, table, Inspector())[0].only(features))
+        return self.gather([need])
+
+    def gather(self, needs: Iterable[Need[Any]]) -> Sums:
+        """Make a pass. Those after the first leave out any unlabelled rows."""
+        table, plans = self.rows, self.plans(needs)
+        check_scan(table.width, plans)
+        if self.passes:
+            sums = scan(plans, table.with_unlabelled(False), Inspector())[0]
+            self.passes.append(sums.only(self.passes[0].features))
+        else:
+            self.passes.append(scan(plans, table, Inspector())[0])
         return self.passes[-1]
 
 

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from sdrx.numerics.moments import Partition, accumulate
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("offset", [0, 300])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_groups_against_numpy(order, dtype, offset, weighted):
+    rng = np.random.default_rng(0)
+    x = np.asarray(rng.standard_normal((30_000, 12)) + offset, dtype, order)
+    extra, weight = (
+        rng.standard_normal((len(x), 4 * weighted)),
+        rng.random(len(x)) if weighted else None,
+    )
+    labels = {"a": rng.integers(3, size=len(x)), "b": rng.integers(4, size=len(x))}
+    labels["means"] = rng.integers(50, size=len(x))
+    halves = [
+        accumulate(
+            x[rows],
+            extra[rows],
+            weight[rows] if weighted else None,
+            {k: Partition(v[rows], v.max() + 1, k != "means") for k, v in labels.items()},
+        )
+        for rows in np.s_[:100, 100:]
+    ]
+    for key, label in labels.items():
+        found, rows = halves[0].groups[key] + halves[1].groups[key], label == 2
+        values, w = np.hstack([x, extra])[rows], weight[rows] if weighted else None
+        np.testing.assert_allclose(found.mean(2), np.average(values, 0, w), atol=1e-11)
+        if key != "means":
+            expected = np.cov(values.T, bias=True, aweights=w)
+            np.testing.assert_allclose(found.covariance(2), expected, atol=1e-12)
+
+
+def test_an_offset_of_1e8_costs_no_precision():
+    small = np.random.default_rng(0).integers(-1000, 1000, (5000, 3)) / 1024
+    x = np.column_stack([small + 1e8, np.full(5000, 273.15)])
+    a, b = (accumulate(part, part[:, :0], None, {}).total for part in np.split(x, 2))
+    covariance = (a + b).covariance()
+    np.testing.assert_allclose(covariance[:3, :3], np.cov(small.T, bias=True), atol=1e-15)
+    assert not covariance[3].any()

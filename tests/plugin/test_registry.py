@@ -1,0 +1,114 @@
+import subprocess
+import sys
+import types
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint
+
+import numpy as np
+import pytest
+
+import sdrx
+from sdrx.plugin import Estimate, Method, Traits, hookimpl, registry
+from sdrx.testing import check_method, example
+
+SIR_PLUGIN = EntryPoint("inverse", "sdrx_plugins.inverse", "sdrx")
+
+
+@dataclass(frozen=True)
+class Impostor(Method):
+    """Takes the first coordinate, whatever the data."""
+
+    name = "sir"
+    traits = Traits(moments=True)
+
+    def fit(self, problem):
+        return Estimate(basis=np.random.default_rng().standard_normal((problem.p, 1)))
+
+
+@pytest.fixture
+def plugin(monkeypatch):
+    def make(**hooks):
+        module = types.ModuleType("throwaway")
+        vars(module).update({name: hookimpl(hook) for name, hook in hooks.items()})
+        monkeypatch.setitem(sys.modules, "throwaway", module)
+        return EntryPoint("throwaway", "throwaway", "sdrx")
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("hooks", "reason"),
+    [
+        ({"sdrx_methods": lambda: 1 / 0}, "ZeroDivisionError"),
+        ({"sdrx_method": lambda: [Impostor]}, "unknown hook"),
+        ({"sdrx_methods": lambda: [int]}, "not a subclass"),
+        ({}, "no sdrx_methods hook"),
+    ],
+)
+def test_a_broken_plugin_is_reported_and_the_others_load(plugin, hooks, reason):
+    found = registry.Registry([plugin(**hooks), SIR_PLUGIN])
+    assert found.find("sir").__name__ == "SIR"
+    with pytest.raises(sdrx.InputError, match=f"throwaway failed to load.*{reason}"):
+        found.find("theirs")
+
+
+def test_discovery_warns_of_a_plugin_that_does_not_import(monkeypatch):
+    points = [EntryPoint("gone", "no_such_module", "sdrx"), SIR_PLUGIN]
+    monkeypatch.setattr(registry.metadata, "entry_points", lambda group: points)
+    with pytest.warns(sdrx.SDRWarning, match="no_such_module"):
+        assert "sir" in registry.installed.__wrapped__().describe()
+
+
+def test_a_shared_name_is_an_error_only_when_used(plugin):
+    found = registry.Registry([SIR_PLUGIN, plugin(sdrx_methods=lambda: [Impostor])])
+    assert found.find("save").name == "save"
+    with pytest.raises(sdrx.InputError, match=r"sdrx_plugins\.inverse and by throwaway"):
+        found.find("sir")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "sirr"}, "Did you mean 'sir'"),
+        ({"method": "SIR"}, "Did you mean 'sir'"),
+        ({"method": "sir", "slice": 4}, "Did you mean 'slices'"),
+        ({"method": "sir", "n_component": 1}, "Did you mean 'n_components'"),
+        ({"method": "sir", "slices": 1}, "at least 2"),
+        ({"method": "sir", "slices": [2, 1]}, "increasing"),
+        ({"method": "pfc", "structure": "diag"}, "Did you mean 'diagonal'"),
+        ({"method": "sir", "missing": "drop"}, "Unknown missing"),
+        ({"method": "sir", "n_components": 0}, "at least 1"),
+        ({"method": "sir", "ridge": -1}, "ridge must be"),
+        ({"method": None}, "must be a name"),
+    ],
+)
+def test_mistakes_in_options(options, message):
+    with pytest.raises(sdrx.InputError, match=message):
+        sdrx.fit(*example(), **options)
+
+
+def test_a_configured_method_is_accepted_wherever_a_name_is():
+    x, y = example()
+    a, b = x.sdr.fit(y, method=sdrx.method("sir", slices=8)), sdrx.fit(x, y, method="sir", slices=8)
+    assert a.basis.equals(b.basis)
+    assert a.options == {"slices": 8}
+
+
+def test_methods_prints_as_a_table_and_lists_the_example_plugin():
+    assert any(line.startswith("cume ") for line in str(sdrx.methods()).splitlines())
+
+
+def test_the_conformance_suite_catches_a_bad_method():
+    with pytest.raises(AssertionError):
+        check_method(Impostor())
+
+
+def test_importing_loads_no_plugin_and_fitting_nothing_heavy():
+    code = (
+        "import sys, xarray; before = set(sys.modules); import sdrx; "
+        "assert 'sdrx_plugins' not in sys.modules; sdrx.methods(); "
+        "print([m for m in set(sys.modules) - before if m in "
+        "('scipy.stats', 'jax', 'matplotlib', 'sklearn', 'dask.array', 'distributed')])"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.strip() == "[]", done.stderr
