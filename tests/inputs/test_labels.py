@@ -136,6 +136,13 @@ def test_a_mixed_dataset_is_one_feature_vector(method):
     assert_agree(method, plain.transform(flat), model.transform(MIXED.chunk(time=99)))
 
 
+def test_a_response_left_in_x_does_not_predict_itself():
+    same(fit(SIR, MIXED, MIXED.y), fit(SIR, MIXED, "y"))
+    frame = pd.DataFrame(X).assign(y=Y)
+    same(fit(SIR, frame, frame.y), clean_model(SIR))
+    assert fit(SIR, frame, frame.y.shift(-1)).basis.sizes["feature"] == 7
+
+
 def test_levels_are_remembered(tmp_path):
     fit(SIR, MIXED, "y").save(tmp_path / "m.nc")
     model = sdrx.load(tmp_path / "m.nc")
