@@ -19,7 +19,16 @@ from sdrx.pipeline.space import check_response
 
 
 def assemble(solutions: Sequence[Solution], settings: Settings) -> list[Model]:
-    """The models. Those from the same wide data share the one pass that this takes."""
+    """A model for each solution."""
+    pairs = zip(solutions, on_features(solutions), strict=True)
+    return [_model(solution, settings, *parts) for solution, parts in pairs]
+
+
+def on_features(solutions: Sequence[Solution]) -> list[list[Array]]:
+    """Each solution's weights, own coefficients, and covariances with its scores, by feature.
+
+    Solutions from the same wide data share the one pass that this takes.
+    """
     parts: dict[int, list[Array]] = {}
     shared: dict[int, list[int]] = {}
     for i, solution in enumerate(solutions):
@@ -43,14 +52,16 @@ def assemble(solutions: Sequence[Solution], settings: Settings) -> list[Model]:
             weights, slopes, _ = parts[i] = [next(found) for _ in parts[i]]
             weights *= solutions[i].space.scale[:, None] ** 2
             slopes *= solutions[i].space.scale[:, None] ** 2
-    return [_model(solution, settings, *parts[i]) for i, solution in enumerate(solutions)]
+    for i, solution in enumerate(solutions):
+        if solution.feature_weights is not None:
+            parts[i][0] = solution.feature_weights
+    return list(parts.values())
 
 
 def _model(
     solution: Solution, settings: Settings, weights: Array, slopes: Array, cross: Array
 ) -> Model:
     space, method, estimate = solution.space, solution.method, solution.estimate
-    weights = weights if solution.feature_weights is None else solution.feature_weights
     details: dict[str, Any] = dict(estimate.details)
     for name, matrix in estimate.importance.items():
         mixed = weights @ (solution.undo.matrix @ matrix)
@@ -65,7 +76,7 @@ def _model(
     embedding = joined(solution.embedding, (flip,)) if solution.embedding else ()
     weights = np.array(weights) if embedding else weights * signs
 
-    predictor, link = _predictor(solution, settings)
+    predictor, link = predictor_of(solution, settings)
     predictor = None if predictor is None else predictor.after(flip)
     own_slopes = None
     if link == "linear" and predictor is not None and len(predictor.chain) == 1:
@@ -101,7 +112,7 @@ def _model(
     )
 
 
-def _predictor(solution: Solution, settings: Settings) -> tuple[Predictor | None, str | None]:
+def predictor_of(solution: Solution, settings: Settings) -> tuple[Predictor | None, str | None]:
     """The link that was asked for, or else the method's own way to predict; and its name."""
     if settings.link is None and solution.predictor is not None:
         return solution.predictor, "own"

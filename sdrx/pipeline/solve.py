@@ -109,7 +109,7 @@ def _linear(space: Space, method: Method, estimate: Estimate, basis: Array) -> S
 def _nonlinear(space: Space, method: Method, estimate: Estimate) -> Solution:
     problem = space.problem
     own = problem.embedded(estimate.embedding, response_needs(problem.response, method))
-    mean, root = own.survey.passes[0].total.mean(), _root(method, own.covariance)
+    mean, root = own.survey.passes[0].total.mean()[: own.p], _root(method, own.covariance)
     turn = np.linalg.inv(root)
     first, *rest = joined((Affine(np.eye(problem.p)),), estimate.embedding)
     assert isinstance(first, Affine)

@@ -189,7 +189,9 @@ class Problem:
     def embedded(self, chain: Chain, needs: Sequence[Need[Any]] = ()) -> Problem:
         """The problem whose x is the chain's output, centred. One pass also meets the `needs`."""
         table, clock = self._rows()
-        return Problem.of_table(table.mapped(functools.partial(run, chain)), self, clock, needs)
+        own = Problem.of_table(table.mapped(functools.partial(run, chain)), self, clock, needs)
+        own.response.learned |= self.response.learned
+        return own
 
     def _rows(self) -> tuple[Table, Clock | None]:
         """The table in working coordinates, and the clock for its row numbers."""
