@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import dask
 import dask.array as da
-import dask.threaded
+from dask import local, threaded
+from dask.base import compute as dask_compute
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 
@@ -28,7 +28,7 @@ def active_client() -> Any:
 
 def shares_memory() -> bool:
     """Whether tasks will run in this process."""
-    return get_scheduler() in (None, dask.threaded.get, dask.get)
+    return get_scheduler() in (None, threaded.get, local.get_sync)
 
 
 def compute(collections: Sequence[Any]) -> Sequence[Any]:
@@ -38,14 +38,14 @@ def compute(collections: Sequence[Any]) -> Sequence[Any]:
         if client is not None:
             return _on_cluster(client, collections, call)
         if not call.watched:
-            return list(dask.compute(*collections))
+            return list(dask_compute(*collections))
 
         def count(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
             left = sum(len(state[kind]) for kind in ("waiting", "ready", "running"))
             call.update(1 - left / (left + len(state["finished"])))
 
         callbacks = [*Callback.active, (None, None, None, count, None)]
-        return list(dask.compute(*collections, callbacks=callbacks))
+        return list(dask_compute(*collections, callbacks=callbacks))
 
 
 def sent_once(array: Any, chunks: tuple[Any, ...]) -> Any:

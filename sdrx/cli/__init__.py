@@ -1,0 +1,74 @@
+"""The `sdrx` command: a thin layer over the library, for batch scripts."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
+
+from sdrx.cli.arguments import UsageError, parse
+from sdrx.errors import InputError
+
+__all__ = ["main"]
+
+logger = logging.getLogger("sdrx")
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds as Ctrl-C does."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
+    with _as_a_command():
+        try:
+            arguments = parse(sys.argv[1:] if argv is None else list(argv))
+            logger.setLevel(max(logging.DEBUG, logging.WARNING - 10 * arguments.verbose))
+            arguments.run(arguments)
+        except KeyboardInterrupt as stop:
+            number = signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT
+            logger.error("Stopped by %s.", number.name)
+            return 128 + number
+        except Exception as error:
+            if logger.isEnabledFor(logging.DEBUG):
+                traceback.print_exc()
+            explained = isinstance(error, InputError | OSError | ImportError) and str(error)
+            logger.error("%s", explained or f"{type(error).__name__}: {error}")
+            return 2 if isinstance(error, UsageError) else 1
+    return 0
+
+
+class _OneLine(logging.Handler):
+    """Writes each record as one line, clear of any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        text = " ".join(record.getMessage().split())
+        tqdm.write(f"sdrx: {record.levelname.lower()}: {text}", file=sys.stderr, nolock=True)
+
+
+def _terminate(*_: object) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a repeat must not cut the clean-up short
+    raise _Terminated
+
+
+@contextmanager
+def _as_a_command() -> Iterator[None]:
+    """Log and warn in single lines on standard error, and clean up on SIGTERM."""
+    handler, level = _OneLine(), logger.level
+    logger.addHandler(handler)
+    earlier = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
+            yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+        logger.removeHandler(handler)
+        logger.setLevel(level)

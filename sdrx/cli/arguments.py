@@ -1,0 +1,175 @@
+"""The command's arguments. Those of a method come from its fields, so any plugin's work."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import dataclasses
+import functools
+import inspect
+from typing import Any, NoReturn
+
+import sdrx
+from sdrx.cli import commands
+from sdrx.errors import InputError, unknown
+from sdrx.pipeline.settings import Settings
+from sdrx.plugin.registry import installed
+
+_WORDS = {"true": True, "false": False, "none": None}
+_HELP = {
+    "n_components": "a number, or auto",
+    "standardize": "give each feature unit variance first",
+    "missing": "raise, drop_samples or drop_features",
+    "max_rank": "work on at most this many principal components",
+    "ridge": "whiten with this multiple of the mean variance added",
+    "link": "linear or smooth: also fit y on the scores, so that the model predicts",
+    "seed": "for methods that draw random numbers",
+}
+
+
+class UsageError(InputError):
+    """The arguments cannot be understood."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation could come to mean another option when a plugin is installed.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See '{self.prog} --help'.")
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    """The arguments. `run` is the command, and `options` holds those for `sdrx.fit`."""
+    parser = _Parser(prog="sdrx", description=sdrx.__doc__)
+    parser.add_argument("--version", action="version", version=f"sdrx {sdrx.__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    found = {}
+    for run in (commands.fit, commands.transform, commands.show, commands.methods):
+        text = inspect.getdoc(run)
+        found[run.__name__] = command = subparsers.add_parser(
+            run.__name__, help=text, description=text
+        )
+        command.set_defaults(run=run)
+        command.add_argument(
+            "-v", "--verbose", action="count", default=0, help="log passes; twice, also tracebacks"
+        )
+    _add_fit(found["fit"], words)
+    _add_transform(found["transform"])
+    found["show"].add_argument("path", help="a saved model or statistics")
+    found["methods"].add_argument("name", nargs="?", help="describe this method and its options")
+
+    arguments, extra = parser.parse_known_args(words)
+    if extra:
+        command = found[arguments.run.__name__]
+        if not (flags := [word.partition("=")[0] for word in extra if word.startswith("-")]):
+            command.error(f"unrecognised arguments: {' '.join(extra)}")
+        known = [flag for flag in _flags(command) if flag.startswith("--") and "_" not in flag]
+        raise UsageError(str(unknown("option", flags[0], known)))
+    arguments.options = dict(getattr(arguments, "option", ())) | {
+        key[1:]: value for key, value in vars(arguments).items() if key.startswith("=")
+    }
+    return arguments
+
+
+def _add_data(parser: argparse.ArgumentParser) -> None:
+    """The arguments of every command that reads data."""
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="NetCDF or Zarr: paths, globs or URLs")
+    add("-o", "--output", required=True, metavar="PATH", help="NetCDF, or Zarr if it ends in .zarr")
+    add("-x", "--x", action="append", metavar="NAME", help="a predictor; repeat it for several")
+    add("--engine", metavar="NAME", help="xarray's backend, where it cannot guess")
+    add("--chunks", type=_sizes, metavar="DIM=SIZE,...", help="read in these chunks")
+    add("--progress", action=argparse.BooleanOptionalAction, help="show a bar, or never")
+    where = parser.add_mutually_exclusive_group().add_argument
+    where("--scheduler", metavar="ADDRESS", help="a Dask scheduler's address or scheduler file")
+    where("--workers", type=_positive, metavar="N", help="start N worker processes on this machine")
+
+
+def _add_transform(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a saved model")
+    _add_data(parser)
+    parser.add_argument(
+        "--result", choices=commands.RESULTS, default="scores", help="what to write"
+    )
+    parser.add_argument("--level", type=float, help="the probability that an interval holds y")
+
+
+def _add_fit(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    add = parser.add_argument
+    _add_data(parser)
+    add("-m", "--method", required=True, help="see 'sdrx methods'; add --help for its options")
+    add("-y", "--y", action="append", metavar="NAME", help="a response; repeat it for several")
+    add("--y-from", action="append", metavar="INPUT", help="where y is, if not with x")
+    add("--dim", action="append", metavar="NAME", help="a sample dimension; repeat it for several")
+    add("--sample-weight", metavar="NAME", help="a variable of weights on the samples")
+    add("--feature-weight", metavar="NAME", help="a variable of weights on the features")
+    add(
+        "--option",
+        action="append",
+        type=_pair,
+        default=[],
+        metavar="NAME=VALUE",
+        help="any option of the method, even one named like an argument here",
+    )
+    for field in dataclasses.fields(Settings):
+        _add_field(parser, parser, field, _HELP.get(field.name, "see sdrx.fit"))
+    first = _Parser(prog=parser.prog, add_help=False)
+    first.add_argument("-m", "--method")
+    if words[:1] == ["fit"] and (name := first.parse_known_args(words)[0].method):
+        group = parser.add_argument_group(f"options of {name}".replace("%", "%%"))
+        for field in dataclasses.fields(installed().find(name)):
+            shown = "" if field.default is dataclasses.MISSING else f"default: {field.default!r}"
+            _add_field(parser, group, field, shown.replace("%", "%%"))
+
+
+def _add_field(
+    parser: argparse.ArgumentParser, group: Any, field: dataclasses.Field[Any], text: str
+) -> None:
+    """A flag that is passed on only if it is given, so that the defaults stay the library's."""
+    flags = list(dict.fromkeys([f"--{field.name.replace('_', '-')}", f"--{field.name}"]))
+    if set(flags) & set(_flags(parser)):
+        return
+    kind = field.type.__name__ if inspect.isclass(field.type) else str(field.type)
+    common = {"dest": f"={field.name}", "default": argparse.SUPPRESS, "help": text}
+    if kind in ("bool", "bool | None"):
+        group.add_argument(*flags, action=argparse.BooleanOptionalAction, **common)
+    else:
+        group.add_argument(*flags, type=functools.partial(_value, kind), metavar="VALUE", **common)
+
+
+def _flags(parser: argparse.ArgumentParser) -> list[str]:
+    return [flag for action in parser._actions for flag in action.option_strings]
+
+
+def _value(kind: str, text: str) -> Any:
+    """A Python literal if it is one, unless the field's type says that it is a word."""
+    if kind == "str" or repr(text) in kind:
+        return text
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _pair(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    return name.replace("-", "_"), _value("", value)
+
+
+def _sizes(text: str) -> dict[str, int]:
+    pairs = [item.rpartition("=") for item in text.split(",")]
+    if not all(dim for dim, _, _ in pairs):
+        raise argparse.ArgumentTypeError(f"expected DIM=SIZE,..., not {text!r}")
+    return {dim: -1 if size == "-1" else _positive(size) for dim, _, size in pairs}
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, not {text!r}")
+    return int(text)
