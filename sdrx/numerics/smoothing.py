@@ -21,8 +21,10 @@ from sdrx.numerics.stages import Affine, Chain, Gaussian, run
 
 #: The landmarks and bandwidths are chosen on at most this many rows.
 PILOT_ROWS = 4096
-_MOST_LANDMARKS = 192
-_TILE_ROWS = 1024
+MOST_LANDMARKS = 192
+TILE_ROWS = 1024
+# Along a score with a bandwidth this many times another's, the bumps are all but flat.
+_FLAT = 64
 # Ridges to try, as the ratio of the noise's variance to the bumps'.
 _RIDGES = np.append(np.logspace(-7, 5, 61), np.inf)
 # Bumps with more variance than this, where y's is 1, are discouraged: they swing outside the data.
@@ -38,11 +40,14 @@ class Rows:
     weights: Array
     #: The sum of `function(scores, targets, weights)` over blocks of all the rows.
     reduce: Callable[[Callable[[Array, Array, Array], Any]], Any]
-    #: The sample size of all the rows, and their total weight.
+    #: The sample size of all the rows.
     n: float
-    total_weight: float
     #: Whether the pilot is all the rows.
     complete: bool
+
+    @property
+    def pilot_size(self) -> float:
+        return self.n if self.complete else sample_size(self.weights)
 
     @classmethod
     def in_memory(cls, scores: Array, targets: Array, weights: Array | None = None) -> Rows:
@@ -54,7 +59,6 @@ class Rows:
             w[pilot],
             lambda function: function(scores, targets, w),
             sample_size(w),
-            float(w.sum()),
             len(pilot) == len(w),
         )
 
@@ -82,7 +86,7 @@ def smooth(scores: Array, targets: Array, weights: Array | None = None) -> Chain
 
 def smooth_rows(rows: Rows) -> Chain:
     """The same for rows that may be anywhere. It makes at most one pass."""
-    centre, scale = _location(rows.targets, rows.weights)
+    centre, scale = location(rows.targets, rows.weights)
     standard = Affine(np.diag(1 / scale), -centre / scale)
     fit = choose_bumps(rows, standard)
     if not rows.complete:
@@ -136,8 +140,8 @@ class Fit:
 def choose_bumps(rows: Rows, columns: Callable[[Array], Array]) -> Fit:
     """The best fit on the pilot to `columns(targets)`, which should be of about unit size."""
     u, w = rows.scores, rows.weights
-    n, d = rows.n if rows.complete else sample_size(w), u.shape[1]
-    centre, scale = _location(u, w)
+    n, d = rows.pilot_size, u.shape[1]
+    centre, scale = location(u, w)
 
     def attempt(bumps: Bumps) -> Fit:
         return _solve(bumps, _grams([bumps], columns, u, rows.targets, w)[0], n)
@@ -149,13 +153,26 @@ def choose_bumps(rows: Rows, columns: Callable[[Array], Array]) -> Fit:
             fit = other if other.cost < fit.cost - 1e-3 else fit
         return fit
 
-    landmarks = (u - centre)[_spread_rows((u - centre) / scale)]
-    start = attempt(Bumps(centre, scale * np.sqrt(d) * 1.5, landmarks))
+    def shaped(bandwidth: Array) -> Fit:
+        """The landmarks lie closest along the scores with the narrowest bandwidths."""
+        relative = bandwidth / scale / (bandwidth / scale).min(initial=np.inf)
+        chosen = _spread_rows((u - centre) / scale, relative)
+        return attempt(Bumps(centre, bandwidth, u[chosen] - centre))
+
+    def leading(count: int) -> Fit:
+        """Bumps that vary along the first few scores, which hold most of the signal."""
+        start = shaped(1.5 * np.sqrt(count) * scale * np.where(np.arange(d) < count, 1, _FLAT))
+        return best(start, 2, 1 / 2, 1 / 4, 1 / 8)
+
     if not d:
-        return start
-    fit = best(best(start, 2, 1 / 2, 1 / 4, 1 / 8), 2**0.5, 2**-0.5)
+        return shaped(scale)
+    fit = leading(d)
+    for count in range(min(d - 1, 2), 0, -1):
+        other = leading(count)
+        fit = other if other.cost < fit.cost - 2 else fit
+    fit = best(fit, 2**0.5, 2**-0.5)
     for _ in range(2 if d > 1 else 0):
-        other = best(attempt(fit.bumps.widened(_stretch(fit, u, w))), 1.5, 1 / 1.5)
+        other = best(shaped(fit.bumps.bandwidth * _stretch(fit, u, w)), 1.5, 1 / 1.5)
         # Each further bandwidth must pay for itself.
         if other.cost > fit.cost - (d - 1):
             break
@@ -163,7 +180,7 @@ def choose_bumps(rows: Rows, columns: Callable[[Array], Array]) -> Fit:
     return fit
 
 
-def _location(values: Array, weights: Array) -> tuple[Array, Array]:
+def location(values: Array, weights: Array) -> tuple[Array, Array]:
     """Each column's mean and mean absolute deviation, which heavy tails move less; 1 if none."""
     share, shifted = weights / weights.sum(), values - values[0]
     mean = share @ shifted
@@ -171,15 +188,17 @@ def _location(values: Array, weights: Array) -> tuple[Array, Array]:
     return values[0] + mean, np.where(spread > 0, spread, 1.0)
 
 
-def _spread_rows(standard: Array) -> Array:
+def _spread_rows(standard: Array, relative: Array) -> Array:
     """The rows to be landmarks. Tails are drawn in, so that outliers do not take them all."""
     if not standard.shape[1]:
         return np.zeros(0, np.intp)
     # Rounding makes repeats equal, and settles ties alike whatever the chunks were.
     points = np.round(np.arcsinh(standard) * 2**16)
     distinct = np.sort(np.unique(points, axis=0, return_index=True)[1])
-    count = min(_MOST_LANDMARKS, 48 * points.shape[1], max(8, len(distinct) // 2))
-    return np.asarray(distinct[farthest_points(points[distinct], count)])
+    spanned = np.count_nonzero(relative < _FLAT / 2)
+    count = min(MOST_LANDMARKS, 48 * spanned**2, len(distinct) / 2, 5 * len(distinct) ** 0.5)
+    metric = np.round(2**8 / relative)
+    return np.asarray(distinct[farthest_points(points[distinct] * metric, max(8, int(count)))])
 
 
 def _grams(
@@ -187,8 +206,8 @@ def _grams(
 ) -> tuple[Array, ...]:
     """For each shape, the weighted sums of products of its features, the columns of y, and 1."""
     sums: list[Any] = [0.0] * len(shapes)
-    for start in range(0, len(u), _TILE_ROWS):
-        part = slice(start, start + _TILE_ROWS)
+    for start in range(0, len(u), TILE_ROWS):
+        part = slice(start, start + TILE_ROWS)
         targets, root = columns(y[part]), np.sqrt(w[part])[:, None]
         for i, bumps in enumerate(shapes):
             tile = np.hstack([run(bumps.features, u[part]), targets, np.ones_like(root)])
