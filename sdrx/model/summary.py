@@ -1,31 +1,179 @@
-"""The text account of a model."""
+"""The account of a model that `summary()` and a notebook show."""
 
 from __future__ import annotations
 
-import html
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdrx.data.labelled import COMPONENT, FEATURE
+from sdrx.model.naming import feature_name, inverse_deviation, largest, response_names
+from sdrx.model.report import Section, as_html, column, tabulate, words
+from sdrx.numerics import Array
+from sdrx.numerics.stages import Affine
 
 if TYPE_CHECKING:
     from sdrx.model.model import Model
 
+# Every feature is listed if there are up to _ALL_FEATURES, and otherwise the _FEW largest.
+_ALL_FEATURES, _FEW = 25, 10
+# The most components or responses side by side, eigenvalues, and components one under another.
+_ACROSS, _EIGENVALUES, _DOWN = 4, 6, 12
+_LINK_FACT = "score_coefficients"
+
+Facts = dict[str, tuple[tuple[str, ...], Array]]
+
 
 class Summary(str):
-    """Text that shows as itself at a prompt."""
+    """Text that shows as itself at a prompt, and as tables in a notebook."""
+
+    _html: str
 
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self)}</pre>"
+        return self._html
 
 
 def summarize(model: Model) -> Summary:
-    options = ", ".join(f"{name}={value!r}" for name, value in model.options.items())
-    lines = [
-        f"{model.method}({options}): {model.n_components} components",
-        f"Samples: {model.n_samples}   Features: {len(model.kept)}   Rank: {model.facts['rank']}",
-        *model.notes,
+    facts = _facts(model)
+    parts = [
+        _overview(model),
+        Section("Notes", sentences=model.notes),
+        _eigenvalues(model),
+        _features(model, facts),
+        _components(model, facts),
+        _link(model, facts),
+        _details(model, facts),
     ]
-    if model.spectrum is not None:
-        lines.append("Eigenvalues: " + "  ".join(f"{value:.4g}" for value in model.spectrum[:8]))
-    return Summary("\n".join(lines))
+    sections = [part for part in parts if part and (part.values or part.table or part.sentences)]
+    summary = Summary("\n\n".join(section.text() for section in sections))
+    summary._html = as_html(sections)
+    return summary
+
+
+def _facts(model: Model) -> Facts:
+    """Each detail as its dimensions and an array."""
+    found = {}
+    for name, fact in model.facts.items():
+        dims, values = fact if isinstance(fact, tuple) else ((), fact)
+        found[name] = (dims,) if isinstance(dims, str) else tuple(dims), np.asarray(values)
+    return found
+
+
+def _overview(model: Model) -> Section:
+    options = ", ".join(f"{name}={_option(value)}" for name, value in model.options.items())
+    count, features, target = model.n_components, str(len(model.kept)), model.target
+    if len(model.kept) < model.layout.size:
+        features += f" of {model.layout.size}"
+    values = [
+        ("Samples", str(model.n_samples)),
+        ("Features", features),
+        ("Rank", words(model.facts["rank"])),
+    ]
+    if target is not None:
+        response = ", ".join(response_names(target, _DOWN))
+        if target.size > _DOWN:
+            response += f", ... ({target.size} in all)"
+        if target.levels is not None:
+            response += f", in {len(target.levels)} classes: {words(target.levels)}"
+        values.insert(0, ("Response" if target.size == 1 else "Responses", response))
+    return Section(f"{model.method}({options}): {count} component{'s' * (count != 1)}", values)
+
+
+def _option(value: Any) -> str:
+    if isinstance(value, str):
+        return repr(str(value))
+    return f"[{words(value)}]" if isinstance(value, list | tuple | np.ndarray) else words(value)
+
+
+def _first(shown: int, total: int, what: str = "") -> str:
+    return f" (first {shown} of {total}{what})" if shown < total else ""
+
+
+def _eigenvalues(model: Model) -> Section | None:
+    if model.spectrum is None or not len(model.spectrum):
+        return None
+    size = np.abs(model.spectrum)
+    shown = min(len(size), max(_EIGENVALUES, min(model.n_components + 1, 8)))
+    values = np.where(size > 1e-12 * size.max(), model.spectrum, 0.0)[:shown]
+    table = [
+        ["", *(f"{i + 1}{'*' * (i < model.n_components)}" for i in range(shown))],
+        ["value", *column(values, comparable=False)],
+    ]
+    if size.any():
+        shares = np.cumsum(size[:shown]) / size.sum()
+        table.append([f"cumulative share of {len(size)}", *(f"{s:.3f}" for s in shares)])
+    return Section("Eigenvalues (* kept)", table=table)
+
+
+def _features(model: Model, facts: Facts) -> Section:
+    """The directions or, for a nonlinear model, the patterns; and the details by feature."""
+    if model.embedding:
+        title, short, values = "Patterns", "pat", model.loadings[:, :_ACROSS]
+        standard = values * inverse_deviation(model)[:, None]
+        key = "The scores are nonlinear in x. Regressing x on them gives pat; std is pat / sd(x)."
+    else:
+        title, short, values = "Directions", "dir", model.weights[:, :_ACROSS]
+        standard = values * model.deviation[:, None]
+        key = "A score is the sum of dir * (x - mean); std is dir * sd(x), to compare predictors."
+    title += _first(values.shape[1], model.n_components, " components")
+    rows = np.arange(len(values))
+    if len(rows) > _ALL_FEATURES:
+        rows = largest(standard, _FEW)
+        title += f": the {_FEW} of {len(values)} features with the largest std"
+    # What is only rounding would otherwise set the number of decimals.
+    negligible = np.abs(standard[rows]) < 1e-10 * np.abs(standard[rows]).max(axis=0)
+    raw = np.where(negligible & (model.deviation[rows, None] > 0), 0.0, values[rows])
+    columns = [(f"{short} {i + 1}", column(v, comparable=False)) for i, v in enumerate(raw.T)]
+    columns += [(f"std {i + 1}", column(v)) for i, v in enumerate(standard[rows].T)]
+    columns += [(name, column(v[rows])) for name, (dims, v) in facts.items() if dims == (FEATURE,)]
+    names = [feature_name(model.layout, feature) for feature in model.kept[rows]]
+    return Section(title, table=tabulate("", names, columns), sentences=[key])
+
+
+def _components(model: Model, facts: Facts) -> Section | None:
+    shown = min(model.n_components, _DOWN)
+    columns = [(k, column(v[:shown])) for k, (dims, v) in facts.items() if dims == (COMPONENT,)]
+    if not columns:
+        return None
+    table = tabulate("", [str(i + 1) for i in range(shown)], columns)
+    return Section("Components" + _first(shown, model.n_components), table=table)
+
+
+def _link(model: Model, facts: Facts) -> Section | None:
+    target, predictor = model.target, model.predictor
+    if target is None:
+        return None
+    if predictor is None:
+        return Section("Link: none", sentences=['To predict, fit with link="linear" or "smooth".'])
+    title = "Link: " + ("the method's own" if model.link == "own" else str(model.link))
+    stage = predictor.chain[0]
+    if _LINK_FACT not in facts or not isinstance(stage, Affine):
+        gives = "y" if target.levels is None else "the class and its probability"
+        gives += ", with intervals" * (predictor.noise is not None)
+        return Section(title, sentences=[f"Predicts {gives}."])
+    shown, names = min(model.n_components, _DOWN), response_names(target, _ACROSS)
+    values = np.vstack([stage.bias, facts[_LINK_FACT][1][:shown]])
+    columns = [(name, column(values[:, j], comparable=False)) for j, name in enumerate(names)]
+    title += _first(shown, model.n_components, " components")
+    title += _first(len(names), target.size, " responses")
+    rows = ["intercept", *(f"score {i + 1}" for i in range(shown))]
+    return Section(title, table=tabulate("", rows, columns))
+
+
+def _details(model: Model, facts: Facts) -> Section:
+    """The details that no table has shown, less those that only repeat the overview."""
+    rank = model.facts["rank"]
+    idle = {"rank": rank, "max_rank": rank, "ridge": 0, "effective_samples": model.n_samples}
+    values = []
+    for name, (dims, array) in facts.items():
+        if name == _LINK_FACT or dims in ((FEATURE,), (COMPONENT,)):
+            continue
+        if array.ndim > 1:
+            sizes = ", ".join(f"{dim}: {n}" for dim, n in zip(dims, array.shape, strict=True))
+            values.append((name, f"an array ({sizes}) in model.details"))
+        elif array.size and not (name in idle and np.array_equal(array, idle[name])):
+            values.append((name, words(array)))
+    return Section("Details", values)
