@@ -6,6 +6,9 @@ from types import ModuleType
 from sdrx import accessor, plugin
 from sdrx.errors import InputError, SDRWarning
 from sdrx.fitting import fit, fit_many, load, moments
+from sdrx.inference.bootstrap import bootstrap
+from sdrx.inference.dimension import select_dimension
+from sdrx.inference.predictors import predictor_tests
 from sdrx.model import Model
 from sdrx.model.distance import subspace_distance
 from sdrx.pipeline.statistics import Statistics
@@ -19,6 +22,7 @@ __all__ = [
     "SDRWarning",
     "Statistics",
     "accessor",
+    "bootstrap",
     "fit",
     "fit_many",
     "load",
@@ -26,12 +30,14 @@ __all__ = [
     "methods",
     "moments",
     "plugin",
+    "predictor_tests",
+    "select_dimension",
     "subspace_distance",
 ]
 
 
 def __getattr__(name: str) -> ModuleType:
     """The modules that import heavy packages load on first use."""
-    if name in ("sklearn", "testing"):
+    if name in ("plot", "sklearn", "testing"):
         return importlib.import_module(f"sdrx.{name}")
     raise AttributeError(f"module 'sdrx' has no attribute {name!r}")

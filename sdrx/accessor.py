@@ -9,6 +9,7 @@ from typing import Any
 import xarray as xr
 
 from sdrx import fitting
+from sdrx.inference import bootstrap, dimension, predictors
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,3 +31,6 @@ class Accessor:
     fit = _forward(fitting.fit)
     fit_many = _forward(fitting.fit_many)
     moments = _forward(fitting.moments)
+    select_dimension = _forward(dimension.select_dimension)
+    predictor_tests = _forward(predictors.predictor_tests)
+    bootstrap = _forward(bootstrap.bootstrap)

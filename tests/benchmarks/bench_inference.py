@@ -1,0 +1,85 @@
+"""How often the default finds the true dimension, and how often tests reject a true null."""
+
+import warnings
+
+import numpy as np
+
+import sdrx
+from tests.benchmarks.harness import row, table
+from tests.inference.simulation import LINKS, draw
+
+#: Links of dimension 0, 1 and 2 that each method can see, and its share of the draws.
+SEEN = {
+    "sir": (("noise", "linear", "ratio"), 1),
+    "save": (("noise", "square", "product"), 1),
+    "dr": (("noise", "linear", "mixed"), 1),
+    "phd": (("noise", "square", "product"), 1),
+    "pfc": (("noise", "linear", "ratio"), 1),
+    "mave": (("noise", "square", "mixed"), 0.25),
+    "kdr": (("noise", "linear", "product"), 0.2),
+}
+#: A method, a test of dimension, a link of dimension 1, and the share of the draws.
+TESTS = [
+    ("sir", "chi2", "linear", 1),
+    ("sir", "weighted_chi2", "linear", 1),
+    ("sir", "permutation", "linear", 0.25),
+    ("save", "chi2", "square", 1),
+    ("save", "weighted_chi2", "square", 0.5),
+    ("dr", "chi2", "square", 1),
+    ("dr", "weighted_chi2", "square", 0.5),
+    ("phd", "chi2", "square", 1),
+    ("phd", "weighted_chi2", "square", 0.5),
+    ("pir", "chi2", "linear", 1),
+    ("pfc", "weighted_chi2", "linear", 1),
+    ("pfc", "lrt", "linear", 1),
+    ("lad", "lrt", "square", 0.5),
+]
+#: A method, a link, and the share of the draws. Features past the fourth are redundant.
+PREDICTORS = [
+    ("sir", "ratio", 0.5),
+    ("pfc", "ratio", 0.5),
+    ("dr", "mixed", 0.1),
+    ("phd", "product", 0.1),
+]
+TAILS = (None, 7)
+
+
+def percent(outcomes):
+    return f"{100 * np.mean(outcomes):.0f}%"
+
+
+def found(method, link, tails, draws):
+    data = (draw(link, seed, tails=tails) for seed in range(draws))
+    chosen = [sdrx.select_dimension(x, y, method=method).selected for x, y in data]
+    return percent(np.equal(chosen, LINKS[link][0]))
+
+
+def size(method, criterion, link, tails, draws):
+    d, data = LINKS[link][0], (draw(link, seed, tails=tails) for seed in range(draws))
+    options = {"method": method, "criterion": criterion, "n_components": d + 1, "resamples": 59}
+    return percent([sdrx.select_dimension(x, y, **options).p_value[d] <= 0.05 for x, y in data])
+
+
+def redundant(method, link, tails, draws):
+    data = (draw(link, seed, p=10, tails=tails) for seed in range(draws))
+    options = {"method": method, "n_components": LINKS[link][0], "resamples": 100}
+    return percent([sdrx.predictor_tests(x, y, **options).p_value[4:] <= 0.05 for x, y in data])
+
+
+def main(draws=400):
+    warnings.simplefilter("ignore", sdrx.SDRWarning)
+    cases = [f"d = {d}, {name}" for name in ("normal", "t(7)") for d in range(3)]
+    table("The default finds the true dimension (n = 800, p = 6)", "method", "draws", *cases)
+    for method, (links, share) in SEEN.items():
+        count = max(1, round(draws / 4 * share))
+        row(method, count, *(found(method, link, t, count) for t in TAILS for link in links))
+    cases = [f"d = {d}, {name}" for name in ("normal", "t(7)") for d in range(2)]
+    table("Tests at level 0.05 reject the true dimension", "method", "criterion", "draws", *cases)
+    for method, criterion, link, share in TESTS:
+        count = max(1, round(draws * share))
+        rates = (size(method, criterion, k, t, count) for t in TAILS for k in ("noise", link))
+        row(method, criterion, count, *rates)
+    table("Tests at level 0.05 reject a redundant predictor", "method", "tests", "normal", "t(7)")
+    for method, link, share in PREDICTORS:
+        count = max(1, round(draws * share))
+        row(method, 6 * count, *(redundant(method, link, t, count) for t in TAILS))
