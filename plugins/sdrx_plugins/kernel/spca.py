@@ -26,6 +26,9 @@ from sdrx.plugin import (
     uniform,
 )
 
+# The most landmarks of the Gaussian kernel. One response with light tails needs about a dozen.
+_LANDMARKS = 64
+
 
 @dataclass(frozen=True, kw_only=True)
 class SPCA(Method):
@@ -33,6 +36,7 @@ class SPCA(Method):
 
     The matrix is X' J Ky J X / n^2. For classes, Ky is 1 within a class. The Gaussian kernel has
     the median distance as its bandwidth, and is approximated on landmarks at quantiles of y.
+    Several responses are standardised.
     """
 
     name = "spca"
@@ -55,8 +59,11 @@ class SPCA(Method):
 
     def fit(self, problem: Problem) -> Estimate:
         need, kernel = self._features(problem.response)
-        cross = problem.moments(need).cross
-        return Estimate.from_factor(cross if kernel is None else cross @ inverse_root(kernel))
+        y = problem.moments(need)
+        if kernel is None and problem.response.size > 1:
+            # This puts several numeric responses in the same units.
+            kernel = np.diag(y.covariance.diagonal())
+        return Estimate.from_factor(y.cross if kernel is None else y.cross @ inverse_root(kernel))
 
     def _features(self, response: Response) -> tuple[Need[FeatureMoments], Array | None]:
         """Features of y, and the kernel among their landmarks if they are Gaussian."""
@@ -66,17 +73,34 @@ class SPCA(Method):
         grid = grid[:, varying := np.flatnonzero(grid[-1] > grid[0])]
         if not len(varying):
             return Responses(), None
-        centre, spread = grid[len(grid) // 2], grid.std(axis=0)
-        grid = (grid - centre) / spread
-        count = 16 if len(varying) == 1 else 64
-        # Denser in the tails, where a quantile step is longer.
-        steps = (1 - np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2 * (len(grid) - 1)
-        points, landmarks = _mixed(grid), _mixed(grid[np.rint(steps).astype(int)])
-        squares = sum((column[:, None] - column) ** 2 for column in points.T)
-        bandwidth = np.sqrt(np.median(np.asarray(squares)[np.asarray(squares) > 0]))
-        stage = Gaussian(landmarks / bandwidth)
+        # The least and greatest values stand for less than a step each, and may be wild.
+        centre, spread = grid[len(grid) // 2], grid[1:-1].std(axis=0)
+        spread = np.where(grid[-2] > grid[1], spread, grid.std(axis=0))
+        points = _mixed((grid - centre) / spread)
+        squares = np.sum([(column[:, None] - column) ** 2 for column in points.T], axis=0)
+        bandwidth = np.sqrt(np.median(squares[np.triu(squares) > 0]))
+        kernel = np.exp(np.maximum(squares / (-2 * bandwidth**2), -300))
+        chosen = _pivots(kernel)
+        stage = Gaussian(points[chosen] / bandwidth)
         function = functools.partial(_gaussian, stage, varying, centre, spread * bandwidth)
-        return Features("gaussian", function), stage(stage.landmarks)
+        return Features("gaussian", function), kernel[np.ix_(chosen, chosen)]
+
+
+def _pivots(kernel: Array) -> list[int]:
+    """Landmarks that reproduce a kernel matrix: each removes the most of what is left of it."""
+    left, squares = kernel.diagonal().copy(), np.einsum("ij,ij->j", kernel, kernel)
+    factor = np.empty((0, len(kernel)))
+    chosen: list[int] = []
+    while len(chosen) < _LANDMARKS and (usable := left > 1e-6).any():
+        gain = np.divide(squares, left, out=np.full(len(left), -1.0), where=usable)
+        # Among gains that are equal but for rounding, the first is taken.
+        best = int(np.argmax(gain >= gain.max() - 1e-3 * abs(gain.max())))
+        row = (kernel[best] - factor[:, best] @ factor) / np.sqrt(left[best])
+        squares += row * (row * (row @ row) - 2 * (kernel @ row - (factor @ row) @ factor))
+        left -= row**2
+        factor = np.vstack([factor, row])
+        chosen.append(best)
+    return chosen
 
 
 def _mixed(quantiles: Array) -> Array:
