@@ -1,7 +1,9 @@
 """Inverse regression: how x varies with y."""
 
 from sdrx.plugin import Method, hookimpl
+from sdrx_plugins.inverse.contour import Contour
 from sdrx_plugins.inverse.dr import DR
+from sdrx_plugins.inverse.graphical import Graphical
 from sdrx_plugins.inverse.lad import LAD
 from sdrx_plugins.inverse.pfc import PFC
 from sdrx_plugins.inverse.pir import PIR
@@ -11,4 +13,4 @@ from sdrx_plugins.inverse.sir import SIR
 
 @hookimpl
 def sdrx_methods() -> list[type[Method]]:
-    return [DR, LAD, PFC, PIR, SAVE, SIR]
+    return [Contour, DR, Graphical, LAD, PFC, PIR, SAVE, SIR]
