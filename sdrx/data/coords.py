@@ -87,6 +87,8 @@ def _own(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
 
 def show(label: object) -> str:
     """A label as it reads in a message."""
+    if isinstance(label, float | np.floating) and abs(label) < 1e4:
+        return str(float(f"{label:.7g}"))
     return repr(str(label)) if isinstance(label, str) else str(label)
 
 

@@ -82,9 +82,9 @@ class Layout:
         for item, span in self.spans():
             own, shape, labels = item.axes(self.coords)
             if features_first:
-                data, order = values[span].reshape(*shape, *values.shape[1:]), (*own, *dims)
+                data, order = values[span].reshape(shape + values.shape[1:]), (*own, *dims)
             else:
-                data, order = values[..., span].reshape(*values.shape[:-1], *shape), (*dims, *own)
+                data, order = values[..., span].reshape(values.shape[:-1] + shape), (*dims, *own)
             labels = (coords or Coords()) | labels
             arrays[item.name] = labels.label(data, order, name, item.attrs if in_units else None)
         return xr.Dataset(arrays) if self.several else arrays[self.fields[0].name]

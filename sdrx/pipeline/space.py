@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sdrx.data.align import Data
 from sdrx.data.layout import Layout, Target
 from sdrx.data.response import Response
 from sdrx.data.table import Table
@@ -109,7 +110,7 @@ def check_scale(scale: Array) -> None:
         raise InputError("Every feature of x is constant or has weight 0 on the samples used.")
 
 
-def warn_of_outliers(layout: Layout, kept: Array, variance: Array, peak: Array, n: float) -> None:
+def warn_of_outliers(data: Data, kept: Array, variance: Array, peak: Array, n: float) -> None:
     """Warn where one squared deviation, `peak`, is most of a feature's sum of squares.
 
     The value must also be ten deviations from the others, which chance never gives in small
@@ -119,7 +120,8 @@ def warn_of_outliers(layout: Layout, kept: Array, variance: Array, peak: Array, 
     stray = (peak > rest) & (peak * (n - 2) > 100 * rest) & (variance > 0)
     if n >= 10 and stray.any():
         stray &= (rest > 1e-9 * peak) | (peak > 1)
-        names = [layout.name_of(int(i)) for i in kept[stray][:5]]
+        stray &= data.feature_weight is None or data.feature_weight[kept] > 0
+        names = [data.layout.name_of(int(i)) for i in kept[stray][:5]]
         if names:
             more = f" and {stray.sum() - 5} more" if stray.sum() > 5 else ""
             warn(

@@ -89,7 +89,7 @@ def survey_data(
     p = len(sums.features)
     mean, variance = sums.total.mean()[:p], sums.covariance.diagonal()[:p]
     peak = np.maximum(sums.high - mean, mean - sums.low) ** 2
-    warn_of_outliers(data.layout, sums.features, variance, peak, sums.rows)
+    warn_of_outliers(data, sums.features, variance, peak, sums.rows)
     notes = [*data.notes, *dropped_rows_note(data, survey.rows, sums.rows), *notes]
     return Surveyed(
         survey,

@@ -185,7 +185,7 @@ def _describe(
     mean, variance, fourth = found.T
     kept = np.flatnonzero(~np.isnan(mean))
     # The root of the summed fourth powers is close to the largest square where that dominates.
-    warn_of_outliers(data.layout, kept, variance[kept], np.sqrt(fourth[kept]), len(rows))
+    warn_of_outliers(data, kept, variance[kept], np.sqrt(fourth[kept]), len(rows))
     notes = [*data.notes, *dropped_rows_note(data, table, len(rows)), *notes]
     return Columns(table, rows, mean.copy(), variance.copy(), kept, tuple(notes)), grams
 

@@ -136,6 +136,15 @@ def test_a_mixed_dataset_is_one_feature_vector(method):
     assert_agree(method, plain.transform(flat), model.transform(MIXED.chunk(time=99)))
 
 
+def test_every_result_of_a_mixed_dataset():
+    model = fit("pls", MIXED, "y", n_components=9)
+    assert model.to_dataset().mean_wind.item() == pytest.approx(Y.mean())
+    scores = model.transform(MIXED)
+    np.testing.assert_allclose(model.inverse_transform(scores).wind, MIXED.wind, atol=1e-9)
+    assert model.inverse_transform(scores[0]).wind.dims == ()
+    assert model.coefficients.wind.dims == ()
+
+
 def test_a_response_left_in_x_does_not_predict_itself():
     same(fit(SIR, MIXED, MIXED.y), fit(SIR, MIXED, "y"))
     frame = pd.DataFrame(X).assign(y=Y)
