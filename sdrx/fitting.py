@@ -159,8 +159,8 @@ def moments(
         settings.check(method, data.target)
     learned = None
     if like is not None:
-        if difference := like.surveyed.layout.difference(data.layout):
-            raise InputError(f"x has other features than like: {difference}.")
+        if difference := like.mismatch(data.layout, data.target):
+            raise InputError(f"The data does not match the statistics in like=: {difference}.")
         learned = like.surveyed.survey.response.learned
     needs = functools.partial(first_needs, methods=chosen, settings=settings)
     with request.running("moments"):

@@ -173,7 +173,10 @@ def _with_dims(other: Labelled, x: Labelled, samples: Samples, role: str) -> Lab
                 f"{role} has {data.shape[0]} rows and x has {n} samples. Give them the same "
                 "length, or give both labels."
             )
-        data = data.reshape(*samples.shape, -1)
+        if data.shape == samples.shape:
+            data = engine.with_axes(data, [data.ndim])
+        elif data.shape[:-1] != samples.shape:
+            data = data.reshape(*samples.shape, -1)
         return replace(other, variables=[replace(variable, data=data, dims=(*dims, RESPONSE))])
     if len(dims) > 1 or not variable.dims or not {x.kind, other.kind} & {"array", "table"}:
         raise InputError(

@@ -114,20 +114,24 @@ class Layout:
         if len(self.fields) != len(other.fields):
             return f"{len(self.fields)} variables against {len(other.fields)}"
         for a, b in zip(self.fields, other.fields, strict=True):
-            for what, left, right in (
+            if found := _first_difference(
+                describe(a.name, "x"),
                 ("name", a.name if self.several else None, b.name if self.several else None),
                 ("dimensions", a.dims, b.dims),
                 ("shape", a.shape, b.shape),
                 ("levels", _listed(a.levels), _listed(b.levels)),
                 ("units", a.attrs.get("units"), b.attrs.get("units")),
             ):
-                if left != right:
-                    return f"{describe(a.name, 'x')} has the {what} {left} against {right}"
+                return found
         for dim in {*self.coords.indexes, *other.coords.indexes}:
             left, right = self.coords.indexes.get(dim), other.coords.indexes.get(dim)
             if left is None or right is None or not left.equals(right):
                 return f"the labels along {show(dim)} differ"
         return None
+
+
+def _first_difference(who: str, *pairs: tuple[str, Any, Any]) -> str | None:
+    return next((f"{who} has the {what} {a} against {b}" for what, a, b in pairs if a != b), None)
 
 
 def _listed(levels: Array | None) -> list[Any] | None:
@@ -145,6 +149,19 @@ class Target:
     dim: Hashable = None
     size: int = 1
     coords: Coords = field(default_factory=Coords)
+
+    def difference(self, other: Target) -> str | None:
+        """How another response differs from this one, in words, or None if it does not."""
+        named = self.name is not None and other.name is not None
+        labels = [[index.tolist() for index in t.coords.indexes.values()] for t in (self, other)]
+        return _first_difference(
+            "y",
+            ("name", self.name if named else None, other.name if named else None),
+            ("size", self.size, other.size),
+            ("labels", labels[0], labels[1]),
+            ("classes", _listed(self.levels), _listed(other.levels)),
+            ("units", self.attrs.get("units"), other.attrs.get("units")),
+        )
 
     def label(
         self, values: Any, dims: Sequence[Hashable], coords: Coords, name: Hashable = None

@@ -146,7 +146,7 @@ def _in_layout_form(layout: Layout, x: Any) -> Labelled:
         if len(layout.fields) == 1 and len(first.dims) == 1 and variable.data.ndim == 2:
             return replace(source, kind="table")
         raise InputError("Categorical predictors are matched by name. Pass a table or a Dataset.")
-    data, given = variable.data, np.shape(x)
+    data, given = variable.data, x.shape if hasattr(x, "shape") else np.shape(x)
     if data.ndim == 1 and layout.size == 1:
         data = data[:, None]
     if data.shape[-1] != layout.size or (

@@ -12,7 +12,7 @@ import xarray as xr
 from sdrx.data import schema, storage
 from sdrx.data.coords import Coords
 from sdrx.data.labelled import FEATURE
-from sdrx.data.layout import Target
+from sdrx.data.layout import Layout, Target
 from sdrx.data.scan import Sums
 from sdrx.errors import InputError
 from sdrx.numerics import Array
@@ -58,17 +58,25 @@ class Statistics:
         """So that `sum` works."""
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
+    def mismatch(self, layout: Layout, target: Target | None) -> str | None:
+        """How other features or another response differ from these, in words, if they do."""
+        if difference := self.surveyed.layout.difference(layout):
+            return f"their features differ ({difference})"
+        own = self.surveyed.target
+        if own is None or target is None:
+            return None if own is target else "their responses differ (only one has y)"
+        difference = own.difference(target)
+        return difference and f"their responses differ ({difference})"
+
     def _difference(self, other: Statistics) -> str | None:
         a, b = self.surveyed, other.surveyed
-        if difference := a.layout.difference(b.layout):
-            return f"their features differ ({difference})"
+        if difference := self.mismatch(b.layout, b.target):
+            return difference
         if len(odd := np.setxor1d(self._sums.features, other._sums.features)):
             return f"the feature {a.layout.name_of(int(odd[0]))} is missing from one"
         weights = [np.zeros(1) if s.feature_weight is None else s.feature_weight for s in (a, b)]
         if not np.array_equal(weights[0], weights[1], equal_nan=True):
             return "their feature weights differ"
-        if _identity(a.target) != _identity(b.target):
-            return f"their responses differ ({_identity(a.target)} against {_identity(b.target)})"
         for key in sorted({*a.signatures, *b.signatures}):
             if key not in a.signatures or key not in b.signatures:
                 return f"only one has {key}"
@@ -148,12 +156,3 @@ _SUMS = ("features", "spans", "low", "high", "rows", "square_weight", "whole_wei
 
 def _moments_tree(moments: Moments) -> dict[str, Any]:
     return {name: getattr(moments, name) for name in ("shift", "weight", "sums", "products")}
-
-
-def _identity(target: Target | None) -> dict[str, Any] | None:
-    """What two responses must share to be the same one."""
-    if target is None:
-        return None
-    found = {"size": target.size, "units": target.attrs.get("units")}
-    labels = {"labels": [index.tolist() for index in target.coords.indexes.values()]}
-    return found | labels | ({} if target.levels is None else {"classes": target.levels.tolist()})
