@@ -38,14 +38,14 @@ def dimension(result: xr.Dataset, *, ax: Any = None, **style: Any) -> Any:
         if (level := result.attrs.get("level")) is not None:
             guides[f"level {level:g}"] = ax.axhline(level, color=canvas.GUIDE, linestyle=":")
         ax.set_ylim(top=1.6)
-        name = "p-value of the test that so many suffice"
+        name = "p-value (null: this many suffice)"
     else:
         score = result["score"]
         (line,) = ax.plot(counts, score.to_numpy(), **options)
         if "standard_error" in result:
             error = result["standard_error"]
             ax.vlines(counts, score - error, score + error, color=line.get_color())
-        name = _score_name(score)
+        name = score.attrs.get("long_name", "score (lower is better)")
     if "selected" in result:
         selected = int(result["selected"])
         chosen = ax.axvline(selected, color=canvas.ACCENT, linestyle="--", linewidth=1, zorder=1)
@@ -61,29 +61,30 @@ def dimension(result: xr.Dataset, *, ax: Any = None, **style: Any) -> Any:
 def cross_validation(result: xr.Dataset, *, ax: Any = None, **style: Any) -> Any:
     """Plot what `cross_validate` found: each method's held-out score by its dimension.
 
-    The lines are means over the folds, and the bars are one standard error of them. Returns the
-    Axes. Other keywords go to matplotlib's `errorbar`.
+    The lines are means over the folds, and the bars are one standard error of them. With one
+    dimension, or one that is not a number, each fit gets a row. Returns the Axes. Other keywords go
+    to matplotlib's `errorbar`.
     """
     _check(result, "cross_validate", ("score",), ("fold",))
     score, dims = result["score"], ("method", _DIM, "fold")
     if not set(score.dims) <= set(dims) or not all(dim in score.coords for dim in dims[:2]):
         raise InputError(f"score must have the dimensions {dims}, not {score.dims}.")
     score = score.expand_dims([dim for dim in dims if dim not in score.dims])
-    score = score.transpose(*dims).sortby(_DIM)
+    numbered = score[_DIM].dtype.kind in "iuf"
+    score = (score.sortby(_DIM) if numbered else score).transpose(*dims)
     folds, mean = score.count("fold").to_numpy(), score.mean("fold")
     error = np.sqrt(((score - mean) ** 2).mean("fold").to_numpy() / np.maximum(folds - 1, 1))
     names, counts = score["method"].to_numpy(), score[_DIM].to_numpy()
-    ax = canvas.panels(ax, size=(5.6, 3.6)).item()
+    ax, name = canvas.panels(ax, size=(5.6, 3.6)).item(), score.attrs.get("long_name", "score")
     defaults = {"marker": "o", "markersize": 4, "linewidth": 1.3, "elinewidth": 0.8}
     options = canvas.styled("lines.Line2D", defaults, style)
-    if len(counts) == 1:
-        at = np.arange(len(names))
-        ax.errorbar(mean[:, 0], at, xerr=error[:, 0], **({"linestyle": ""} | options))
-        canvas.name_ticks(ax.yaxis, list(names))
-        ax.set_ylim(len(names) - 0.5, -0.5)
-        canvas.label(
-            ax, _score_name(score), title=f"{counts[0]} component{'s' * int(counts[0] != 1)}"
-        )
+    if len(counts) == 1 or not numbered:
+        rows = [f"{method} ({count})" for method in names for count in counts]
+        at, options = np.arange(len(rows)), {"linestyle": ""} | options
+        ax.errorbar(mean.to_numpy().ravel(), at, xerr=error.ravel(), **options)
+        canvas.name_ticks(ax.yaxis, rows)
+        ax.set_ylim(len(rows) - 0.5, -0.5)
+        canvas.label(ax, name, "method (components)")
         return ax
     # Side by side, so that no method's bars hide another's.
     shifts = (np.arange(len(names)) - (len(names) - 1) / 2) * min(0.04, 0.3 / len(names))
@@ -93,7 +94,7 @@ def cross_validation(result: xr.Dataset, *, ax: Any = None, **style: Any) -> Any
     ]
     canvas.whole_ticks(ax.xaxis)
     canvas.legend(ax, lines, list(names))
-    canvas.label(ax, "components", _score_name(score))
+    canvas.label(ax, "components", name)
     return ax
 
 
@@ -108,7 +109,3 @@ def _check(result: Any, source: str, values: Collection[str], dims: Collection[s
             f"This plot needs the Dataset that sdrx.{source} gives, with {' or '.join(values)} "
             f"along {', '.join(dims)}."
         )
-
-
-def _score_name(score: xr.DataArray) -> str:
-    return str(score.attrs.get("long_name", "score"))

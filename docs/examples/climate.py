@@ -2,7 +2,7 @@
 
     python docs/examples/climate.py OUTPUT_FOLDER
 
-The field is monthly OSTIA sea surface temperature along the equator: 54 months of 7,776 cells, with
+The field is monthly OSTIA sea surface temperature across the equatorial Pacific: 54 months, with
 land masked. The index is the Southern Oscillation at Darwin (Trenberth 1984; from NCAR's Climate
 Analysis Section). Both files come from the package iris-sample-data: British Crown copyright, under
 the Open Government Licence.
@@ -25,6 +25,7 @@ def load():
     data = Path(iris_sample_data.path)
     sst = xr.load_dataset(data / "ostia_monthly.nc").surface_temperature.reset_coords(drop=True)
     soi = xr.load_dataset(data / "SOI_Darwin.nc").SOI_Darwin
+    sst = sst.sel(longitude=slice(100, 290))
     # The field is stamped in mid-month and the index on the first. Pairing needs the same stamps.
     sst["time"] = sst.indexes["time"].to_period("M").to_timestamp()
     return sst, soi.assign_attrs(long_name="Darwin index")

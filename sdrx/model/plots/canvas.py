@@ -92,7 +92,9 @@ def name_ticks(axis: Any, names: Sequence[object], most: int = 40) -> None:
 
 
 def whole_ticks(axis: Any) -> None:
-    axis.set_major_locator(matplotlib("ticker").MaxNLocator(integer=True, min_n_ticks=1))
+    axis.set_major_locator(
+        matplotlib("ticker").MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+    )
 
 
 def legend(

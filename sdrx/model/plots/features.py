@@ -194,6 +194,7 @@ def _panel(ax: Any, row: Row, values: xr.DataArray, style: Mapping[str, Any]) ->
             handles.append(ax.barh(at - 0.4 + (i + 0.5) * height, widths, height, **style))
         ax.axvline(0, color=canvas.GUIDE, linewidth=0.8)
         canvas.name_ticks(ax.yaxis, list(values["name"].to_numpy()))
+        ax.locator_params(axis="x", nbins=5)
         ax.set_ylim(len(at) - 0.4, -0.6)
         canvas.label(ax, row.quantity)
     titles = [row.title]

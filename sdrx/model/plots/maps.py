@@ -65,7 +65,7 @@ def _is(coord: xr.DataArray, kind: str) -> bool:
 
 def geographic(field: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | None:
     """Each cell's own longitude and latitude, as a curvilinear grid or stations have."""
-    own = [c for name, c in field.coords.items() if c.dims and name not in field.dims]
+    own = [c for name, c in field.coords.items() if c.size > 1 and name not in field.dims]
     lon, lat = (next((c for c in own if _is(c, kind)), None) for kind in ("lon", "lat"))
     if lon is None or lat is None or set(lon.dims) != set(lat.dims) or lon.ndim > 2:
         return None
@@ -75,7 +75,7 @@ def geographic(field: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | None:
 def plane(field: xr.DataArray) -> tuple[Hashable, ...]:
     """The one or two dimensions to draw, of those longer than one: up, and then across."""
     dims = [dim for dim in field.dims if field.sizes[dim] > 1]
-    if (place := geographic(field)) is not None and place[0].size > 1:
+    if (place := geographic(field)) is not None:
         return tuple(dim for dim in dims if dim in place[0].dims)
 
     def rank(dim: Hashable) -> int:

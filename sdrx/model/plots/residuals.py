@@ -90,21 +90,25 @@ def draw(
     axes = canvas.panels(ax, len(scatter.names), len(views), (4.2, 3.5), "choose a view=")
     fitted = run(smooth(scores, y), scores)
     residuals, rest = y - fitted, _Rest.of(points.features, scores)
-    shown = list(range(len(names)))
+    # An exact fit leaves only rounding, which has patterns of its own.
+    residuals[:, residuals.std(axis=0) < 1e-10 * y.std(axis=0)] = 0
+    shown, floor = list(range(len(names))), np.zeros_like(y)
     if scatter.levels is not None:
+        # A group with no member of a rare class is less certain than its own variance says.
+        floor = np.maximum(fitted * (1 - fitted), 0)
         searchable = rest.white.shape[1] > 0
         shown = [max(shown, key=lambda j: rest.search(residuals[:, j])[0] if searchable else 0)]
     for row, j in zip(axes, shown, strict=True):
         for panel, which in zip(row, views, strict=True):
             if which == "fitted":
-                _panel(scatter, panel, fitted[:, j], residuals[:, j], 0)
+                _panel(scatter, panel, fitted[:, j], residuals[:, j], 0, floor[:, j])
                 canvas.label(panel, f"fitted {names[j]}", "residual", "Residuals")
             elif which == "mean":
-                _missing(model, scatter, panel, rest, residuals[:, j], 0)
+                _missing(model, scatter, panel, rest, residuals[:, j], 0, floor[:, j])
                 canvas.label(panel, y=f"residual of {names[j]}", title="Missing from the mean?")
             else:
                 size = _relative_size(scores, residuals[:, j])
-                _missing(model, scatter, panel, rest, size, size.mean())
+                _missing(model, scatter, panel, rest, size, size.mean(), floor[:, j])
                 what = f"relative root |residual| of {names[j]}"
                 canvas.label(panel, y=what, title="Missing from the spread?")
     scatter.annotate(axes.flat[0])
@@ -119,7 +123,7 @@ def _relative_size(scores: Array, residuals: Array) -> Array:
 
 
 def _missing(
-    model: Model, scatter: Scatter, ax: Any, rest: _Rest, values: Array, level: float
+    model: Model, scatter: Scatter, ax: Any, rest: _Rest, values: Array, level: float, floor: Array
 ) -> None:
     """Values against the likeliest missing direction, on the rows that did not choose it."""
     if not rest.white.shape[1]:
@@ -128,7 +132,7 @@ def _missing(
         ax.set(xticks=[], yticks=[])
         return
     half, (_, direction) = len(values) // 2, rest.search(values)
-    _panel(scatter, ax, direction[half:], values[half:], level)
+    _panel(scatter, ax, direction[half:], values[half:], level, floor[half:])
     name = "candidate direction"
     if len(model.kept) <= SKETCH:
         closest = int((direction @ rest.features).argmax())
@@ -136,8 +140,13 @@ def _missing(
     canvas.label(ax, name)
 
 
-def _panel(scatter: Scatter, ax: Any, across: Array, values: Array, level: float) -> None:
-    """Points, the level that they should keep, and means of groups with two standard errors."""
+def _panel(
+    scatter: Scatter, ax: Any, across: Array, values: Array, level: float, floor: Array
+) -> None:
+    """Points, the level that they should keep, and means of groups with two standard errors.
+
+    `floor` is the least variance to assume for each value.
+    """
     scatter.dots(ax, across, values)
     ax.axhline(level, color="0.25", linewidth=0.9)
     count = int(np.clip(len(values) // 25, 2, 10))
@@ -145,7 +154,10 @@ def _panel(scatter: Scatter, ax: Any, across: Array, values: Array, level: float
     ax.errorbar(
         [across[rows].mean() for rows in groups],
         [values[rows].mean() for rows in groups],
-        [2 * values[rows].std(ddof=1) / np.sqrt(len(rows)) for rows in groups],
+        [
+            2 * np.sqrt(max(values[rows].var(ddof=1), floor[rows].mean()) / len(rows))
+            for rows in groups
+        ],
         color=canvas.ACCENT,
         marker="o",
         markersize=3.5,
