@@ -95,6 +95,11 @@ class Files:
                 "their samples or their variables. Samples without labels need --dim."
             ) from error
         assert isinstance(joined, xr.Dataset)
+        for dim, index in joined.indexes.items():
+            own = [part.indexes[dim] for part in parts if dim in part.indexes]
+            if not index.is_unique and all(labels.is_unique for labels in own):
+                shared = index[index.duplicated()][0]
+                raise InputError(f"Two inputs both hold {dim}={shared}. Remove it from one.")
         return joined
 
     def _chunked(self, dataset: xr.Dataset) -> xr.Dataset:

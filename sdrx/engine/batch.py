@@ -46,6 +46,8 @@ def running_on(scheduler: str | None, workers: int | None) -> Iterator[None]:
                 dashboard_address=None,
                 worker_dashboard_address=None,
                 scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                # A terminal sends Ctrl-C to the workers too, but this process is to end them.
+                preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
                 silence_logs=logging.WARNING if logger.isEnabledFor(logging.INFO) else 100,
             )
             stack.enter_context(Client(stack.enter_context(cluster)))

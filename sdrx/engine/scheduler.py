@@ -75,18 +75,22 @@ def _on_cluster(client: Any, collections: Sequence[Any], call: Call) -> Sequence
             stack.enter_context(worker_client())
         futures = client.compute(list(collections))
         stack.callback(_release, futures)
-        while call.watched and (pending := _pending(futures)):
+        # Dask's `gather` also waits, but when interrupted it leaves tracebacks in the log.
+        while pending := _pending(futures):
             try:
                 pending.exception(timeout=_POLL)
             except TimeoutError:
-                call.update(client.run_on_scheduler(_fraction_done, [f.key for f in futures]))
+                if call.watched:
+                    keys = [future.key for future in futures]
+                    call.update(client.run_on_scheduler(_fraction_done, keys))
         return list(client.gather(futures))
 
 
 def _pending(futures: Sequence[Any]) -> Any:
-    """A future that is worth waiting for: none if all are done, or if one has failed."""
-    if any(future.status in ("error", "cancelled") for future in futures):
-        return None
+    """A future that is not done, or None. If one has failed, this raises its error."""
+    for future in futures:
+        if future.status in ("error", "cancelled"):
+            future.result()
     return next((future for future in futures if not future.done()), None)
 
 
