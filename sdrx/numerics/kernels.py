@@ -13,12 +13,13 @@ _TILE_VALUES = 2**17
 
 
 def kernel_tiles(
-    anchors: Array, points: Array, dtype: DTypeLike = np.float32
+    anchors: Array, points: Array, dtype: DTypeLike = np.float32, *, log: bool = False
 ) -> Iterator[tuple[slice, Array]]:
     """Yield `(rows, K)` with `K[j, i] = exp(-|anchors[j] - points[rows][i]|^2 / 2)`.
 
     Divide both by the bandwidth first, and centre them: single precision is enough only near the
-    origin. K is overwritten by the next tile. Add up what comes from it in float64.
+    origin. K is overwritten by the next tile. Add up what comes from it in float64. With
+    `log`, tiles hold the exponent, from which other kernels follow. It is never below -60.
     """
     m, d = anchors.shape
     left = np.ones((m, d + 2), dtype)
@@ -33,8 +34,8 @@ def kernel_tiles(
         part = right[:, start : start + step]
         tile = np.matmul(left, part, out=buffer[: m * part.shape[1]].reshape(m, -1))
         # Anything smaller leads to denormal numbers, which are slow.
-        np.maximum(tile, -60, out=tile)
-        yield slice(start, start + part.shape[1]), np.exp(tile, out=tile)
+        tile.clip(-60, 0, out=tile)
+        yield slice(start, start + part.shape[1]), tile if log else np.exp(tile, out=tile)
 
 
 def farthest_points(points: Array, count: int) -> Array:

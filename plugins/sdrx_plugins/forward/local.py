@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from sdrx.plugin import Array, kernel_tiles
 
-# The most products that are held at once.
-_PRODUCTS = 2**21
-T = dict(ridge=1.0, trim=1.0, h=1.2)
+#: The penalty on slopes along the basis, in units of one row.
+RIDGE = 0.03
+# The most products that are formed at once.
+_PRODUCTS = 2**22
 
 
 @dataclass(frozen=True)
@@ -21,107 +23,133 @@ class Rows:
     f: Array
     w: Array
 
-    def head(self, count: int) -> Rows:
-        """A random subset of rows that are in random order, by priority sampling."""
-        if count >= len(self.w):
+    def __getitem__(self, rows: Array | slice) -> Rows:
+        return Rows(self.x[rows], self.f[rows], self.w[rows])
+
+    def subset(self, count: int, turn: int = 0) -> Rows:
+        """Up to `count` of some shuffled rows, weighted to stand for all. Each turn gives others.
+
+        Heavy rows are likelier to be taken (priority sampling; Duffield, Lund and Thorup 2007).
+        """
+        n = len(self.w)
+        if count >= n:
             return self
-        if self.w.min() == self.w.max():
-            return Rows(self.x[:count], self.f[:count], self.w[:count])
-        priority = self.w / np.arange(1, len(self.w) + 1)
-        order = np.argsort(-priority, kind="stable")
-        kept = np.sort(order[:count])
-        w = np.maximum(self.w[kept], priority[order[count]] * len(self.w))
-        return Rows(self.x[kept], self.f[kept], w * (w.sum() / (w @ w)))
+        order = np.arange(turn * count, turn * count + n) % n
+        priority = self.w[order] / np.arange(1, n + 1)
+        ranked = np.argsort(-priority, kind="stable")
+        kept = order[ranked[:count]]
+        weight = np.maximum(self.w[kept], priority[ranked[count]] * n)
+        return Rows(self.x[kept], self.f[kept], weight)
 
 
 @dataclass(frozen=True)
 class Window:
     """Where the fits are made. Rows are weighed by their distance in `x @ projection`."""
 
+    anchors: Rows
     #: (p, k), divided by the bandwidth.
     projection: Array
-    #: (anchors, k)
-    centres: Array
-    weight: Array
-    bandwidth: float
+    #: The spread of the bulk of the projected rows: 1 if they are normal, less for heavy tails.
+    bulk: float
+    #: The kernel is exp(-t^2 / 2) and not exp(-t), where t is half the squared distance.
+    quartic: bool = False
 
     @classmethod
     def around(cls, anchors: Rows, basis: Array, bandwidth: float) -> Window:
-        projection = basis / bandwidth
-        return cls(projection, anchors.x @ projection, anchors.w, bandwidth)
+        """The Gaussian window whose bandwidth is in units of the bulk's spread."""
+        u, k = anchors.x @ basis, basis.shape[1]
+        length = np.sqrt(np.einsum("ij,ij->i", u, u)) @ anchors.w / anchors.w.sum()
+        bulk = min(max(float(length) / (k - 0.5 + 1 / (8 * k)) ** 0.5, 0.02), 1.0)
+        return cls(anchors, basis / (bandwidth * bulk), bulk)
+
+    def exponents(self, x: Array) -> Iterator[tuple[slice, Array]]:
+        """Tiles of -t, for the anchors against some rows, cut off where the kernel vanishes."""
+        centres = self.anchors.x @ self.projection
+        for part, tile in kernel_tiles(centres, x @ self.projection, log=True):
+            yield part, tile.clip(-9, 0, out=tile) if self.quartic else tile
+
+    def kernel(self, exponent: Array, out: Array | None = None) -> Array:
+        """The kernel's values for a tile of exponents."""
+        if self.quartic:
+            exponent = out = np.square(exponent, out=out)
+            exponent *= -0.5
+        return np.asarray(np.exp(exponent, out=out))
+
+    def tiles(self, x: Array) -> Iterator[tuple[slice, Array]]:
+        """Tiles of the kernel."""
+        return ((part, self.kernel(tile, tile)) for part, tile in self.exponents(x))
 
 
-def local_sums(window: Window, regressors: Array | None, rows: Rows) -> tuple[Array, Array]:
-    """For each anchor, the weighted sums of (1, u, f) (1, x)' and of |f|^2; u = x @ regressors."""
-    u = rows.x if regressors is None else rows.x @ regressors
-    left = np.vstack([rows.w, u.T * rows.w, rows.f.T * rows.w], dtype=np.float32)
-    right = np.vstack([np.ones(len(u)), rows.x.T], dtype=np.float32)
+def bandwidth_for(mass: float, n: float, k: int) -> float:
+    """The bandwidth at which a kernel sums to `mass` over n normal rows in k dimensions."""
+    ratio = min(mass / n, 0.5) ** (2 / k)
+    return float((2 * ratio / (1 - ratio)) ** 0.5)
+
+
+def local_sums(window: Window, basis: Array | None, rows: Rows) -> tuple[Array, Array]:
+    """Each anchor's weighted sums of (1, u, f) (1, x)' and of |f|^2. u is `x @ basis`, or x."""
+    (n, p), q = rows.x.shape, rows.f.shape[1]
+    u = rows.x if basis is None else rows.x @ basis
+    left, right = np.ones((1 + u.shape[1] + q, n), np.float32), np.ones((1 + p, n), np.float32)
+    left[1:-q], left[-q:], right[1:] = u.T, rows.f.T, rows.x.T
+    left *= rows.w.astype(np.float32)
     squares = (np.einsum("ij,ij->i", rows.f, rows.f) * rows.w).astype(np.float32)
-    m, size = len(window.centres), len(left) * len(right)
-    sums, total = np.zeros((m, size)), np.zeros(m)
-    for part, tile in kernel_tiles(window.centres, rows.x @ window.projection):
-        sums += tile @ (left[:, None, part] * right[:, part]).reshape(size, -1).T
-        total += tile @ squares[part]
+    m, size = len(window.anchors.w), len(left) * len(right)
+    sums, total, step = np.zeros((m, size)), np.zeros(m), _PRODUCTS // size
+    for part, tile in window.tiles(rows.x):
+        total += np.dot(tile, squares[part])
+        for start in range(0, tile.shape[1], step):
+            piece = slice(start, start + step)
+            products = left[:, None, part][..., piece] * right[:, part][:, piece]
+            sums += tile[:, piece] @ products.reshape(size, -1).T
     return sums.reshape(m, len(left), -1), total
 
 
 @dataclass(frozen=True)
 class Fits:
-    """The local linear regressions of the working responses on r regressors."""
+    """At each anchor, the weighted linear regression of q working responses on r regressors."""
 
-    #: The anchors' weights, which sum to one, and their kernel sums.
+    #: The anchors' weights in averages, which sum to one. Lonely anchors count for less.
     share: Array
+    #: The sums of the kernel.
     mass: Array
-    #: The local means of x, (anchors, p).
+    #: The local means of x and of the responses, and the responses' total local variance.
     mean: Array
+    level: Array
+    variance: Array
     #: (anchors, r, q)
     slopes: Array
-    #: The local covariances of the residuals with x, (anchors, q, p).
-    left: Array
+    #: The local covariances with x of the regressors and then the responses, (anchors, r + q, p).
+    covariance: Array
     #: The mean squared residual.
     loss: float
 
     @classmethod
     def solve(
-        cls, window: Window, regressors: Array | None, totals: tuple[Array, Array], ridge: float
+        cls, window: Window, basis: Array | None, sums: tuple[Array, Array], ridge: Array
     ) -> Fits:
-        sums, squares = totals
-        mass = sums[:, 0, 0]
-        r = sums.shape[2] - 1 if regressors is None else regressors.shape[1]
-        moments = sums / mass[:, None, None]
+        """From `local_sums`. `ridge` is an (r, r) penalty on the slopes, in units of one row."""
+        mass, r = sums[0][:, 0, 0], len(ridge)
+        moments = sums[0] / mass[:, None, None]
         mean, others = moments[:, 0, 1:], moments[:, 1:, 0]
-        covariance = moments[:, 1:, 1:] - others[:, :, None] * mean[:, None]
-        inner = covariance
-        if regressors is not None:
-            inner = (covariance.reshape(-1, len(regressors)) @ regressors).reshape(len(mass), -1, r)
-        matrix = inner[:, :r] + (ridge / mass + 1e-5)[:, None, None] * np.eye(r)
+        covariance = inner = moments[:, 1:, 1:] - others[:, :, None] * mean[:, None]
+        if basis is not None:
+            inner = (covariance.reshape(-1, len(basis)) @ basis).reshape(len(mass), -1, r)
+        matrix = inner[:, :r] + (window.bulk**2 / mass)[:, None, None] * ridge
+        # The sums are in single precision, and their rounding must not make this indefinite.
+        diagonal = np.einsum("jrr->jr", matrix)
+        diagonal += 2e-6 * np.einsum("jr,jr->j", others[:, :r], others[:, :r])[:, None]
+        diagonal *= 1 + 2e-6
         slopes = np.linalg.solve(matrix, inner[:, r:].transpose(0, 2, 1))
-        left = covariance[:, r:] - slopes.transpose(0, 2, 1) @ covariance[:, :r]
-        variance = squares / mass - (others[:, r:] ** 2).sum(axis=1)
-        share = window.weight * mass / (mass + T["trim"])
+        level = others[:, r:]
+        variance = sums[1] / mass - np.einsum("jq,jq->j", level, level)
+        share = window.anchors.w * mass / (mass + 2)
         share /= share.sum()
         loss = share @ (variance - np.einsum("jrq,jqr->j", slopes, inner[:, r:]))
-        return cls(share, mass, mean, slopes, left, float(loss))
+        return cls(share, mass, mean, level, variance, slopes, covariance, max(float(loss), 0.0))
 
     def outer_product(self) -> Array:
-        """The mean of b b' over anchors and responses."""
+        """The mean over anchors of b b', summed over the responses."""
         scaled = self.slopes * np.sqrt(self.share)[:, None, None]
         flat = scaled.transpose(1, 0, 2).reshape(scaled.shape[1], -1)
         return np.asarray(flat @ flat.T)
-
-
-def gauss_newton(window: Window, fits: Fits, other: Array, rows: Rows) -> Array:
-    """Half the Hessian of the loss, for moves `other @ step.T` of the basis."""
-    m, d, _ = fits.slopes.shape
-    outer = (fits.slopes @ fits.slopes.transpose(0, 2, 1)).reshape(m, -1)
-    columns = np.hstack([np.ones((m, 1)), outer, fits.mean @ other])
-    columns = (columns * (fits.share / fits.mass)[:, None]).astype(np.float32)
-    tiles = kernel_tiles(window.centres, rows.x @ window.projection)
-    sums = np.concatenate([tile.T @ columns for _, tile in tiles]).astype(float)
-    v = rows.x @ other - sums[:, 1 + d * d :] / (sums[:, :1] + 1e-30)
-    k = v.shape[1]
-    hessian = np.empty((d, k, d, k))
-    for a in range(d):
-        for b in range(a + 1):
-            hessian[a, :, b] = hessian[b, :, a] = (v.T * (sums[:, 1 + a * d + b] * rows.w)) @ v
-    return hessian.reshape(d * k, d * k)

@@ -6,43 +6,75 @@ orthonormal basis with `problem.n_components` columns, from one sample and no ot
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
-from sdrx.plugin import Array, Estimate, Method, Problem, Traits, complement, eigen, orthonormal
-from sdrx_plugins.forward.local import Fits, Rows, Window, gauss_newton, local_sums
-from sdrx_plugins.forward.targets import working_responses
+from sdrx.plugin import Array, orthonormal
+from sdrx_plugins.forward.descent import LocalMethod, Round, Stage
+from sdrx_plugins.forward.local import RIDGE, Fits, Window, local_sums
 
 
 @dataclass(frozen=True, kw_only=True)
-class MAVE(Method):
-    """Minimum average variance estimation (Xia et al. 2002): local linear fits of y."""
+class MAVE(LocalMethod):
+    """Minimum average variance estimation (Xia et al. 2002): the best local linear fits of y."""
 
     name = "mave"
-    traits = Traits(classes=True, several=True)
 
-    subspace: str = "mean"
+    def step(self, stage: Stage, window: Window, basis: Array) -> Round:
+        fits = fits_along(stage, window, basis)
+        return gauss_newton(stage, window, basis, fits, gradient(fits))
 
-    def on_sample(self, problem: Problem) -> Array:
-        block, d, p = problem.sample(4000), problem.n_components, problem.p
-        f = working_responses(problem, self.subspace)(block.y)
-        rows = Rows(block.x, f, block.w / block.w.mean())
-        n, basis = len(f), np.eye(p)
-        for k in np.geomspace(p, d, 5).round().astype(int)[:-1]:
-            h = 1.2 * n ** (-1 / (k + 4)) * max(1, np.sqrt(k / 2.5))
-            window = Window.around(rows.head(100), basis[:, :k], h)
-            basis = eigen(Fits.solve(window, None, local_sums(window, None, rows), 0.5).outer_product())[1]
-        basis = basis[:, :d]
-        for _ in range(8 if d < p else 0):
-            window = Window.around(rows.head(400), basis, 1.2 * n ** (-1 / (d + 4)))
-            fits = Fits.solve(window, basis, local_sums(window, basis, rows), 0.1)
-            other = complement(basis)
-            gradient = np.tensordot(fits.share, fits.slopes @ fits.left, 1) @ other
-            hessian = gauss_newton(window, fits, other, rows) + 1e-9 * np.eye(gradient.size)
-            step = np.linalg.solve(hessian, gradient.ravel()).reshape(d, -1)
-            basis = orthonormal(basis + other @ step.T)
-        return basis
 
-    def fit(self, problem: Problem) -> Estimate:
-        return Estimate(basis=self.on_sample(problem))
+def fits_along(stage: Stage, window: Window, basis: Array) -> Fits:
+    """The local regressions on `x @ basis`."""
+    sums = stage.total(functools.partial(local_sums, window, basis))
+    return Fits.solve(window, basis, sums, RIDGE * np.eye(basis.shape[1]))
+
+
+def gradient(fits: Fits) -> Array:
+    """The loss's gradient in the basis, with the kernel's weights held fixed."""
+    _, d, _ = fits.slopes.shape
+    slopes = fits.slopes * fits.share[:, None, None]
+    factors = np.concatenate([slopes @ fits.slopes.transpose(0, 2, 1), -slopes], axis=2)
+    flat = fits.covariance.reshape(-1, fits.covariance.shape[2])
+    return np.asarray(2 * flat.T @ factors.transpose(0, 2, 1).reshape(-1, d))
+
+
+def gauss_newton(stage: Stage, window: Window, basis: Array, fits: Fits, slope: Array) -> Round:
+    """Move across the basis, against the gradient `slope` of a mean squared residual.
+
+    Half the Hessian is the sum over rows of C kron v v'. C adds up b b' over the row's anchors,
+    and v is its part across the basis, less their local mean of that. The sample gives enough rows.
+    """
+    (p, d), rows, outer = basis.shape, stage.sample, fits.outer_product()
+    if d == p:
+        return Round(basis, outer, fits.loss)
+    products = (fits.slopes @ fits.slopes.transpose(0, 2, 1)).reshape(-1, d * d)
+    columns = np.column_stack([np.ones(len(products)), products, fits.mean])
+    columns = (columns * (fits.share / (fits.mass + 1e-9) * stage.n)[:, None]).astype(np.float32)
+    sums = np.concatenate([tile.T @ columns for _, tile in window.tiles(rows.x)])
+    v = rows.x - sums[:, 1 + d * d :] / (sums[:, :1] + 1e-20)
+    v -= v @ basis @ basis.T
+    weights = (sums[:, 1 : 1 + d * d] * (rows.w / rows.w.sum())[:, None]).reshape(-1, d, d)
+    target = (basis @ (basis.T @ slope) - slope) / 2
+    return Round(orthonormal(basis + _solve(v, weights, outer, target)), outer, fits.loss)
+
+
+def _solve(v: Array, weights: Array, outer: Array, target: Array) -> Array:
+    """Conjugate gradients on the Gauss-Newton equations, which are near `step @ outer = target`."""
+    damping = 1e-6 * outer.trace() + 1e-12
+    inverse = np.linalg.inv(outer + damping * np.eye(len(outer)))
+    step, residual, direction = np.zeros_like(target), target, target @ inverse
+    first = size = np.vdot(residual, direction)
+    for _ in range(20):
+        if size <= 1e-3 * first:
+            break
+        image = v.T @ np.einsum("iab,ib->ia", weights, v @ direction) + damping * direction
+        length = size / np.vdot(direction, image)
+        step, residual = step + length * direction, residual - length * image
+        scaled = residual @ inverse
+        size, before = np.vdot(residual, scaled), size
+        direction = scaled + size / before * direction
+    return step

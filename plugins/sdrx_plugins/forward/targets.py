@@ -13,7 +13,7 @@ SUBSPACES = ("mean", "central")
 
 
 def working_responses(
-    problem: Problem, subspace: str, cosines: int = 4
+    problem: Problem, subspace: str, cosines: int = 4, tails: float = 0.0
 ) -> Callable[[Array], Array]:
     """A function of `block.y` that pickles and gives centred columns, one row for each row.
 
@@ -21,7 +21,8 @@ def working_responses(
     subspace, numbers give the standardised responses. For the "central" one they give
     cos(pi k r) / sqrt(k), k = 1, ..., `cosines`, for each response's mid-rank r, and the products
     of neighbouring responses' first cosines, which see their dependence. Indicators and cosines
-    have a total variance of about one.
+    have a total variance of about one. Cosines are flat at the extreme ranks, so `tails` adds the
+    standardised logit of r, times this weight.
     """
     if subspace == "mean" or problem.response.n_classes:
         return problem.standard_y()
@@ -29,24 +30,34 @@ def working_responses(
     varying = np.flatnonzero(grid[0] < grid[-1])
     # The ends of the grid stand for half as many rows as its other points.
     weight = np.r_[0.5, np.ones(len(grid) - 2), 0.5]
-    waves = _waves(ranks(grid)[:, varying], cosines)
+    waves = _waves(ranks(grid)[:, varying], cosines, tails)
     mean = np.average(waves, axis=0, weights=weight)
     variance = np.average((waves - mean) ** 2, axis=0, weights=weight).sum(axis=0)
     scale = 1 / np.sqrt(variance * len(varying))
-    return functools.partial(_cosines, ranks, varying, mean, scale)
+    return functools.partial(_cosines, ranks, varying, cosines, tails, mean, scale)
 
 
-def _waves(ranks: Array, count: int) -> Array:
-    """(rows, count, responses), by Chebyshev's recurrence."""
-    waves = [np.ones_like(ranks), np.cos(np.pi * ranks)]
-    while len(waves) <= count:
-        waves.append(2 * waves[1] * waves[-1] - waves[-2])
-    return np.asarray(np.stack(waves[1:], axis=1) / np.sqrt(np.arange(1, count + 1))[:, None])
+def _waves(ranks: Array, count: int, tails: float) -> Array:
+    """(rows, functions, responses). The cosines follow Chebyshev's recurrence."""
+    cosines = [np.ones_like(ranks), np.cos(np.pi * ranks)]
+    while len(cosines) <= count:
+        cosines.append(2 * cosines[1] * cosines[-1] - cosines[-2])
+    waves = [cosines[k] / np.sqrt(k) for k in range(1, count + 1)]
+    if tails:
+        inner = ranks.clip(0.002, 0.998)
+        waves.append(tails * np.sqrt(3) / np.pi * np.log(inner / (1 - inner)))
+    return np.stack(waves, axis=1)
 
 
 def _cosines(
-    ranks: Callable[[Array], Array], varying: Array, mean: Array, scale: Array, y: Array
+    ranks: Callable[[Array], Array],
+    varying: Array,
+    count: int,
+    tails: float,
+    mean: Array,
+    scale: Array,
+    y: Array,
 ) -> Array:
-    waves = (_waves(ranks(y)[:, varying], len(mean)) - mean) * scale
+    waves = (_waves(ranks(y)[:, varying], count, tails) - mean) * scale
     products = waves[:, 0, 1:] * waves[:, 0, :-1] * np.sqrt(len(varying))
     return np.hstack([waves.reshape(len(y), mean.size), products])

@@ -1,0 +1,123 @@
+"""Conditional variance estimation."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sdrx.plugin import Array, InputError, minimize_subspace
+from sdrx_plugins.forward.descent import (
+    SAMPLE_ROUNDS,
+    LocalMethod,
+    Round,
+    Stage,
+    descend,
+    narrowed,
+)
+from sdrx_plugins.forward.local import Rows, Window
+from sdrx_plugins.forward.mave import MAVE, fits_along, gauss_newton
+
+#: Up to this many rows, each is an anchor and the objective is exactly the paper's.
+EXACT_ROWS = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class CVE(LocalMethod):
+    """Conditional variance estimation (Fertl and Bura 2022): the least local variance of y."""
+
+    name = "cve"
+
+    #: Whether each neighbourhood counts by the number of other rows in it.
+    weighted: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.weighted, bool | np.bool_):
+            raise InputError(f"weighted must be True or False, not {self.weighted!r}.")
+
+    def settle(self, stage: Stage, basis: Array) -> tuple[Stage, Round]:
+        # The objective has many local minima, and MAVE finds the way to a good one.
+        basis = descend(MAVE().step, stage, basis, 3).basis
+        stage = narrowed(stage, basis)
+        if len(stage.sample.w) > EXACT_ROWS:
+            return stage, descend(self.step, stage, basis, SAMPLE_ROUNDS)
+        window = Window.around(stage.sample, basis, stage.plan(basis.shape[1])[1])
+        window, scale = replace(window, quartic=True), np.linalg.norm(window.projection[:, 0])
+        objective = functools.partial(exact_objective, stage.sample, 1 / scale, self.weighted)
+        found = minimize_subspace(objective, basis, steps=60, tolerance=4e-3, first_step=0.03)
+        # One more round orders the directions, and shows how far off a minimum still is.
+        last = descend(MAVE().step, stage, found.point, 1)
+        movement = 0.0 if found.converged else last.movement
+        return stage, Round(found.point, last.outer, found.value, None, movement, found.evaluations)
+
+    def step(self, stage: Stage, window: Window, basis: Array) -> Round:
+        """A Newton step. Near the minimum the objective curves as MAVE's does."""
+        window = replace(window, quartic=True)
+        fits = fits_along(stage, window, basis)
+        share, loss, factors = _terms(window, self.weighted, fits.mass, fits.level, fits.variance)
+        # Local means stand in for the anchors' own x, whose noise no number of rows would lessen.
+        slope = stage.total(functools.partial(_gradient, window, factors, fits.mean))
+        slope *= np.linalg.norm(window.projection[:, 0])
+        return gauss_newton(stage, window, basis, replace(fits, share=share, loss=loss), slope)
+
+
+def exact_objective(
+    rows: Rows, bandwidth: float, weighted: bool, basis: Array
+) -> tuple[float, Array]:
+    """The mean local variance with every row as an anchor, and its gradient."""
+    window, powers = Window(rows, basis / bandwidth, 1.0, quartic=True), _powers(rows)
+    sums = sum((np.dot(tile, powers[part]) for part, tile in window.tiles(rows.x)), np.zeros(1))
+    mass, level = sums[:, 0], sums[:, 1:-1] / sums[:, :1]
+    variance = sums[:, -1] / mass - np.einsum("jq,jq->j", level, level)
+    _, loss, factors = _terms(window, weighted, mass, level, variance)
+    return loss, _gradient(window, factors, rows.x, rows) / bandwidth
+
+
+def _powers(rows: Rows) -> Array:
+    """1, f and |f|^2, times the weights."""
+    powers = np.empty((len(rows.w), rows.f.shape[1] + 2), np.float32)
+    powers[:, 1:-1] = weighted = rows.f * rows.w[:, None]
+    powers[:, 0], powers[:, -1] = rows.w, np.einsum("ij,ij->i", weighted, rows.f)
+    return powers
+
+
+def _terms(
+    window: Window, weighted: bool, mass: Array, level: Array, variance: Array
+) -> tuple[Array, float, Array]:
+    """The anchors' shares, the loss, and its derivatives in the local sums of `_powers`."""
+    weight = window.anchors.w
+    # The floor keeps the shares defined when no row has a neighbour.
+    share = weight * np.maximum(mass - np.minimum(weight, 1), 1e-3) if weighted else weight
+    total = share.sum()
+    share = share / total
+    loss = float(share @ variance)
+    constant = np.einsum("jq,jq->j", level, level) - variance
+    factors = np.column_stack([constant, -2 * level, np.ones(len(mass))]) * (share / mass)[:, None]
+    if weighted:
+        factors[:, 0] += weight * (variance - loss) / total * (mass - np.minimum(weight, 1) > 1e-3)
+    return share, max(loss, 0.0), factors
+
+
+def _gradient(window: Window, factors: Array, centres: Array, rows: Rows) -> Array:
+    """These rows' part of the loss's gradient in the projection, with anchors at `centres`."""
+    powers, single = _powers(rows), factors.astype(np.float32)
+    points, anchors = (_with_ones(x @ window.projection) for x in (rows.x, window.anchors.x))
+    by_row, by_anchor = np.empty(points.shape), np.zeros(anchors.shape)
+    for part, exponent in window.exponents(rows.x):
+        tile = window.kernel(exponent)
+        tile *= exponent
+        tile *= np.matmul(single, powers[part].T, out=exponent)
+        by_row[part] = tile.T @ anchors
+        by_anchor += tile @ points[part]
+    return np.asarray(
+        rows.x.T @ (by_row[:, -1:] * points - by_row)[:, :-1]
+        + centres.T @ (by_anchor[:, -1:] * anchors - by_anchor)[:, :-1]
+    )
+
+
+def _with_ones(u: Array) -> Array:
+    padded = np.ones((len(u), u.shape[1] + 1), np.float32)
+    padded[:, :-1] = u
+    return padded

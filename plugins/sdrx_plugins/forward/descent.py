@@ -1,0 +1,238 @@
+"""What OPG, MAVE and CVE share: rounds of local fits, on a sample and then on every row."""
+
+from __future__ import annotations
+
+import abc
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sdrx.plugin import (
+    Array,
+    Block,
+    Estimate,
+    InputError,
+    Method,
+    Need,
+    Problem,
+    Response,
+    Responses,
+    Traits,
+    check_choice,
+    eigen,
+    iterations,
+    orthonormal,
+)
+from sdrx_plugins.forward.local import Fits, Rows, Window, bandwidth_for, local_sums
+from sdrx_plugins.forward.start import start
+from sdrx_plugins.forward.targets import SUBSPACES, working_responses
+
+T = TypeVar("T")
+
+#: The most rows, and values of x, in the sample.
+SAMPLE_ROWS, SAMPLE_VALUES = 2**15, 2**23
+#: The most rounds on the sample, and over all the rows.
+SAMPLE_ROUNDS, FULL_ROUNDS = 12, 4
+# The most sums for one anchor, and for all of them unless that leaves fewer than 50 anchors.
+_ANCHOR_SUMS, _ALL_SUMS = 2**18, 2**22
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The rows that a round adds up: a sample in memory, or all the rows of a problem."""
+
+    sample: Rows
+    #: The sum of the weights, which is the effective sample size.
+    n: float
+    #: How many sums each anchor keeps.
+    sums: int
+    #: The bandwidth's ratio to the usual one.
+    narrowing: float = 1.0
+    #: The problem, and how its blocks become rows.
+    whole: tuple[Problem, Callable[[Block], Rows]] | None = None
+
+    def total(self, function: Callable[[Rows], T]) -> T:
+        """The sum of a function of rows. For a whole problem, this is a pass."""
+        if self.whole is None:
+            return function(self.sample)
+        problem, convert = self.whole
+        return problem.reduce(functools.partial(_on_block, function, convert))
+
+    def plan(self, d: int) -> tuple[Rows, float]:
+        """The anchors, and the bandwidth. Every row should be near an anchor, and the reverse."""
+        bandwidth = 1.1 * self.narrowing * self.n ** (-1 / (d + 4))
+        bandwidth = max(bandwidth, bandwidth_for(2 * (d + 1), self.n, d))
+        count = int(min(max(3 / bandwidth**d, 400), 1600, max(_ALL_SUMS // self.sums, 50)))
+        return self.sample.subset(count), max(bandwidth, (3 / count) ** (1 / d))
+
+
+@dataclass(frozen=True)
+class Round:
+    """Where a round of local fits leads."""
+
+    basis: Array
+    #: The mean outer product of the slopes along the basis, (d, d).
+    outer: Array
+    loss: float
+    #: That matrix's eigenvalues, if the slopes were found along every direction.
+    spectrum: Array | None = None
+    #: How far the round moved the basis, in rough standard errors.
+    movement: float = 0.0
+    number: int = 1
+
+
+Step = Callable[[Stage, Window, Array], Round]
+
+
+def descend(step: Step, stage: Stage, basis: Array, rounds: int, tolerance: float = 0.1) -> Round:
+    """Repeat a step until it moves the basis by `tolerance` standard errors or less.
+
+    A direction along which y is flat may wander freely, since the data does not determine it.
+    """
+    (p, d), gain, before = basis.shape, 1.0, None
+    anchors, bandwidth = stage.plan(d)
+    for number in iterations(range(1, rounds + 1), "round"):
+        found = step(stage, Window.around(anchors, basis, bandwidth), basis)
+        move = found.basis - basis
+        change = max(float(np.vdot(move @ found.outer, move)), 0.0) / (found.loss + 1e-6)
+        movement = (stage.n * change / max(d * (p - d), 1)) ** 0.5
+        found = replace(found, movement=movement, number=number)
+        if movement <= tolerance:
+            break
+        if before is not None:
+            # A secant rule lengthens steps that creep, and shortens those that swing.
+            ratio = np.vdot(move, before) / np.vdot(before, before)
+            gain = min(max(gain / max(1 - ratio, 0.1), 0.3), 2.0)
+        basis, before = orthonormal(basis + gain * move), move
+    return found
+
+
+def narrowed(stage: Stage, basis: Array) -> Stage:
+    """The stage with up to half the bandwidth, if that predicts left-out rows clearly better."""
+    rows = Rows(stage.sample.x @ basis, stage.sample.f, stage.sample.w)
+    held, d = rows[:400], basis.shape[1]
+    share, bandwidth = held.w / held.w.sum(), stage.plan(d)[1]
+    errors = None
+    for _ in range(2):
+        trial = replace(stage, narrowing=0.7 * stage.narrowing)
+        if (narrower := trial.plan(d)[1]) >= bandwidth:
+            break
+        errors = _left_out(rows, held, bandwidth) if errors is None else errors
+        gain = errors - _left_out(rows, held, narrower)
+        noise = np.linalg.norm(share * (gain - share @ gain))
+        if share @ gain <= max(2 * noise, 0.05 * share @ errors):
+            break
+        stage, bandwidth, errors = trial, narrower, errors - gain
+    return stage
+
+
+def _left_out(rows: Rows, held: Rows, bandwidth: float) -> Array:
+    """The size of each held row's residual, from a local linear fit to the other rows."""
+    identity = np.eye(rows.x.shape[1])
+    window = Window.around(held, identity, bandwidth)
+    sums, squares = local_sums(window, None, rows)
+    own = np.column_stack([np.ones(len(held.w)), held.x, held.f])
+    # A trace of the row stays, in case it has no neighbours.
+    weight = np.minimum(held.w, sums[:, 0, 0]) * 0.999
+    sums -= (own * weight[:, None])[:, :, None] * own[:, None, : sums.shape[2]]
+    fits = Fits.solve(window, None, (sums, squares), identity / 10)
+    residual = held.f - fits.level - np.einsum("jr,jrq->jq", held.x - fits.mean, fits.slopes)
+    return np.asarray(np.linalg.norm(residual, axis=1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalMethod(Method):
+    """A method that improves a basis by smoothing y along it."""
+
+    #: What the directions must keep: the "mean" of y, or all of its distribution ("central").
+    subspace: str = "mean"
+
+    def __post_init__(self) -> None:
+        check_choice("subspace", self.subspace, SUBSPACES)
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(classes=True, several=True, mean_only=self.subspace == "mean")
+
+    def needs(self, response: Response) -> Sequence[Need[Any]]:
+        return [Responses()]
+
+    @abc.abstractmethod
+    def step(self, stage: Stage, window: Window, basis: Array) -> Round:
+        """One round. Its basis is the nearest to the old one of those with the same span."""
+
+    def regressors(self, problem: Problem) -> int:
+        """How many slopes a local fit has for each response."""
+        return problem.n_components
+
+    def settle(self, stage: Stage, basis: Array) -> tuple[Stage, Round]:
+        """Converge on the sample from a start, and choose the bandwidth on the way."""
+        first = descend(self.step, stage, basis, 2)
+        chosen = narrowed(stage, first.basis)
+        if chosen is stage and first.movement <= 0.1:
+            return stage, first
+        last = descend(self.step, chosen, first.basis, SAMPLE_ROUNDS - 2)
+        return chosen, replace(last, number=first.number + last.number)
+
+    def on_sample(self, problem: Problem, rows: int = 4096) -> Array:
+        """An orthonormal basis from a sample of up to `rows` rows, for other methods' starts."""
+        stage = self._stages(problem, rows)[0]
+        return _ordered(self.settle(stage, start(stage.sample, problem.n_components))[1])[1]
+
+    def fit(self, problem: Problem) -> Estimate:
+        stage, whole = self._stages(problem, min(SAMPLE_ROWS, SAMPLE_VALUES // problem.p))
+        stage, last = self.settle(stage, start(stage.sample, problem.n_components))
+        rounds, full_rounds = last.number, 0
+        if len(stage.sample.w) < problem.n_rows:
+            stage = replace(whole, narrowing=stage.narrowing)
+            last = descend(self.step, stage, last.basis, FULL_ROUNDS, 0.5)
+            full_rounds = last.number
+        values, basis = _ordered(last)
+        anchors, bandwidth = stage.plan(problem.n_components)
+        details = {
+            "share": ("component", values / max(values.sum(), 1e-300)),
+            "loss": last.loss,
+            "bandwidth": bandwidth * Window.around(anchors, basis, bandwidth).bulk,
+            "sample_rounds": rounds,
+            "full_rounds": full_rounds,
+            "last_step": last.movement,
+        }
+        return Estimate(
+            basis=basis, eigenvalues=last.spectrum, details=details, converged=last.movement < 3
+        )
+
+    def _stages(self, problem: Problem, rows: int) -> tuple[Stage, Stage]:
+        """The stage of a sample, and that of all the rows."""
+        block = problem.sample(rows)
+        responses = working_responses(problem, self.subspace, tails=0.4)
+        # On this scale the weights sum to the effective sample size.
+        relative = block.w / block.w.max()
+        scale = float(relative.sum() / (relative @ relative) / block.w.max())
+        convert = functools.partial(_as_rows, responses, scale)
+        sample = convert(block)
+        r, q = self.regressors(problem), sample.f.shape[1]
+        if (sums := (1 + r + q) * (1 + problem.p)) > _ANCHOR_SUMS:
+            raise InputError(
+                f"{self.name} cannot keep local fits of {q} working responses with {r} slopes in "
+                f"{problem.p} dimensions. Lower max_rank or n_components, or use fewer responses."
+                + (" mave needs far fewer slopes." if r > problem.n_components else "")
+            )
+        stage = Stage(sample, float(sample.w.sum()), sums)
+        return stage, replace(stage, n=problem.total_weight * scale, whole=(problem, convert))
+
+
+def _ordered(found: Round) -> tuple[Array, Array]:
+    """The mean squared slope along each direction, steepest first, and those directions."""
+    values, turn = eigen(found.outer)
+    return np.abs(values), found.basis @ turn
+
+
+def _as_rows(responses: Callable[[Array], Array], scale: float, block: Block) -> Rows:
+    return Rows(block.x, responses(block.y), block.w * scale)
+
+
+def _on_block(function: Callable[[Rows], T], convert: Callable[[Block], Rows], block: Block) -> T:
+    return function(convert(block))

@@ -1,0 +1,37 @@
+"""The outer product of gradients."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdrx.plugin import Array, Problem, eigen
+from sdrx_plugins.forward.descent import LocalMethod, Round, Stage
+from sdrx_plugins.forward.local import RIDGE, Fits, Window, local_sums
+
+
+@dataclass(frozen=True, kw_only=True)
+class OPG(LocalMethod):
+    """Outer product of gradients (Xia et al. 2002): where local linear fits of y are steepest.
+
+    This is the refined form: the slopes are in all of x, and the weights are in the reduced x.
+    """
+
+    name = "opg"
+
+    def regressors(self, problem: Problem) -> int:
+        return problem.p
+
+    def step(self, stage: Stage, window: Window, basis: Array) -> Round:
+        sums = stage.total(functools.partial(local_sums, window, None))
+        # Slopes across the basis should be near zero, so they bear a heavier penalty.
+        ridge = np.eye(len(basis)) - (1 - RIDGE) * basis @ basis.T
+        fits = Fits.solve(window, None, sums, ridge)
+        matrix = fits.outer_product()
+        values, vectors = eigen(matrix)
+        leading = vectors[:, : basis.shape[1]]
+        left, _, right = np.linalg.svd(leading.T @ basis)
+        nearest = leading @ left @ right
+        return Round(nearest, nearest.T @ matrix @ nearest, fits.loss, values)

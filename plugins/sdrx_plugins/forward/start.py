@@ -1,0 +1,56 @@
+"""A first basis for the local methods, from rows in memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sdrx.plugin import Array, eigen
+from sdrx_plugins.forward.local import Fits, Rows, Window, bandwidth_for, local_sums
+
+#: Local fits in more dimensions than this are slow and noisy, so moments choose where to look.
+WIDEST = 24
+T = dict(pw=0.5)
+
+
+def start(rows: Rows, d: int) -> Array:
+    """Outer products of gradients, with weights that close in from all dimensions to d."""
+    if d == rows.x.shape[1]:
+        return np.eye(d)
+    # A wild response would otherwise decide the first, wide fits alone.
+    rows = Rows(rows.x, rows.f.clip(-3, 3), rows.w)
+    if rows.x.shape[1] <= WIDEST:
+        return _closing_in(rows, d)
+    space = _screen(rows)[:, : max(WIDEST, d + 4)]
+    return np.asarray(space @ _closing_in(Rows(rows.x @ space, rows.f, rows.w), d))
+
+
+def _closing_in(rows: Rows, d: int) -> Array:
+    n, p = float(rows.w.sum()), rows.x.shape[1]
+    basis, ridge, rounds = np.eye(p), np.eye(p) / 2, min(7, p - d + 1)
+    for turn in range(rounds):
+        done = turn / rounds
+        k = round(p * (d / p) ** done)
+        # Narrow windows come first, since wide ones average a wavy link away.
+        mass = 7 * 3**done * max(1, n / 400) ** T["pw"]
+        bandwidth = max(1.2 * n ** (-1 / (k + 4)), bandwidth_for(mass, n, k))
+        window = Window.around(rows.subset(100, turn), basis[:, :k], bandwidth)
+        fits = Fits.solve(window, None, local_sums(window, None, rows), ridge)
+        basis = eigen(fits.outer_product())[1]
+    return basis[:, :d]
+
+
+def _screen(rows: Rows) -> Array:
+    """Directions, by how much the mean and the spread of x along them move with the responses."""
+    weight = rows.w / rows.w.sum()
+    f = np.hstack([rows.f, np.abs(rows.f) / 2])
+    f -= weight @ f
+    f = f @ eigen((f.T * weight) @ f)[1][:, :8]
+    # Rows of one length keep heavy tails of x from swamping the second moments.
+    length = np.sqrt((rows.x**2).mean(axis=1, keepdims=True) + 0.01)
+    x = (rows.x / length).astype(np.float32)
+    trend = x.T @ (f * weight[:, None])
+    matrix = 4 * trend @ trend.T
+    for column in (f.T * weight).astype(np.float32):
+        curvature = (x.T * column) @ x
+        matrix += curvature @ curvature
+    return eigen(matrix)[1]
