@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sdrx import engine
 from sdrx.data.table import Block, Table
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
@@ -16,7 +15,9 @@ from sdrx.numerics.hashing import uniform
 #: About how many values are in memory at once while batches are drawn.
 BUFFER_VALUES = 2**22
 # Each load takes rows from this many evenly spread parts of the data, in case it is sorted.
-_STRATA = 16
+_STRATA = 32
+# A load takes about one row in this many from each part, which makes the parts as much wider.
+_THINNING = 8
 
 
 def sample(table: Table, size: int, n_rows: int, seed: int) -> Block:
@@ -34,27 +35,45 @@ def _lucky(share: float, seed: int, block: Block) -> Block:
 
 def batches(table: Table, size: int, rng: np.random.Generator) -> Iterator[Block]:
     """Every row once, shuffled within loads that each span the whole range of rows."""
-    length = table.reader.shape[0]
-    loads = min(length, math.ceil(table.size * (table.width + 2) / BUFFER_VALUES))
-    segments = [window[0] for window in engine.split([length], length // (loads * _STRATA))]
-    # Neighbouring segments form a stratum, and are dealt to the loads at random.
-    owner = np.concatenate([rng.permutation(loads) for _ in range(0, len(segments), loads)])
     left: list[Block] = []
-    for load in range(loads):
-        spans = [(s.start, s.stop) for s, own in zip(segments, owner, strict=False) if own == load]
-        bounds: Array = np.ravel(spans) * (table.size // length)
-        part = table if loads == 1 else table.weighted(functools.partial(_within, bounds))
-        block = part.gather(spans=None if loads == 1 else spans)
-        if block is None:
+    for load in _loads(table, rng):
+        if load is None:
             continue
-        block = Block.joined([*left, block])
+        block = Block.joined([*left, load])
+        del load
         order = rng.permutation(len(block))
         whole = len(block) // size * size
         for start in range(0, whole, size):
             yield block[order[start : start + size]]
         left = [block[order[whole:]]] if whole < len(block) else []
+        del block
     yield from left
 
 
-def _within(bounds: Array, row: Array) -> Array:
-    return np.asarray(np.searchsorted(bounds, row, "right") % 2 == 1)
+def _loads(table: Table, rng: np.random.Generator) -> Iterator[Block | None]:
+    """The rows in parts of bounded size, each read from a bounded number of ranges.
+
+    Up to `_THINNING` loads are plain random samples, at a pass each. More are in groups of about
+    that many, and each group shares out the rows of its own ranges.
+    """
+    length = table.reader.shape[0]
+    loads = math.ceil(table.size * (table.width + 2) / BUFFER_VALUES)
+    if loads == 1:
+        yield table.gather()
+        return
+    groups = max(1, min(math.ceil(loads / _THINNING), length // _STRATA))
+    thinning, seed = math.ceil(loads / groups), int(rng.integers(2**31))
+    # Neighbouring segments form a stratum, and are dealt to the groups at random.
+    edges = np.arange(_STRATA * groups + 1) * length // (_STRATA * groups)
+    dealt = rng.permuted(np.arange(_STRATA * groups).reshape(_STRATA, groups), axis=1)
+    for load in rng.permutation(groups * thinning):
+        segments = dealt[:, load // thinning]
+        spans = [(int(edges[s]), int(edges[s + 1])) for s in segments] if groups > 1 else None
+        bounds: Array = np.ravel(spans or (0, length)) * (table.size // length)
+        chosen = functools.partial(_chosen, bounds, thinning, load % thinning, seed)
+        yield table.weighted(chosen).gather(spans=spans)
+
+
+def _chosen(bounds: Array, thinning: int, turn: int, seed: int, row: Array) -> Array:
+    within = np.searchsorted(bounds, row, "right") % 2 == 1
+    return np.asarray(within & ((uniform(row, seed) * thinning).astype(int) == turn))
