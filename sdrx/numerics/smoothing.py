@@ -230,18 +230,19 @@ def _solve(bumps: Bumps, gram: Array, n: float) -> Fit:
     explained = whiten.T @ sums[trend]
     left = sums - explained.T @ explained
 
-    root = bumps.prior_root()
-    values, vectors = np.linalg.eigh(root.T @ left[:m, :m] @ root)
+    # Wide bumps are all but dependent, and what rounding leaves of them must not explain y.
+    root, floor = bumps.prior_root(), 2e-13 * n
+    values, vectors = np.linalg.eigh(root.T @ (left[:m, :m] + floor * np.eye(m)) @ root)
     values, vectors = np.maximum(values, 0), root @ vectors
+    spanned = np.maximum(values - floor * (vectors**2).sum(axis=0), 0)
     cross = vectors.T @ left[:m, y]
     total = np.where(flat[y], 1.0, sums.diagonal()[y])
     free = n - 1 - len(explained)
-    ridges = _RIDGES[-1:] if free < 3 else _RIDGES
-    ridges = ridges[ridges > 1e-11 * n, None]
+    ridges = _RIDGES[-1 if free < 3 else 0 :, None]
     # The share of each column that is left, for each ridge. Below the floor lies rounding.
     share = (left.diagonal()[y] - (1 / (values + ridges)) @ cross**2) / total
     share = np.maximum(share, 0) + 1e-9
-    costs = free * np.log(share) + np.log1p(values / ridges).sum(axis=1, keepdims=True)
+    costs = free * np.log(share) + np.log1p(spanned / ridges).sum(axis=1, keepdims=True)
     costs += share / ridges / _PLAUSIBLE_VARIANCE
     # Bumps must earn their two parameters.
     costs[:-1] += 2
