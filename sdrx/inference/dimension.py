@@ -24,6 +24,7 @@ from sdrx.plugin import Method
 
 CRITERIA = (*asymptotic.NEEDS, "permutation", "ladle", "cv")
 LEVEL = 0.05
+_FEWEST_SAMPLES = 40
 
 
 def select_dimension(
@@ -119,7 +120,8 @@ def _default(study: Study) -> str:
     if theory.default is not None:
         return theory.default
     # A bootstrap misleads where noise alone can be fitted well.
-    if traits.chooses_components or (traits.needs_y and study.crowded) or not _spectral(study):
+    overfits = traits.needs_y and (study.crowded or problem.n < _FEWEST_SAMPLES)
+    if traits.chooses_components or overfits or not _spectral(study):
         return "cv"
     # The ladle would see only a sample of these rows, and so miss a weak direction.
     sampled = problem.n_rows > MOST_ROWS and not traits.moments

@@ -131,7 +131,7 @@ def _density_loss(rows: Rows) -> Callable[[Array, Array, Array], Array]:
     """
     problem, w = rows.study.problem, rows.block.w
     wide = rows.study.space.reduction is not None and problem.frame.max_rank is None
-    size = problem.n_features if wide else problem.rank
+    size = problem.n_features if wide else min(rows.study.room, problem.p)
 
     def loss(scores: Array, train: Array, test: Array) -> Array:
         share = w[train] / w[train].sum()

@@ -1,8 +1,8 @@
-"""The ladle (Luo and Li 2016): past the true dimension, eigenvalues are small and directions wander.
+"""The ladle (Luo and Li 2016): past the true dimension, eigenvalues fall and directions wander.
 
 Two changes make it a safe default. Eigenvalues are measured against their own bootstrap error, so
-that units do not matter and weak signals show as n grows. Far rows are drawn in, so that heavy tails
-do not pass for signal.
+that units do not matter and weak signals show as n grows. Far rows are drawn in, so that heavy
+tails do not pass for signal.
 """
 
 from __future__ import annotations
@@ -17,13 +17,14 @@ from sdrx.numerics import Array
 from sdrx.numerics.linalg import inverse_root, orthonormal
 
 _DRAWS = 40
-# An eigenvalue counts half once it is this many mean bootstrap errors above the smallest.
-_ERRORS = 40
+# An eigenvalue counts half once it is so many bootstrap errors clear of the smallest. The error is
+# the spectrum's mean one, or where that is larger, this share of its own.
+_ERRORS, _OWN_ERROR = 25, 0.7
 # At most half the rows are drawn in, and no more than this, so the change fades as n grows.
 _FAR_ROWS = 400
 # The last direction cannot wander. It counts if its eigenvalue is so many errors above zero, and a
 # larger share of the first than heavy tails alone would give it.
-_LAST_ERRORS, _LAST_SHARE = 2.5, 0.08
+_LAST_ERRORS, _LAST_SHARE = 2.5, 0.07
 
 
 def by_ladle(study: Study, most: int) -> Choice:
@@ -35,35 +36,34 @@ def by_ladle(study: Study, most: int) -> Choice:
         fit = study.refit(source.survey(), most)
     count, draws = fit.scores.p, study.resamples or _DRAWS
     basis, spectra, wander = orthonormal(study.working(fit)), [], np.zeros(count + 1)
-    for other, _ in refits(source, count, draws):
-        cosines = basis.T @ orthonormal(study.working(other))
+    for other, _ in refits(source, count, draws, 1):
+        # A direction that a resample lacks, say with a rare class, has wandered all the way.
+        cosines = np.zeros((count, count))
+        cosines[:, : other.scores.p] = basis.T @ orthonormal(study.working(other))
         wander += [(1 - abs(np.linalg.det(cosines[:k, :k]))) / draws for k in range(count + 1)]
         spectra.append(_leading(other.estimate.eigenvalues, count + 1))
     signed = np.array([_leading(fit.estimate.eigenvalues, count + 1), *spectra])
     # An indefinite matrix stands for its square.
     power = 2 if signed.min() < -1e-6 * signed.max() else 1
     values, others = np.abs(signed[0]) ** power, np.abs(signed[1:]) ** power
-    error = np.sqrt(((others - values) ** 2).mean(axis=0))[:count]
+    error = np.sqrt(((others - values) ** 2).mean(axis=0))
 
-    if count == _room(study):
+    if count == study.room:
         first, last = np.abs(_leading(plain.estimate.eigenvalues, count)[[0, -1]]) ** power
-        stands = last > _LAST_SHARE * first and values[count - 1] > _LAST_ERRORS * error[-1]
+        share = _LAST_SHARE + 3 / np.sqrt(study.problem.n)
+        stands = last >= min(share, 1) * first and values[-2] > _LAST_ERRORS * error[-2]
         if count > 1 and not (stands and traits.needs_y):
             values, wander = values[:-1], wander[:-1]
         elif not stands:
             values = np.zeros(2)
-    excess = np.maximum(values - values[-1], 0)
-    size = excess / (_ERRORS * error.mean() + np.cumsum(excess[::-1])[::-1] + 1e-300)
+    typical, error = error[:count].mean(), error[: len(values)]
+    excess = np.maximum(values - values[-1] - error, 0)
+    size = excess / (
+        _ERRORS * np.maximum(typical, _OWN_ERROR * error) + np.cumsum(excess[::-1])[::-1] + 1e-300
+    )
     wander = np.where(wander > 1e-12, wander, 0) / (1 + wander.sum())
     columns = {"score": size + wander, "eigenvalue_part": size, "variability_part": wander}
     return Choice(int(columns["score"].argmin()), columns, {"resamples": draws, **source.facts()})
-
-
-def _room(study: Study) -> int:
-    """The dimension of x. In data of a much lower rank than its shape, the zeros are the noise."""
-    problem = study.problem
-    low = 2 * problem.rank <= min(problem.p, problem.n_rows - 1)
-    return problem.rank + low
 
 
 def _leading(values: Array | None, count: int) -> Array:

@@ -37,7 +37,7 @@ def by_permutation(study: Study, most: int, level: float) -> Choice:
     return Choice.by_tests(
         {"statistic": np.array(statistics), "p_value": np.array(p_values)},
         level,
-        assumes="elliptical predictors, or ones whose other directions are independent of the scores",
+        assumes="elliptical predictors, or other directions that are independent of the scores",
         resamples=draws,
         **rows.facts(),
     )

@@ -165,5 +165,5 @@ def _by_bootstrap(
         df = size**2 / max(overlap, size)
         columns["statistic"][i], columns["df"][i] = statistic, df
         columns["p_value"][i] = fdtrc(df, df * freedom, statistic / size)
-    assumes = "that the method finds the true directions, and that n_components is their number"
+    assumes = "that n_components is right, and predictors with which the method is consistent"
     return columns, facts | variation.facts() | {"assumes": assumes}

@@ -98,8 +98,10 @@ def resampler(study: Study) -> Rows | Groups:
     return Rows.of(study, MOST_ROWS * (10 if study.method.traits.moments else 1))
 
 
-def refits(source: Rows | Groups, count: int, draws: int) -> Iterator[tuple[Solution, Array]]:
-    """Fits with `count` components to resamples, and the counts that each was drawn with.
+def refits(
+    source: Rows | Groups, count: int, draws: int, fewest: int
+) -> Iterator[tuple[Solution, Array]]:
+    """Fits to resamples with `fewest` to `count` components, and the counts that drew each.
 
     A resample that cannot be fitted, say for lack of a rare class, is drawn again.
     """
@@ -110,7 +112,7 @@ def refits(source: Rows | Groups, count: int, draws: int) -> Iterator[tuple[Solu
             counts = source.counts(rng)
             try:
                 found = study.refit(source.survey(counts), count)
-                if found.scores.p == count:
+                if found.scores.p >= fewest:
                     break
                 cause = f"It found {found.scores.p} components."
             except NotRepeatableError:
@@ -119,7 +121,7 @@ def refits(source: Rows | Groups, count: int, draws: int) -> Iterator[tuple[Solu
                 cause = str(error)
             if (failures := failures + 1) > 10 * draws:
                 raise InputError(
-                    f"Too few resamples can be fitted with {count} components. Lower n_components, "
+                    f"Too few resamples can be fitted with {fewest} components. Lower n_components, "
                     f"or merge rare classes. The last one failed thus: {cause}"
                 )
         yield found, counts

@@ -86,7 +86,7 @@ class Rows:
 
     @functools.cached_property
     def block_length(self) -> int:
-        """In time steps: Carlstein's (1986) rule for products of x with x and y, on the long side."""
+        """In time steps: Carlstein's (1986) rule for products of x and y, on the long side."""
         if self.step is None:
             return 1
         steps, rho = int(self.step[-1]) + 1, min(self.memory[0] * max(self.memory), 0.99)

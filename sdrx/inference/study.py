@@ -41,6 +41,13 @@ class Study:
         return max_components(self.space, self.method)
 
     @property
+    def room(self) -> int:
+        """The dimension of x. Where its rank is far below its shape, the zeros count as noise."""
+        problem = self.problem
+        low = 2 * problem.rank <= min(problem.p, problem.n_rows - 1)
+        return problem.p if low else problem.rank
+
+    @property
     def crowded(self) -> bool:
         """Whether the fit is regularised, or has few samples for its features."""
         problem = self.problem

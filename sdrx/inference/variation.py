@@ -46,7 +46,7 @@ class Variation:
         study = self.source.study
         target = study.working(self.fit)
         covariance, deviation = study.problem.covariance, self.fit.scores.covariance.diagonal()
-        for other, counts in refits(self.source, target.shape[1], self.draws):
+        for other, counts in refits(self.source, len(deviation), self.draws, len(deviation)):
             basis = study.working(other)
             shared = basis.T @ covariance @ target
             if study.method.traits.unit_scores:
@@ -60,7 +60,7 @@ class Variation:
             yield other, turn, counts
 
     def deviations(self, values: list[Array]) -> Array:
-        """The resamples' values about their mean, scaled so that their squares sum to a variance."""
+        """The resamples' values about their mean, so scaled that squares sum to a variance."""
         stacked = np.array(values)
         # A sample of the rows varies more than they all would.
         share = self.source.share if isinstance(self.source, Rows) else 1.0

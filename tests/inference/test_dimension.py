@@ -1,0 +1,234 @@
+"""The criteria that resample, and the default."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import sdrx
+from sdrx.plugin import Activation, Affine, ChiSquare, Estimate, Method, Theory, Traits
+from tests.inference.simulation import LINKS, draw, persistent
+from tests.support import Counted
+
+
+def selected(x, y, method, **options):
+    return int(sdrx.select_dimension(x, y, method=method, **options).selected)
+
+
+def factors(n, p, d, noise=1.0):
+    rng = np.random.default_rng(0)
+    scores = rng.standard_normal((n, d))
+    x = scores @ rng.standard_normal((d, p)) + noise * rng.standard_normal((n, p))
+    return x, scores[:, 0] + 0.3 * rng.standard_normal(n)
+
+
+def series(seed, slope, n=600):
+    values = persistent(np.random.default_rng(seed), (n, 5))
+    x = xr.DataArray(values[:, :4], dims=("time", "site"))
+    return x, xr.DataArray(slope * values[:, 0] + values[:, 4], dims="time")
+
+
+@pytest.mark.parametrize(
+    ("method", "links"),
+    [
+        ("sir", "noise linear ratio"),
+        ("pfc", "noise linear ratio"),
+        ("save", "noise square product"),
+        ("phd", "noise square product"),
+        ("dr", "noise linear mixed"),
+    ],
+)
+@pytest.mark.parametrize("tails", [None, 7])
+def test_default_finds_the_dimension(method, links, tails):
+    cases = [(link, seed) for link in links.split() for seed in range(1000, 1003)]
+    hits = [selected(*draw(k, seed, tails=tails), method) == LINKS[k][0] for k, seed in cases]
+    assert np.mean(hits) >= 0.85
+
+
+@pytest.mark.parametrize(
+    ("method", "link"), [("mave", "noise"), ("mave", "mixed"), ("kdr", "square"), ("lad", "mixed")]
+)
+def test_methods_without_a_spectrum_cross_validate(method, link):
+    found = sdrx.select_dimension(*draw(link, 0, n=400, p=4, tails=7), method=method)
+    assert (found.attrs["criterion"], found.selected) == ("cv", LINKS[link][0])
+    assert found.score[0] == pytest.approx(1, abs=0.03)
+
+
+def test_a_mean_method_does_not_count_a_direction_of_spread():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((600, 3))
+    y = x[:, 0] + 0.5 * np.exp(0.7 * x[:, 1]) * rng.standard_normal(600)
+    assert selected(x, y, "mave", n_components=2) == 1
+    assert selected(x, y, "lad", n_components=2) == 2
+
+
+def test_permutation_holds_under_heavy_tails():
+    options = {"method": "save", "criterion": "permutation", "resamples": 39, "n_components": 2}
+    data = [draw("square", seed, n=400, tails=7) for seed in range(12)]
+    p = np.array([sdrx.select_dimension(x, y, **options).p_value for x, y in data])
+    np.testing.assert_allclose(p[:, 0], 1 / 40)
+    assert 0.3 < p[:, 1].mean() < 0.7
+
+
+@pytest.mark.parametrize("criterion", ["ladle", "cv"])
+@pytest.mark.parametrize(("n", "p", "noise"), [(400, 10, 1), (60, 300, 1), (200, 20, 0)])
+def test_pca_finds_the_factors(criterion, n, p, noise):
+    assert selected(1e-4 * factors(n, p, 3, noise)[0], None, "pca", criterion=criterion) == 3
+
+
+def test_wide_data_is_cross_validated():
+    x, y = factors(80, 400, 3)
+    found = sdrx.select_dimension(x, y, method="sir")
+    assert (found.attrs["criterion"], found.selected) == ("cv", 1)
+    assert selected(x, np.random.default_rng(1).permutation(y), "sir") == 0
+
+
+@pytest.mark.parametrize("method", ["pls", "pcr"])
+def test_linear_predictors_agree_with_their_own_choice(method):
+    x, y = factors(300, 12, 3)
+    model, found = sdrx.fit(x, y, method=method), sdrx.select_dimension(x, y, method=method)
+    assert found.selected == model.n_components
+    np.testing.assert_allclose(found.score[1:], model.details.cv_error)
+    assert selected(*draw("noise", 0), "pls") == 0
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_every_direction_may_count(p):
+    rng = np.random.default_rng(0)
+    x, e = rng.standard_normal((600, p)), rng.standard_normal(600)
+    assert selected(x, (x**2).sum(axis=1) + 0.3 * e, "dr") == p
+    assert selected(x, x[:, 0] ** 2 + 0.3 * e, "dr") == 1
+    assert selected(x, e, "dr") == 0
+
+
+@pytest.mark.parametrize("method", ["sir", "dr", "phd", "lad", "ols"])
+def test_twelve_rows_of_noise_show_nothing(method, recwarn):
+    values = np.random.default_rng(0).standard_normal((12, 3))
+    assert selected(values[:, :2], values[:, 2], method) == 0
+
+
+@pytest.mark.parametrize("criterion", ["ladle", "permutation", "cv"])
+def test_units_chunks_and_missing_rows_change_nothing(criterion):
+    x, y = draw("square", 0, n=300, p=4)
+    options = {"method": "phd", "criterion": criterion, "resamples": 20, "n_components": 2}
+    plain = sdrx.select_dimension(x, y, **options)
+    other = xr.DataArray(np.vstack([x[:1], x * [1e-6, 1, 1e6, 3]]), dims=("case", "band"))
+    response = xr.DataArray(np.append(np.nan, y + 1e8), dims="case")
+    found = other.chunk(case=70).sdr.select_dimension(response, **options)
+    xr.testing.assert_allclose(found, plain, rtol=1e-4, atol=1e-7)
+
+
+def test_classes_several_responses_and_weights():
+    x, y = draw("linear", 0)
+    classes = np.where(y > 0, "high", "low")
+    classes[0] = "odd"
+    assert selected(x, classes, "sir") == selected(x, classes, "sir", criterion="cv") == 1
+    assert selected(x, np.stack([y, x[:, 4]], axis=1), "sir") == 2
+    weights = np.random.default_rng(0).uniform(0.2, 2, 800)
+    assert selected(x, y, "dr", sample_weight=weights) == 1
+    counts = np.rint(weights).astype(int)
+    xr.testing.assert_allclose(
+        sdrx.select_dimension(x, y, method="dr", sample_weight=counts),
+        sdrx.select_dimension(x.repeat(counts, axis=0), y.repeat(counts), method="dr"),
+    )
+
+
+@pytest.mark.parametrize("criterion", ["ladle", "permutation", "cv"])
+def test_persistence_in_time_is_no_signal(criterion):
+    options = {"method": "sir", "criterion": criterion, "n_components": 1, "resamples": 39}
+    found = [sdrx.select_dimension(*series(seed, 0), **options) for seed in range(8)]
+    assert sum(int(each.selected) for each in found) <= 1
+    assert found[0].attrs["block_length"] > 20
+    assert sdrx.select_dimension(*series(0, 2), **options).selected == 1
+
+
+def test_resamples_may_lack_directions():
+    x, y = draw("linear", 0)
+    classes = np.where(y > 0, "high", "low")
+    classes[:8] = list("abcdefgh")
+    assert selected(x, classes, "sir") == 1
+    assert selected(factors(12, 200, 1)[0], None, "pca") == 1
+
+
+def test_large_data_takes_two_passes_and_shows_a_weak_direction():
+    rng = np.random.default_rng(0)
+    x = Counted(rng.standard_normal((200_000, 5)))
+    y = x.values[:, 0] + 0.04 * x.values[:, 1] ** 2 + 0.5 * rng.standard_normal(200_000)
+    found = sdrx.select_dimension(x.chunked((30_000, 5)), y, method="dr")
+    assert (found.selected, found.attrs["samples_used"], x.reads) == (2, 200_000, 2)
+    xr.testing.assert_allclose(found, sdrx.select_dimension(x.values, y, method="dr"), atol=1e-9)
+    assert selected(x.values[:3000], y[:3000], "dr") == 1
+    assert selected(x.values, y, "phd") == 1
+
+
+def test_a_long_series_is_resampled_in_spans():
+    x, y = series(0, 0, 30_000)
+    assert selected(x, y, "sir") == 0
+    found = sdrx.select_dimension(x, y + x[:, 0] ** 2, method="phd")
+    assert found.selected == 1
+    assert found.attrs["samples_used"] == pytest.approx(10_000, rel=0.01)
+
+
+@pytest.mark.parametrize("criterion", ["ladle", "weighted_chi2"])
+def test_on_a_cluster(client, out_of_core, criterion):
+    x, y = draw("linear", 0, n=12_000, p=4)
+    chunked = xr.DataArray(x, dims=("sample", "feature")).chunk(sample=5000)
+    options = {"method": "sir", "criterion": criterion}
+    found = sdrx.select_dimension(chunked, xr.DataArray(y, dims="sample"), **options)
+    xr.testing.assert_allclose(found, sdrx.select_dimension(x, y, **options), atol=1e-9)
+
+
+def test_auto_fits_the_choice_and_warns_of_none():
+    assert sdrx.fit(*draw("mixed", 0), method="dr", n_components="auto").n_components == 2
+    with pytest.warns(sdrx.SDRWarning, match="chose 0"):
+        assert sdrx.fit(*draw("noise", 0), method="dr", n_components="auto").n_components == 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bent(Method):
+    """A nonlinear embedding with no theory: tanh of the leading principal scores."""
+
+    name = "bent"
+    traits = Traits(needs_y=False, whitens=False, linear=False)
+
+    def fit(self, problem):
+        axes = np.linalg.eigh(problem.covariance)[1][:, ::-1][:, : problem.n_components]
+        return Estimate(embedding=(Affine(axes / 10), Activation("tanh")))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opinionated(Bent):
+    def theory(self):
+        def tests(problem, count):
+            return [ChiSquare(50.0 * (k < 3), 2, "nothing") for k in range(count)]
+
+        return Theory(chi2=tests, default="chi2")
+
+
+def test_plugins_get_a_default_from_their_traits_or_name_their_own():
+    x, _ = factors(400, 8, 2)
+    assert selected(x, None, Bent()) == 2
+    found = sdrx.select_dimension(x, method=Opinionated())
+    assert (found.selected, found.attrs["assumes"]) == (3, "nothing")
+    assert found.p_value[0] == pytest.approx(np.exp(-25))
+    with pytest.raises(sdrx.InputError, match="nonlinearly"):
+        sdrx.bootstrap(x, method=Bent())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"criterion": "ladel"}, "Did you mean 'ladle'"),
+        ({"criterion": "bic"}, "chi2, weighted_chi2, permutation, ladle, cv"),
+        ({"criterion": "permutation", "method": "pca"}, "one of: ladle, cv"),
+        ({"level": 0}, "level"),
+        ({"level": 5}, "level"),
+        ({"resamples": 2}, "resamples"),
+        ({"block_length": 5}, "needs a time series"),
+        ({"slice": 4}, "Did you mean 'slices'"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(sdrx.InputError, match=message):
+        sdrx.select_dimension(*draw("linear", 0), **{"method": "sir", **options})
