@@ -7,9 +7,9 @@ import ast
 import dataclasses
 import functools
 import inspect
+from importlib.metadata import metadata
 from typing import Any, NoReturn
 
-import sdrx
 from sdrx.cli import commands
 from sdrx.errors import InputError, unknown
 from sdrx.pipeline.settings import Settings
@@ -42,8 +42,9 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(words: list[str]) -> argparse.Namespace:
     """The arguments. `run` is the command, and `options` holds those for `sdrx.fit`."""
-    parser = _Parser(prog="sdrx", description=sdrx.__doc__)
-    parser.add_argument("--version", action="version", version=f"sdrx {sdrx.__version__}")
+    package = metadata("sdrx")
+    parser = _Parser(prog="sdrx", description=package["Summary"])
+    parser.add_argument("--version", action="version", version=f"sdrx {package['Version']}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     found = {}
     for run in (commands.fit, commands.transform, commands.show, commands.methods):

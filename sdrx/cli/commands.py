@@ -11,13 +11,14 @@ from typing import Any
 
 import xarray as xr
 
-import sdrx
-from sdrx import engine
+from sdrx import engine, fitting
 from sdrx.cli.files import Files, expand, pick
 from sdrx.data import storage
 from sdrx.errors import InputError
+from sdrx.model import Model
 from sdrx.pipeline.settings import Settings
-from sdrx.plugin.registry import installed
+from sdrx.pipeline.statistics import Statistics
+from sdrx.plugin import registry
 
 #: What `sdrx transform` can write, and the model's function for each.
 RESULTS = {
@@ -37,7 +38,7 @@ def fit(arguments: Namespace) -> None:
     options = {name: own.pop(name) for name in names if name in own}
     options["progress"] = arguments.progress
     Settings(**options)
-    method = sdrx.method(arguments.method, **own)
+    method = registry.method(arguments.method, **own)
     storage.check_destination(arguments.output)
     paths, y_paths = expand(arguments.inputs), expand(arguments.y_from or [])
     if y_paths and not arguments.y:
@@ -52,7 +53,7 @@ def fit(arguments: Namespace) -> None:
             if not arguments.y:
                 Settings(**options).check(method, None)
             stack.enter_context(_running(arguments))
-        model = sdrx.fit(**inputs, method=method, **options)
+        model = fitting.fit(**inputs, method=method, **options)
     model.save(arguments.output)
 
 
@@ -60,8 +61,8 @@ def transform(arguments: Namespace) -> None:
     """Write a saved model's scores or predictions for new data."""
     from sdrx.engine.batch import through_client
 
-    model = sdrx.load(arguments.model)
-    if not isinstance(model, sdrx.Model):
+    model = fitting.load(arguments.model)
+    if not isinstance(model, Model):
         raise InputError(f"{arguments.model} holds statistics. Make a model of them with sdrx fit.")
     options = {} if arguments.level is None else {"level": arguments.level}
     if options and arguments.result != "interval":
@@ -89,15 +90,15 @@ def transform(arguments: Namespace) -> None:
 
 def show(arguments: Namespace) -> None:
     """Print the summary of a saved model or statistics."""
-    print(repr(sdrx.load(arguments.path)))
+    print(repr(fitting.load(arguments.path)))
 
 
 def methods(arguments: Namespace) -> None:
     """List the installed methods, or describe one."""
     if arguments.name is None:
-        print(repr(sdrx.methods()))
+        print(repr(registry.methods()))
         return
-    found = installed().find(arguments.name)
+    found = registry.installed().find(arguments.name)
     print(inspect.getdoc(found))
     for i, field in enumerate(dataclasses.fields(found)):
         default = "" if field.default is dataclasses.MISSING else f"  (default: {field.default!r})"
@@ -129,20 +130,20 @@ def _variables(
     return found | {"x": data.drop_vars([name for name in taken if name in data.data_vars])}
 
 
-def _statistics(paths: list[str], arguments: Namespace) -> sdrx.Statistics:
+def _statistics(paths: list[str], arguments: Namespace) -> Statistics:
     """The sum of saved statistics."""
     for name in ("x", "y", "dim", "sample_weight", "feature_weight"):
         if getattr(arguments, name):
             raise InputError(f"Saved statistics take no --{name.replace('_', '-')}. Leave it out.")
-    loaded = [sdrx.load(path) for path in paths]
+    loaded = [fitting.load(path) for path in paths]
     for path, item in zip(paths, loaded, strict=True):
-        if not isinstance(item, sdrx.Statistics):
+        if not isinstance(item, Statistics):
             raise InputError(f"{path} is a model. Fit takes data or statistics.")
-    added: sdrx.Statistics = sum(loaded[1:], loaded[0])
+    added: Statistics = sum(loaded[1:], loaded[0])
     return added
 
 
-def _predictors(model: sdrx.Model, parts: list[xr.Dataset]) -> list[Hashable]:
+def _predictors(model: Model, parts: list[xr.Dataset]) -> list[Hashable]:
     """The variables that the model was fitted on, or the inputs' only one."""
     names = [field.name for field in model.layout.fields]
     present = list({name: None for part in parts for name in part.data_vars})

@@ -5,8 +5,10 @@ from __future__ import annotations
 import logging
 import math
 import os
+import signal
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
@@ -37,21 +39,48 @@ def running_on(scheduler: str | None, workers: int | None) -> Iterator[None]:
         elif workers is not None:
             from distributed import Client, LocalCluster
 
-            # Dask serves its health checks over HTTP even with no dashboard.
-            cluster = LocalCluster(
-                n_workers=workers,
-                threads_per_worker=max(1, CPU_COUNT // workers),
-                processes=True,
-                host="127.0.0.1",
-                dashboard_address=None,
-                worker_dashboard_address=None,
-                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-                # A terminal sends Ctrl-C to the workers too, but this process is to end them.
-                preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
-                silence_logs=logging.WARNING if logger.isEnabledFor(logging.INFO) else 100,
-            )
-            stack.enter_context(Client(stack.enter_context(cluster)))
+            with _signals_held():
+                cluster = LocalCluster(
+                    n_workers=workers,
+                    threads_per_worker=max(1, CPU_COUNT // workers),
+                    processes=True,
+                    host="127.0.0.1",
+                    dashboard_address=None,
+                    worker_dashboard_address=None,
+                    # Dask serves health checks at this address even with no dashboard.
+                    scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                    silence_logs=logging.WARNING if logger.isEnabledFor(logging.INFO) else 100,
+                )
+                stack.enter_context(Client(stack.enter_context(cluster)))
         yield
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Put off a first Ctrl-C or SIGTERM, because a half-started cluster cannot be closed.
+
+    A terminal sends Ctrl-C to the workers too, but this process is to end them. So it is also
+    blocked here, and the threads and processes that start inherit that.
+    """
+    held: list[int] = []
+
+    def hold(number: int, _: object) -> None:
+        held.append(number)
+        signal.signal(number, handlers[number])
+
+    handlers: dict[int, Any] = {n: signal.signal(n, hold) for n in (signal.SIGINT, signal.SIGTERM)}
+    if posix := hasattr(signal, "pthread_sigmask"):
+        resource_tracker.ensure_running()  # which unblocks it, the first time
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        if posix:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if held:
+            signal.raise_signal(held[0])
 
 
 def fitting_chunks(shape: Sequence[int], stored: Sequence[Any] | None, itemsize: int) -> Any:

@@ -58,6 +58,7 @@ def memory(client, data, methods):
     """Gives the bytes that a worker gets through in a second of the first method."""
     title = f"A store of {data.x.nbytes / 1e9:.2g} GB on two workers of {MEMORY / 1e9:.2g} GB"
     table(title, "method", "seconds", "error", "peak worker MB so far", "workers restarted")
+    sdrx.fit(data.x[:100_000], method="pca", dim="case")  # the workers import Zarr
     times = []
     for method in methods:
         before, start = set(client.run(os.getpid).values()), time.perf_counter()
