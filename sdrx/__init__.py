@@ -9,6 +9,7 @@ from sdrx.fitting import fit, fit_many, load, moments
 from sdrx.inference.bootstrap import bootstrap
 from sdrx.inference.dimension import select_dimension
 from sdrx.inference.predictors import predictor_tests
+from sdrx.inference.validation import cross_validate
 from sdrx.model import Model
 from sdrx.model.distance import subspace_distance
 from sdrx.pipeline.statistics import Statistics
@@ -23,6 +24,7 @@ __all__ = [
     "Statistics",
     "accessor",
     "bootstrap",
+    "cross_validate",
     "fit",
     "fit_many",
     "load",

@@ -9,7 +9,7 @@ from typing import Any
 import xarray as xr
 
 from sdrx import fitting
-from sdrx.inference import bootstrap, dimension, predictors
+from sdrx.inference import bootstrap, dimension, predictors, validation
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,3 +34,4 @@ class Accessor:
     select_dimension = _forward(dimension.select_dimension)
     predictor_tests = _forward(predictors.predictor_tests)
     bootstrap = _forward(bootstrap.bootstrap)
+    cross_validate = _forward(validation.cross_validate)

@@ -119,6 +119,9 @@ def _default(study: Study) -> str:
     theory, traits, problem = study.method.theory(), study.method.traits, study.problem
     if theory.default is not None:
         return theory.default
+    # Wide data is resampled as principal scores, which will not do for such a fit.
+    if study.space.reduction is not None and theory.likelihood and study.trial.original:
+        return "bic"
     # A bootstrap misleads where noise alone can be fitted well.
     overfits = traits.needs_y and (study.crowded or problem.n < _FEWEST_SAMPLES)
     if traits.chooses_components or overfits or not _spectral(study):
@@ -132,7 +135,7 @@ def _default(study: Study) -> str:
 def _spectral(study: Study) -> bool:
     """Whether one fit ranks all the directions by their eigenvalues."""
     traits = study.method.traits
-    return traits.linear and traits.nested and study.has_eigenvalues
+    return traits.linear and traits.nested and study.trial.eigenvalues is not None
 
 
 def _resampling(study: Study) -> list[str]:

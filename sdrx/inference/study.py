@@ -17,7 +17,7 @@ from sdrx.pipeline.request import MethodLike, Request
 from sdrx.pipeline.settings import Settings
 from sdrx.pipeline.solve import Solution, max_components, solve
 from sdrx.pipeline.space import Space
-from sdrx.plugin import Method, Problem
+from sdrx.plugin import Estimate, Method, Problem
 from sdrx.plugin.survey import Survey
 
 
@@ -54,9 +54,9 @@ class Study:
         return problem.frame.regularized or problem.n < SAMPLES_PER_FEATURE * problem.n_features
 
     @functools.cached_property
-    def has_eigenvalues(self) -> bool:
-        """Whether the method gives a spectrum. Only a fit can tell."""
-        return self.fit(1).estimate.eigenvalues is not None
+    def trial(self) -> Estimate:
+        """A fit of one component, which shows the form of the method's estimates."""
+        return self.fit(1).estimate
 
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.settings.seed)

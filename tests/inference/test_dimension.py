@@ -84,6 +84,14 @@ def test_wide_data_is_cross_validated():
     assert selected(x, np.random.default_rng(1).permutation(y), "sir") == 0
 
 
+def test_a_wide_fit_on_the_features_themselves_uses_its_likelihood():
+    x, y = factors(80, 400, 1)
+    found = sdrx.select_dimension(x, y, method="pfc", structure="diagonal")
+    assert (found.attrs["criterion"], found.selected) == ("bic", 1)
+    with pytest.raises(sdrx.InputError, match="features themselves"):
+        selected(x, y, "pfc", structure="diagonal", criterion="cv")
+
+
 @pytest.mark.parametrize("method", ["pls", "pcr"])
 def test_linear_predictors_agree_with_their_own_choice(method):
     x, y = factors(300, 12, 3)
