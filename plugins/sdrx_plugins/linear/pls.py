@@ -86,11 +86,13 @@ def _rotations(
     """
     rotations, loadings, weights = np.zeros((3, count, len(covariance)))
     negligible = 1e-13 * np.linalg.norm(cross)
+    rest: list[Array] = []
     for a in range(count):
-        if np.linalg.norm(cross) > negligible:
+        if not rest and np.linalg.norm(cross) > negligible:
             weight = cross[:, 0] if cross.shape[1] == 1 else cross @ eigen(cross.T @ cross)[1][:, 0]
         elif fill:
-            weight = eigen(covariance - covariance @ rotations.T @ loadings)[1][:, 0]
+            rest = rest or list(eigen(covariance - covariance @ rotations.T @ loadings)[1].T)
+            weight = rest.pop(0)
         else:
             return rotations[:a].T, weights[:a].T
         rotation = weights[a] = weight / np.linalg.norm(weight)
