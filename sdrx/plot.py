@@ -93,7 +93,7 @@ def cross_validation(result: xr.Dataset, *, ax: Any = None, **style: Any) -> Any
         for i, shift in enumerate(shifts)
     ]
     canvas.whole_ticks(ax.xaxis)
-    canvas.legend(ax, lines, list(names))
+    canvas.legend(ax, lines, list(names), loc="upper left", bbox_to_anchor=(1, 1))
     canvas.label(ax, "components", name)
     return ax
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdrx.data.labelled import COMPONENT, FEATURE
+from sdrx.data.labelled import COMPONENT, FEATURE, RESPONSE
 from sdrx.model.naming import feature_name, inverse_deviation, largest, response_names
 from sdrx.model.report import Section, as_html, column, tabulate, words
 from sdrx.numerics import Array
@@ -43,7 +44,7 @@ def summarize(model: Model) -> Summary:
         Section("Notes", sentences=model.notes),
         _eigenvalues(model),
         _features(model, facts),
-        _components(model, facts),
+        *(_table(model, facts, dim) for dim in _tabled(facts)),
         _link(model, facts),
         _details(model, facts),
     ]
@@ -133,13 +134,22 @@ def _features(model: Model, facts: Facts) -> Section:
     return Section(title, table=tabulate("", names, columns), sentences=[key])
 
 
-def _components(model: Model, facts: Facts) -> Section | None:
-    shown = min(model.n_components, _DOWN)
-    columns = [(k, column(v[:shown])) for k, (dims, v) in facts.items() if dims == (COMPONENT,)]
-    if not columns:
-        return None
-    table = tabulate("", [str(i + 1) for i in range(shown)], columns)
-    return Section("Components" + _first(shown, model.n_components), table=table)
+def _tabled(facts: Facts) -> list[str]:
+    """The dimensions whose details make a table: the components, and any that several share."""
+    counts = Counter(dims[0] for dims, values in facts.values() if values.ndim == 1)
+    shared = [dim for dim, count in counts.items() if count > 1 and dim not in (FEATURE, COMPONENT)]
+    return [COMPONENT] * (COMPONENT in counts) + shared
+
+
+def _table(model: Model, facts: Facts, dim: str) -> Section:
+    along = {name: values for name, (dims, values) in facts.items() if dims == (dim,)}
+    total = len(next(iter(along.values())))
+    names = [str(i + 1) for i in range(min(total, _DOWN))]
+    if dim == RESPONSE and model.target is not None:
+        names = response_names(model.target, _DOWN)
+    columns = [(name, column(values[:_DOWN])) for name, values in along.items()]
+    table = tabulate(dim, names, columns)
+    return Section(f"By {dim}{_first(len(names), total)}", table=table if total else ())
 
 
 def _link(model: Model, facts: Facts) -> Section | None:
@@ -167,9 +177,9 @@ def _details(model: Model, facts: Facts) -> Section:
     """The details that no table has shown, less those that only repeat the overview."""
     rank = model.facts["rank"]
     idle = {"rank": rank, "max_rank": rank, "ridge": 0, "effective_samples": model.n_samples}
-    values = []
+    values, shown = [], [(dim,) for dim in (FEATURE, *_tabled(facts))]
     for name, (dims, array) in facts.items():
-        if name == _LINK_FACT or dims in ((FEATURE,), (COMPONENT,)):
+        if name == _LINK_FACT or dims in shown:
             continue
         if array.ndim > 1:
             sizes = ", ".join(f"{dim}: {n}" for dim, n in zip(dims, array.shape, strict=True))

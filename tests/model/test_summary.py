@@ -69,12 +69,14 @@ def test_the_numbers_are_the_models(cars):
 def test_details_go_where_their_dimensions_say(cars):
     model = sdrx.fit(cars[["a", "$x$", "<b>"]], cars.mpg, method="pls", n_components=2)
     extra = {"steps": ("step", np.arange(40)), "grid": (("u", "v"), np.eye(3)), "rule": "a<b"}
+    extra |= {"loss": ("round", [0.5, 0.25]), "kept": ("round", np.array(["u", "v"]))}
     summary = replace(model, facts={**model.facts, **extra}).summary()
     assert numbers(summary, "a ")[-1] == pytest.approx(float(model.details.vip[0]), abs=1e-3)
     ratios = model.details[["explained_variance_ratio", "explained_y_ratio"]].sel(component=2)
     np.testing.assert_allclose(numbers(summary, "2 "), ratios.to_dataarray(), atol=1e-3)
     assert "0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, ... (40 in all)" in summary
     assert "an array (u: 3, v: 3)" in summary and "a<b" in summary
+    assert re.search(r"round +loss +kept\n +1 +0.5000 +u\n +2 +0.2500 +v", summary)
     assert "ridge" not in summary
 
 
