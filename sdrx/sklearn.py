@@ -130,7 +130,7 @@ class SDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         )
         self.n_components_ = self._n_features_out = self.model_.n_components
         self._column = np.shape(y)[1:] == (1,)
-        vars(self).pop("classes_", None)
+        self.__dict__.pop("classes_", None)
         if self.model_.target is not None and self.model_.target.levels is not None:
             self.classes_ = np.array(self.model_.target.levels)
         return self

@@ -119,8 +119,9 @@ def cross_validate(
 def _counts(given: Any) -> list[Count]:
     """The entries of `n_components`, checked."""
     several = isinstance(given, Iterable) and not isinstance(given, str)
+    several = several and getattr(given, "ndim", None) != 0
     counts: list[Count] = []
-    for entry in given if several and getattr(given, "ndim", 1) else [given]:
+    for entry in given if several else [given]:
         entry = entry.item() if hasattr(entry, "item") else entry
         counts.append(Settings(n_components=entry).n_components)
     if not counts or len(set(counts)) < len(counts):

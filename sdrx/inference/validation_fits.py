@@ -109,7 +109,8 @@ def _predictors(
 ) -> Predictors:
     if settings.link is None and not solution.method.traits.predicts:
         settings = replace(settings, link="smooth")
-    scores, chains = solution.scores, {}
+    scores = solution.scores
+    chains: dict[Key, Chain] = {}
     if settings.link == "smooth" and len(served) > 1:
         # Scores that fit in memory are then worked out once for all the counts.
         scores = scores.embedded(())
@@ -126,4 +127,4 @@ def _predictors(
             chains[key] = (*solution.embedding, *joined((Affine(leading),), predictor.chain))
     space = solution.space
     used = complete[space.kept]
-    return Predictors(space.kept[used], space.mean[used], weights[used], dict(chains))
+    return Predictors(space.kept[used], space.mean[used], weights[used], chains)

@@ -46,14 +46,16 @@ def classify(rows: Rows, drawn: Array, total_weight: float) -> Chain:
     """
     present = np.unique(rows.targets).astype(np.intp)
     indicators = functools.partial(_indicators, present)
-    y, w = indicators(rows.targets), rows.weights * (rows.pilot_size / rows.weights.sum())
+    y, w = indicators(rows.targets), rows.weights * (rows.sizes[0] / rows.weights.sum())
     bumps = choose_bumps(rows, indicators).bumps
     # Logits are smoother than probabilities, which level off at 0 and 1.
     fits = [_best_ridge(bumps.widened(factor), rows.scores, y, w) for factor in (1, 2)]
     fit = min(fits, key=lambda found: found.cost)
     coefficients = fit.coefficients
     if not rows.complete:
-        coefficients = _on_all_rows(fit, rows, indicators, drawn[present], rows.n / total_weight)
+        coefficients = _on_all_rows(
+            fit, rows, indicators, drawn[present], rows.sizes[1] / total_weight
+        )
     spread = Affine(np.eye(len(drawn))[present], np.where(drawn > 0, 0, -np.inf))
     return (*joined(joined(fit.design, (Affine(coefficients),)), (spread,)), Softmax())
 

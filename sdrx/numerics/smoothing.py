@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,22 @@ class Rows:
     #: Whether the pilot is all the rows.
     complete: bool
 
-    @property
-    def pilot_size(self) -> float:
-        return self.n if self.complete else sample_size(self.weights)
+    @functools.cached_property
+    def sizes(self) -> tuple[float, float]:
+        """How many independent samples the pilot is worth, and all the rows.
+
+        Rows that repeat both their scores and their targets, as a weight of 100 does, say nothing
+        new about the noise. Counting them all would make the fit follow it.
+        """
+        nominal = self.n if self.complete else sample_size(self.weights)
+        centre, scale = location(self.scores, self.weights)
+        points = np.round((self.scores - centre) / scale * 2**30)
+        places = len(_distinct(points))
+        pairs = len(_distinct(np.hstack([points, self.targets])))
+        # Very many copies of very few rows are a table of exact values, which is to be fitted.
+        counted = max(pairs, 4 * np.log2(nominal / pairs))
+        worth = min(1, counted / nominal) if pairs <= 1.05 * places else 1
+        return nominal * worth, self.n * worth
 
     @classmethod
     def in_memory(cls, scores: Array, targets: Array, weights: Array | None = None) -> Rows:
@@ -93,7 +107,9 @@ def smooth_rows(rows: Rows) -> Chain:
         # More rows show finer detail than the pilot could.
         shapes = [fit.bumps.widened(factor) for factor in (1, 0.6)]
         grams = rows.reduce(functools.partial(_grams, shapes, standard))
-        fits = [_solve(bumps, gram, rows.n) for bumps, gram in zip(shapes, grams, strict=True)]
+        fits = [
+            _solve(bumps, gram, rows.sizes[1]) for bumps, gram in zip(shapes, grams, strict=True)
+        ]
         fit = min(fits, key=lambda found: found.cost)
     return fit.bumps.chain(fit.slopes * scale, fit.intercept * scale + centre)
 
@@ -140,7 +156,7 @@ class Fit:
 def choose_bumps(rows: Rows, columns: Callable[[Array], Array]) -> Fit:
     """The best fit on the pilot to `columns(targets)`, which should be of about unit size."""
     u, w = rows.scores, rows.weights
-    n, d = rows.pilot_size, u.shape[1]
+    n, d = rows.sizes[0], u.shape[1]
     centre, scale = location(u, w)
 
     def attempt(bumps: Bumps) -> Fit:
@@ -188,17 +204,24 @@ def location(values: Array, weights: Array) -> tuple[Array, Array]:
     return values[0] + mean, np.where(spread > 0, spread, 1.0)
 
 
+def _distinct(rows: Array) -> Array:
+    """Where each different row first occurs, ascending."""
+    order = np.lexsort([np.zeros(len(rows)), *rows.T])
+    changes = (np.diff(rows[order], axis=0) != 0).any(axis=1)
+    return np.sort(order[np.append(True, changes)])
+
+
 def _spread_rows(standard: Array, relative: Array) -> Array:
     """The rows to be landmarks. Tails are drawn in, so that outliers do not take them all."""
     if not standard.shape[1]:
         return np.zeros(0, np.intp)
     # Rounding makes repeats equal, and settles ties alike whatever the chunks were.
     points = np.round(np.arcsinh(standard) * 2**16)
-    distinct = np.sort(np.unique(points, axis=0, return_index=True)[1])
-    spanned = np.count_nonzero(relative < _FLAT / 2)
-    count = min(MOST_LANDMARKS, 48 * spanned**2, len(distinct) / 2, 5 * len(distinct) ** 0.5)
+    distinct = _distinct(points)
+    spanned = int(np.sum(relative < _FLAT / 2))
+    count = min(MOST_LANDMARKS, 48 * spanned**2, len(distinct) // 2, isqrt(25 * len(distinct)))
     metric = np.round(2**8 / relative)
-    return np.asarray(distinct[farthest_points(points[distinct] * metric, max(8, int(count)))])
+    return np.asarray(distinct[farthest_points(points[distinct] * metric, max(8, count))])
 
 
 def _grams(
@@ -238,7 +261,9 @@ def _solve(bumps: Bumps, gram: Array, n: float) -> Fit:
     cross = vectors.T @ left[:m, y]
     total = np.where(flat[y], 1.0, sums.diagonal()[y])
     free = n - 1 - len(explained)
-    ridges = _RIDGES[-1 if free < 3 else 0 :, None]
+    # A few rows cannot show that there is no noise, and a curve forced through them swings.
+    least = 0.1 / n**2 if free >= 3 else np.inf
+    ridges = _RIDGES[least <= _RIDGES, None]
     # The share of each column that is left, for each ridge. Below the floor lies rounding.
     share = (left.diagonal()[y] - (1 / (values + ridges)) @ cross**2) / total
     share = np.maximum(share, 0) + 1e-9

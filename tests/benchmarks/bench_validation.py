@@ -41,8 +41,8 @@ def main(n=10**6, p=100):
         best = min(seconds(lambda jobs=jobs: theirs(jobs), 2) for jobs in (1, 2))
         row(ours, "ikpls's fast cross-validation, on 1 or 2 jobs", best, ours / best)
         expected = np.array([found[fold] for fold in range(FOLDS)]).T
-        gap = float(abs(validated(labels).score[0] - expected).max())
-        print(f"\nOn the same folds, the largest difference from ikpls's R^2 is {gap:.1e}.")
+        gap = float(abs(validated(labels).score[0] - expected)[:5].max())
+        print(f"\nWith the same folds and 1 to 5 components, R^2 is ikpls's to {gap:.1e}.")
 
     table(f"dr with two components at {n} x {p}", "response", "no link, s", "smooth link, s")
     for name, response in (("numbers", y), ("two classes", y > 1)):

@@ -147,6 +147,24 @@ def test_weights_are_repeats(kind):
 
 
 @KINDS
+def test_copies_are_not_mistaken_for_evidence(kind):
+    x = normal(150)
+    y = response(x, kind)
+    copied = linked(x, y, sample_weight=np.full(150, 1000))
+    np.testing.assert_allclose(output(copied, NEW), output(linked(x, y), NEW), atol=1e-5)
+
+
+def test_a_few_distinct_scores_give_their_own_means():
+    x = np.random.default_rng(0).integers(0, 2, (2000, 2)).astype(float)
+    exact = np.abs(x[:, 0] - x[:, 1])
+    assert error(linked(x, exact).predict(x), exact) < 0.01
+    assert (linked(x, exact > 0).predict(x) == (exact > 0)).all()
+    chance = 0.2 + 0.6 * exact
+    model = linked(x, drawn(np.c_[chance, 1 - chance]))
+    assert error(model.predict_proba(x)[:, 0], chance) < 0.04
+
+
+@KINDS
 @pytest.mark.parametrize("n", [200, 5000])
 def test_units_and_the_scale_of_weights_do_not_matter(kind, n):
     x, weight, units = normal(n), np.random.default_rng(3).uniform(0.5, 2, n), [1e6, -1e-4]
