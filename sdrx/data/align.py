@@ -60,7 +60,7 @@ class Data:
             problem, row, feature, way_out = error.args
             place = self.samples.name_of(row)
             if feature is not None:
-                place += f" for the feature {self.layout.name_of(feature)}"
+                place += f" for {self.layout.mention(feature)}"
             raise InputError(f"{problem} at {place}. {way_out}") from None
 
 

@@ -105,9 +105,17 @@ class Layout:
         cell, level = divmod(feature - span.start, item.part.depth)
         place = ", ".join(self.coords.place(item.dims, item.shape, cell))
         name = place
+        if len(item.dims) == 1 and (index := self.coords.indexes.get(item.dims[0])) is not None:
+            name = index[cell] if isinstance(index[cell], str) else place
         if self.several or not place:
             name = f"{'x' if item.name is None else item.name}" + (f"[{place}]" if place else "")
         return name if item.levels is None else f"{name}={item.levels[level]}"
+
+    def mention(self, feature: int) -> str:
+        """A feature as it reads in a message."""
+        name = self.name_of(feature)
+        numbered = name.startswith(f"{FEATURE}=")
+        return name.replace("=", " ", 1) if numbered else f"the feature {name!r}"
 
     def difference(self, other: Layout) -> str | None:
         """How another layout differs from this one, in words, or None if it does not."""

@@ -97,7 +97,7 @@ def match(layout: Layout, x: Any, needed: Array) -> Matched:
             if not present[wanted].all():
                 lacking = wanted[~present[wanted]]
                 raise InputError(
-                    f"The new data lacks the feature {layout.name_of(lacking[0])}"
+                    f"The new data lacks {layout.mention(lacking[0])}"
                     + (f" and {len(lacking) - 1} more" if len(lacking) > 1 else "")
                     + ". Add them, or put the data on the model's grid."
                 )
@@ -221,7 +221,7 @@ def feature_weights(layout: Layout, weight: Any) -> Array:
     bad = np.isinf(values) | (values < -WEIGHT_ROUNDING * known[np.isfinite(known)].max(initial=0))
     if bad.any():
         raise InputError(
-            f"feature_weight is {values[bad][0]} for {layout.name_of(int(bad.argmax()))}. Weights "
+            f"feature_weight is {values[bad][0]} for {layout.mention(int(bad.argmax()))}. Weights "
             "must be finite and not negative; 0 leaves a feature out."
         )
     return np.asarray(np.maximum(values, 0))

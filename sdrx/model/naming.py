@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdrx.data.layout import Layout, Target
+from sdrx.data.layout import Target
 from sdrx.numerics import Array
 
 if TYPE_CHECKING:
@@ -18,16 +18,6 @@ def caption(name: Hashable, attrs: Mapping[Any, Any], default: str = "") -> str:
     """A variable's long name, or else its name, with its units."""
     text = str(attrs.get("long_name") or (default if name is None else name))
     return f"{text} [{attrs['units']}]" if attrs.get("units") else text
-
-
-def feature_name(layout: Layout, feature: int) -> str:
-    """A feature's name. A table's column goes by its heading alone."""
-    first = layout.fields[0]
-    if not layout.several and len(first.dims) == 1 and first.levels is None:
-        index = layout.coords.indexes.get(first.dims[0])
-        if index is not None and isinstance(index[feature], str):
-            return str(index[feature])
-    return layout.name_of(int(feature))
 
 
 def response_names(target: Target, most: int) -> list[str]:

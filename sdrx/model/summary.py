@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdrx.data.labelled import COMPONENT, FEATURE, RESPONSE
-from sdrx.model.naming import feature_name, inverse_deviation, largest, response_names
+from sdrx.model.naming import inverse_deviation, largest, response_names
 from sdrx.model.report import Section, as_html, column, tabulate, words
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Affine
@@ -130,7 +130,7 @@ def _features(model: Model, facts: Facts) -> Section:
     columns = [(f"{short} {i + 1}", column(v, comparable=False)) for i, v in enumerate(raw.T)]
     columns += [(f"std {i + 1}", column(v)) for i, v in enumerate(standard[rows].T)]
     columns += [(name, column(v[rows])) for name, (dims, v) in facts.items() if dims == (FEATURE,)]
-    names = [feature_name(model.layout, feature) for feature in model.kept[rows]]
+    names = [model.layout.name_of(feature) for feature in model.kept[rows]]
     return Section(title, table=tabulate("", names, columns), sentences=[key])
 
 

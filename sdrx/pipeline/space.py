@@ -100,7 +100,7 @@ def weights_of_kept(layout: Layout, weight: Array | None, kept: Array) -> Array 
     if weight is None:
         return None
     if np.isnan(weight[kept]).any():
-        name = layout.name_of(int(kept[np.isnan(weight[kept]).argmax()]))
+        name = layout.mention(int(kept[np.isnan(weight[kept]).argmax()]))
         raise InputError(f"feature_weight is NaN for {name}. Give it a weight; 0 leaves it out.")
     return np.asarray(weight[kept])
 
@@ -121,7 +121,7 @@ def warn_of_outliers(data: Data, kept: Array, variance: Array, peak: Array, n: f
     if n >= 10 and stray.any():
         stray &= (rest > 1e-9 * peak) | (peak > 1)
         stray &= data.feature_weight is None or data.feature_weight[kept] > 0
-        names = [data.layout.name_of(int(i)) for i in kept[stray][:5]]
+        names = [data.layout.mention(int(i)) for i in kept[stray][:5]]
         if names:
             more = f" and {stray.sum() - 5} more" if stray.sum() > 5 else ""
             warn(

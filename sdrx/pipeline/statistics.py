@@ -73,7 +73,7 @@ class Statistics:
         if difference := self.mismatch(b.layout, b.target):
             return difference
         if len(odd := np.setxor1d(self._sums.features, other._sums.features)):
-            return f"the feature {a.layout.name_of(int(odd[0]))} is missing from one"
+            return f"{a.layout.mention(int(odd[0]))} is missing from one"
         weights = [np.zeros(1) if s.feature_weight is None else s.feature_weight for s in (a, b)]
         if not np.array_equal(weights[0], weights[1], equal_nan=True):
             return "their feature weights differ"

@@ -202,7 +202,7 @@ def test_float32_copies_of_coordinates_match():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda x: x.isel(lon=[0, 2]), "lacks the feature lat=10.0, lon=5.0"),
+        (lambda x: x.isel(lon=[0, 2]), "lacks the feature 'lat=10.0, lon=5.0"),
         (lambda x: x.assign_coords(lon=x.lon + 0.01), "lacks the feature"),
         (lambda x: x.isel(lon=0), "lacks the dimension 'lon'"),
         (lambda x: x.assign_attrs(units="degC"), "units 'degC', but had 'K'"),

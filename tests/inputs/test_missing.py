@@ -37,7 +37,7 @@ def test_x_and_y_missing_at_different_steps(method):
 
 @each()
 def test_scattered_nan_is_an_error_by_default(method):
-    pattern = "sample=7 for the feature feature=2.*drop_samples.*drop_features"
+    pattern = "sample=7 for feature 2.*drop_samples.*drop_features"
     with pytest.raises(sdrx.InputError, match=pattern):
         fit(method, holed())
 
@@ -94,7 +94,7 @@ def test_each_choice_equals_the_fit_on_clean_data(data, chunks, missing):
 def test_a_feature_missing_from_one_whole_chunk_is_not_a_mask(data):
     x, y = data[0].copy(), data[1]
     x[:10, 3] = np.nan
-    with pytest.raises(sdrx.InputError, match="sample=0 for the feature feature=3"):
+    with pytest.raises(sdrx.InputError, match="sample=0 for feature 3"):
         fit("sir", da.from_array(x, chunks=(10, 1 if x.shape[1] == 6 else 3)), y)
 
 

@@ -158,14 +158,14 @@ def test_undeclared_missing_code_is_named(method, row):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((60_000, 20)) + 15
     x[row, 4] = -9999
-    with pytest.warns(sdrx.SDRWarning, match="sum of squares of feature=4\\."):
+    with pytest.warns(sdrx.SDRWarning, match="sum of squares of feature 4\\."):
         fit(method, x, x[:, 0])
 
 
 def test_undeclared_missing_code_in_wide_data():
     x = np.random.default_rng(0).standard_normal((40, 500))
     x[3, 77] = 9999
-    with pytest.warns(sdrx.SDRWarning, match="feature=77"):
+    with pytest.warns(sdrx.SDRWarning, match="feature 77"):
         fit("pca", x, None)
 
 
@@ -179,7 +179,7 @@ def test_a_rare_indicator_is_not_a_missing_code():
 def test_inf_no_rows_and_one_row(method):
     x = X.copy()
     x[17, 3] = np.inf
-    with pytest.raises(sdrx.InputError, match="inf at sample=17 for the feature feature=3"):
+    with pytest.raises(sdrx.InputError, match="inf at sample=17 for feature 3"):
         fit(method, x)
     with pytest.raises(sdrx.InputError, match="y is infinite at sample=5"):
         fit(method, X, np.where(np.arange(len(Y)) == 5, -np.inf, Y))
@@ -191,7 +191,7 @@ def test_inf_no_rows_and_one_row(method):
 def test_inf_in_wide_data():
     x = np.random.default_rng(0).standard_normal((10, 50))
     x[3, 44] = -np.inf
-    with pytest.raises(sdrx.InputError, match="inf at sample=3 for the feature feature=44"):
+    with pytest.raises(sdrx.InputError, match="inf at sample=3 for feature 44"):
         fit("pca", x, None)
 
 

@@ -81,8 +81,8 @@ def test_the_cosine_of_a_float32_pole_counts_as_zero():
 @pytest.mark.parametrize(
     ("weight", "message"),
     [
-        (AREA * [1, -1], "-4.0 for lat=20.0"),
-        (AREA * [1, np.nan], "NaN for lat=20.0"),
+        (AREA * [1, -1], "-4.0 for the feature 'lat=20.0"),
+        (AREA * [1, np.nan], "NaN for the feature 'lat=20.0"),
         (AREA[:1], "lacks lat=20.0"),
         (AREA.rename(lat="y"), "not a feature dimension"),
         (np.ones(3), "6 features"),

@@ -13,7 +13,7 @@ from sdrx.data.coords import show
 from sdrx.data.labelled import COMPONENT
 from sdrx.data.layout import Field
 from sdrx.errors import InputError, check_choice, unknown
-from sdrx.model.naming import caption, feature_name, inverse_deviation, largest
+from sdrx.model.naming import caption, inverse_deviation, largest
 from sdrx.model.plots import canvas, maps
 from sdrx.numerics import Array
 
@@ -108,7 +108,7 @@ class Features:
         if len(slots) > _BARS:
             title, chosen = f"the {_BARS} largest of {len(slots):,}", largest(standard, _BARS)
             slots, values = slots[chosen], values[chosen]
-        names = [feature_name(model.layout, feature) for feature in model.kept[slots]]
+        names = [model.layout.name_of(feature) for feature in model.kept[slots]]
         table = xr.DataArray(values.T, {COMPONENT: list(self.components), "name": names})
         return Row("bars", table, title, self._quantity(shared, standardized))
 

@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 from sdrx.errors import InputError, check_choice
-from sdrx.model.naming import feature_name
 from sdrx.model.plots import canvas
 from sdrx.model.plots.points import SKETCH, Points
 from sdrx.model.plots.scatter import Scatter
@@ -136,7 +135,7 @@ def _missing(
     name = "candidate direction"
     if len(model.kept) <= SKETCH:
         closest = int((direction @ rest.features).argmax())
-        name += f", nearest to {canvas.shorten(feature_name(model.layout, model.kept[closest]))}"
+        name += f", nearest to {canvas.shorten(model.layout.name_of(model.kept[closest]))}"
     canvas.label(ax, name)
 
 
