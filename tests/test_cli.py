@@ -293,6 +293,19 @@ def test_warnings_logs_and_bars_go_to_standard_error(capsys):
     assert "sdrx: warning: The assumptions of save" in err and "over 2 chunks" in err
 
 
+def test_a_signal_that_lands_in_a_finaliser_is_not_lost(capsys, monkeypatch):
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    def endless(_):
+        Garbage()
+        until(lambda: False, 20)
+
+    monkeypatch.setattr(sdrx.engine, "reduce", endless)
+    assert_refused(FIT, "Stopped by SIGTERM", capsys, 143)
+
+
 def test_a_scheduler_that_does_not_answer(capsys):
     with socket.socket() as silent, dask.config.set({"distributed.comm.timeouts.connect": "0.3s"}):
         silent.bind(("127.0.0.1", 0))

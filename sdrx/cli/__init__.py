@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import signal
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             logger.setLevel(max(logging.DEBUG, logging.WARNING - 10 * arguments.verbose))
             arguments.run(arguments)
         except KeyboardInterrupt as stop:
-            number = signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT
+            number = _signal_of(stop)
             logger.error("Stopped by %s.", number.name)
             return 128 + number
         except Exception as error:
@@ -58,17 +59,34 @@ def _terminate(*_: object) -> NoReturn:
     raise _Terminated
 
 
+def _signal_of(stop: KeyboardInterrupt) -> signal.Signals:
+    return signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT
+
+
+def _resend(lost: sys.UnraisableHookArgs) -> None:
+    """Python drops an interrupt that lands in a finaliser, or in Dask's garbage-collection hook."""
+    if not isinstance(lost.exc_value, KeyboardInterrupt):
+        sys.__unraisablehook__(lost)
+        return
+    signal.signal(signal.SIGTERM, _terminate)
+    timer = threading.Timer(0.05, signal.raise_signal, [_signal_of(lost.exc_value)])
+    timer.daemon = True
+    timer.start()
+
+
 @contextmanager
 def _as_a_command() -> Iterator[None]:
     """Log and warn in single lines on standard error, and clean up on SIGTERM."""
     handler, level = _OneLine(), logger.level
     logger.addHandler(handler)
     earlier = signal.signal(signal.SIGTERM, _terminate)
+    hook, sys.unraisablehook = sys.unraisablehook, _resend
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
             yield
     finally:
+        sys.unraisablehook = hook
         signal.signal(signal.SIGTERM, earlier)
         logger.removeHandler(handler)
         logger.setLevel(level)

@@ -156,7 +156,7 @@ def test_other_classes_or_responses_are_an_error():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda s: sdrx.moments(X[:, :3], Y, methods=["sir"], like=s), "other features"),
+        (lambda s: sdrx.moments(X[:, :3], Y, methods=["sir"], like=s), "features differ"),
         (lambda s: sdrx.moments(X, xr.concat([Y, Y], "r"), methods=["sir"], like=s), "like"),
         (lambda s: sdrx.moments(X, Y, methods=["sir"], like="a.nc"), "like must be"),
         (lambda s: sdrx.moments(X, Y, methods=["phd"]), "needs the rows"),
