@@ -16,7 +16,7 @@ from sdrx_plugins.forward.descent import (
     descend,
     narrowed,
 )
-from sdrx_plugins.forward.local import Rows, Window
+from sdrx_plugins.forward.local import Fits, Rows, Window
 from sdrx_plugins.forward.mave import MAVE, fits_along, gauss_newton
 
 #: Up to this many rows, each is an anchor and the objective is exactly the paper's.
@@ -28,6 +28,8 @@ class CVE(LocalMethod):
     """Conditional variance estimation (Fertl and Bura 2022): the least local variance of y."""
 
     name = "cve"
+    # Local variances, unlike residuals, do not cancel where the anchors lie unevenly.
+    anchors = 1000
 
     #: Whether each neighbourhood counts by the number of other rows in it.
     weighted: bool = False
@@ -44,35 +46,39 @@ class CVE(LocalMethod):
         if len(stage.sample.w) > EXACT_ROWS:
             return stage, descend(self.step, stage, basis, SAMPLE_ROUNDS)
         window = Window.around(stage.sample, basis, stage.plan(basis.shape[1])[1])
-        window, scale = replace(window, quartic=True), np.linalg.norm(window.projection[:, 0])
-        objective = functools.partial(exact_objective, stage.sample, 1 / scale, self.weighted)
+        objective = functools.partial(
+            exact_objective, stage.sample, window.bandwidth, self.weighted
+        )
         found = minimize_subspace(objective, basis, steps=60, tolerance=4e-3, first_step=0.03)
         # One more round orders the directions, and shows how far off a minimum still is.
-        last = descend(MAVE().step, stage, found.point, 1)
+        last = descend(self.step, stage, found.point, 1)
         movement = 0.0 if found.converged else last.movement
-        return stage, Round(found.point, last.outer, found.value, None, movement, found.evaluations)
+        return stage, replace(
+            last, basis=found.point, loss=found.value, movement=movement, number=found.evaluations
+        )
 
-    def step(self, stage: Stage, window: Window, basis: Array) -> Round:
+    def step(self, stage: Stage, window: Window) -> Round:
         """A Newton step. Near the minimum the objective curves as MAVE's does."""
         window = replace(window, quartic=True)
-        fits = fits_along(stage, window, basis)
+        fits = fits_along(stage, window)
         share, loss, factors = _terms(window, self.weighted, fits.mass, fits.level, fits.variance)
-        # Local means stand in for the anchors' own x, whose noise no number of rows would lessen.
-        slope = stage.total(functools.partial(_gradient, window, factors, fits.mean))
-        slope *= np.linalg.norm(window.projection[:, 0])
-        return gauss_newton(stage, window, basis, replace(fits, share=share, loss=loss), slope)
+        fits = replace(fits, share=share)
+        slope = stage.total(functools.partial(_steadied_gradient, window, fits, factors))
+        # The trend within a window is part of this loss, and adds curvature that MAVE's lacks.
+        trend = max(loss - fits.loss, 0.0)
+        return replace(gauss_newton(stage, window, fits, slope, trend), loss=loss)
 
 
 def exact_objective(
     rows: Rows, bandwidth: float, weighted: bool, basis: Array
 ) -> tuple[float, Array]:
     """The mean local variance with every row as an anchor, and its gradient."""
-    window, powers = Window(rows, basis / bandwidth, 1.0, quartic=True), _powers(rows)
+    window, powers = Window(rows, basis, bandwidth, quartic=True), _powers(rows)
     sums = sum((np.dot(tile, powers[part]) for part, tile in window.tiles(rows.x)), np.zeros(1))
     mass, level = sums[:, 0], sums[:, 1:-1] / sums[:, :1]
     variance = sums[:, -1] / mass - np.einsum("jq,jq->j", level, level)
     _, loss, factors = _terms(window, weighted, mass, level, variance)
-    return loss, _gradient(window, factors, rows.x, rows) / bandwidth
+    return loss, _gradient(window, factors, powers, rows.x, rows.x)
 
 
 def _powers(rows: Rows) -> Array:
@@ -100,21 +106,40 @@ def _terms(
     return share, max(loss, 0.0), factors
 
 
-def _gradient(window: Window, factors: Array, centres: Array, rows: Rows) -> Array:
-    """These rows' part of the loss's gradient in the projection, with anchors at `centres`."""
-    powers, single = _powers(rows), factors.astype(np.float32)
-    points, anchors = (_with_ones(x @ window.projection) for x in (rows.x, window.anchors.x))
+def _steadied_gradient(window: Window, fits: Fits, factors: Array, rows: Rows) -> Array:
+    """These rows' part of the gradient, without the noise that comes from having few anchors.
+
+    Local means stand in for the anchors' own x. And a row's own squared residual is taken out: its
+    terms cancel when anchors are everywhere, since the row then counts once wherever it moves.
+    """
+    weight = fits.share / fits.mass
+    intercepts = fits.level - np.einsum("jr,jrq->jq", fits.mean @ window.basis, fits.slopes)
+    lines = np.concatenate([fits.slopes, intercepts[:, None]], axis=1).reshape(len(weight), -1)
+    columns = (_with_ones(lines) * (weight / weight.max())[:, None]).astype(np.float32)
+    sums = np.concatenate([tile.T @ columns for _, tile in window.tiles(rows.x)])
+    u = _with_ones(rows.x @ window.basis)
+    lines = (sums[:, :-1] / (sums[:, -1:] + 1e-30)).reshape(*u.shape, rows.f.shape[1])
+    residual = rows.f - np.einsum("ir,irq->iq", u, lines)
+    powers, factors = _powers(rows), factors.copy()
+    powers[:, -1] -= rows.w * np.einsum("iq,iq->i", residual, residual)
+    factors[:, 0] += weight * fits.residual
+    return _gradient(window, factors, powers, fits.mean, rows.x)
+
+
+def _gradient(window: Window, factors: Array, powers: Array, centres: Array, x: Array) -> Array:
+    """Some rows' part of the loss's gradient in the basis, if the anchors' x were `centres`."""
+    single = factors.astype(np.float32)
+    points, anchors = (_with_ones(window.place(z)) for z in (x, window.anchors.x))
     by_row, by_anchor = np.empty(points.shape), np.zeros(anchors.shape)
-    for part, exponent in window.exponents(rows.x):
+    for part, exponent in window.exponents(x):
         tile = window.kernel(exponent)
         tile *= exponent
         tile *= np.matmul(single, powers[part].T, out=exponent)
         by_row[part] = tile.T @ anchors
         by_anchor += tile @ points[part]
-    return np.asarray(
-        rows.x.T @ (by_row[:, -1:] * points - by_row)[:, :-1]
-        + centres.T @ (by_anchor[:, -1:] * anchors - by_anchor)[:, :-1]
-    )
+    gradient = x.T @ (by_row[:, -1:] * points - by_row)[:, :-1]
+    gradient += centres.T @ (by_anchor[:, -1:] * anchors - by_anchor)[:, :-1]
+    return np.asarray(gradient / window.bandwidth)
 
 
 def _with_ones(u: Array) -> Array:

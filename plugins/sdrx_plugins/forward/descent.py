@@ -6,7 +6,7 @@ import abc
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -47,8 +47,8 @@ class Stage:
     sample: Rows
     #: The sum of the weights, which is the effective sample size.
     n: float
-    #: How many sums each anchor keeps.
-    sums: int
+    #: The fewest anchors that are wanted, and the most that are allowed.
+    anchors: tuple[int, int]
     #: The bandwidth's ratio to the usual one.
     narrowing: float = 1.0
     #: The problem, and how its blocks become rows.
@@ -65,7 +65,7 @@ class Stage:
         """The anchors, and the bandwidth. Every row should be near an anchor, and the reverse."""
         bandwidth = 1.1 * self.narrowing * self.n ** (-1 / (d + 4))
         bandwidth = max(bandwidth, bandwidth_for(2 * (d + 1), self.n, d))
-        count = int(min(max(3 / bandwidth**d, 400), 1600, max(_ALL_SUMS // self.sums, 50)))
+        count = int(min(max(3 / bandwidth**d, self.anchors[0]), self.anchors[1]))
         return self.sample.subset(count), max(bandwidth, (3 / count) ** (1 / d))
 
 
@@ -77,29 +77,36 @@ class Round:
     #: The mean outer product of the slopes along the basis, (d, d).
     outer: Array
     loss: float
+    #: The scale of the errors; see `Fits.noise`.
+    noise: float
     #: That matrix's eigenvalues, if the slopes were found along every direction.
     spectrum: Array | None = None
-    #: How far the round moved the basis, in rough standard errors.
+    #: How far the round moved the basis: in rough standard errors, and in radians. Each direction
+    #: counts by its squared slope, so one along which y is flat may wander freely.
     movement: float = 0.0
+    angle: float = 0.0
     number: int = 1
 
+    @property
+    def converged(self) -> bool:
+        """Whether the round changed nothing that the data determines and that matters."""
+        return self.movement < 3 or self.angle < 0.01
 
-Step = Callable[[Stage, Window, Array], Round]
+
+Step = Callable[[Stage, Window], Round]
 
 
 def descend(step: Step, stage: Stage, basis: Array, rounds: int, tolerance: float = 0.1) -> Round:
-    """Repeat a step until it moves the basis by `tolerance` standard errors or less.
-
-    A direction along which y is flat may wander freely, since the data does not determine it.
-    """
+    """Repeat a step until it moves the basis by `tolerance` standard errors or less."""
     (p, d), gain, before = basis.shape, 1.0, None
     anchors, bandwidth = stage.plan(d)
     for number in iterations(range(1, rounds + 1), "round"):
-        found = step(stage, Window.around(anchors, basis, bandwidth), basis)
+        found = step(stage, Window.around(anchors, basis, bandwidth))
         move = found.basis - basis
-        change = max(float(np.vdot(move @ found.outer, move)), 0.0) / (found.loss + 1e-6)
-        movement = (stage.n * change / max(d * (p - d), 1)) ** 0.5
-        found = replace(found, movement=movement, number=number)
+        change = max(float(np.vdot(move @ found.outer, move)), 0.0)
+        movement = (stage.n * change / found.noise / max(d * (p - d), 1)) ** 0.5
+        angle = (change / (float(found.outer.trace()) + 1e-300)) ** 0.5
+        found = replace(found, movement=movement, angle=angle, number=number)
         if movement <= tolerance:
             break
         if before is not None:
@@ -147,6 +154,9 @@ def _left_out(rows: Rows, held: Rows, bandwidth: float) -> Array:
 class LocalMethod(Method):
     """A method that improves a basis by smoothing y along it."""
 
+    #: The fewest anchors, if there are that many rows.
+    anchors: ClassVar[int] = 400
+
     #: What the directions must keep: the "mean" of y, or all of its distribution ("central").
     subspace: str = "mean"
 
@@ -161,7 +171,7 @@ class LocalMethod(Method):
         return [Responses()]
 
     @abc.abstractmethod
-    def step(self, stage: Stage, window: Window, basis: Array) -> Round:
+    def step(self, stage: Stage, window: Window) -> Round:
         """One round. Its basis is the nearest to the old one of those with the same span."""
 
     def regressors(self, problem: Problem) -> int:
@@ -186,7 +196,7 @@ class LocalMethod(Method):
         stage, whole = self._stages(problem, min(SAMPLE_ROWS, SAMPLE_VALUES // problem.p))
         stage, last = self.settle(stage, start(stage.sample, problem.n_components))
         rounds, full_rounds = last.number, 0
-        if len(stage.sample.w) < problem.n_rows:
+        if whole is not None:
             stage = replace(whole, narrowing=stage.narrowing)
             last = descend(self.step, stage, last.basis, FULL_ROUNDS, 0.5)
             full_rounds = last.number
@@ -195,24 +205,24 @@ class LocalMethod(Method):
         details = {
             "share": ("component", values / max(values.sum(), 1e-300)),
             "loss": last.loss,
-            "bandwidth": bandwidth * Window.around(anchors, basis, bandwidth).bulk,
+            "bandwidth": Window.around(anchors, basis, bandwidth).bandwidth,
             "sample_rounds": rounds,
             "full_rounds": full_rounds,
             "last_step": last.movement,
         }
         return Estimate(
-            basis=basis, eigenvalues=last.spectrum, details=details, converged=last.movement < 3
+            basis=basis, eigenvalues=last.spectrum, details=details, converged=last.converged
         )
 
-    def _stages(self, problem: Problem, rows: int) -> tuple[Stage, Stage]:
-        """The stage of a sample, and that of all the rows."""
+    def _stages(self, problem: Problem, rows: int) -> tuple[Stage, Stage | None]:
+        """The stage of a sample, and that of all the rows if the sample lacks some."""
         block = problem.sample(rows)
         responses = working_responses(problem, self.subspace, tails=0.4)
-        # On this scale the weights sum to the effective sample size.
-        relative = block.w / block.w.max()
-        scale = float(relative.sum() / (relative @ relative) / block.w.max())
-        convert = functools.partial(_as_rows, responses, scale)
-        sample = convert(block)
+        # Copies of a row tell no more about the link than one does, so they must not narrow the
+        # kernel. As weights, they do not.
+        sample = _as_rows(responses, 1.0, block).merged()
+        scale = sample.count_scale
+        sample = replace(sample, w=sample.w * scale)
         r, q = self.regressors(problem), sample.f.shape[1]
         if (sums := (1 + r + q) * (1 + problem.p)) > _ANCHOR_SUMS:
             raise InputError(
@@ -220,7 +230,11 @@ class LocalMethod(Method):
                 f"{problem.p} dimensions. Lower max_rank or n_components, or use fewer responses."
                 + (" mave needs far fewer slopes." if r > problem.n_components else "")
             )
-        stage = Stage(sample, float(sample.w.sum()), sums)
+        most = min(max(_ALL_SUMS // sums, 50), 1600)
+        stage = Stage(sample, float(sample.w.sum()), (self.anchors, most))
+        if len(block) == problem.n_rows:
+            return stage, None
+        convert = functools.partial(_as_rows, responses, scale)
         return stage, replace(stage, n=problem.total_weight * scale, whole=(problem, convert))
 
 

@@ -26,6 +26,27 @@ class Rows:
     def __getitem__(self, rows: Array | slice) -> Rows:
         return Rows(self.x[rows], self.f[rows], self.w[rows])
 
+    def merged(self) -> Rows:
+        """Each distinct row once, where it first came, with the weight of all its copies."""
+        table = np.hstack([self.x, self.f])
+        key = table @ np.sqrt(np.arange(table.shape[1]) + np.pi)
+        order = np.argsort(key)
+        close = np.flatnonzero(np.diff(key[order]) < 1e-9)
+        if not len(close):
+            return self
+        fresh = np.ones(len(key), bool)
+        fresh[close + 1] = np.abs(table[order[close + 1]] - table[order[close]]).max(axis=1) > 1e-9
+        starts = np.flatnonzero(fresh)
+        first = np.minimum.reduceat(order, starts)
+        weight = np.add.reduceat(self.w[order], starts)
+        return Rows(self.x[first], self.f[first], weight)[np.argsort(first)]
+
+    @property
+    def count_scale(self) -> float:
+        """The factor that makes the weights sum to the effective sample size (Kish's)."""
+        relative = self.w / self.w.max()
+        return float(relative.sum() / (relative @ relative) / self.w.max())
+
     def subset(self, count: int, turn: int = 0) -> Rows:
         """Up to `count` of some shuffled rows, weighted to stand for all. Each turn gives others.
 
@@ -44,13 +65,13 @@ class Rows:
 
 @dataclass(frozen=True)
 class Window:
-    """Where the fits are made. Rows are weighed by their distance in `x @ projection`."""
+    """Where the fits are made. Rows are weighed by their distance in `x @ basis`."""
 
     anchors: Rows
-    #: (p, k), divided by the bandwidth.
-    projection: Array
+    basis: Array
+    bandwidth: float
     #: The spread of the bulk of the projected rows: 1 if they are normal, less for heavy tails.
-    bulk: float
+    bulk: float = 1.0
     #: The kernel is exp(-t^2 / 2) and not exp(-t), where t is half the squared distance.
     quartic: bool = False
 
@@ -60,12 +81,15 @@ class Window:
         u, k = anchors.x @ basis, basis.shape[1]
         length = np.sqrt(np.einsum("ij,ij->i", u, u)) @ anchors.w / anchors.w.sum()
         bulk = min(max(float(length) / (k - 0.5 + 1 / (8 * k)) ** 0.5, 0.02), 1.0)
-        return cls(anchors, basis / (bandwidth * bulk), bulk)
+        return cls(anchors, basis, bandwidth * bulk, bulk)
+
+    def place(self, x: Array) -> Array:
+        """Where some rows lie along the basis, in bandwidths."""
+        return np.asarray(x @ (self.basis / self.bandwidth))
 
     def exponents(self, x: Array) -> Iterator[tuple[slice, Array]]:
         """Tiles of -t, for the anchors against some rows, cut off where the kernel vanishes."""
-        centres = self.anchors.x @ self.projection
-        for part, tile in kernel_tiles(centres, x @ self.projection, log=True):
+        for part, tile in kernel_tiles(self.place(self.anchors.x), self.place(x), log=True):
             yield part, tile.clip(-9, 0, out=tile) if self.quartic else tile
 
     def kernel(self, exponent: Array, out: Array | None = None) -> Array:
@@ -113,16 +137,16 @@ class Fits:
     share: Array
     #: The sums of the kernel.
     mass: Array
-    #: The local means of x and of the responses, and the responses' total local variance.
+    #: The local means of x and of the responses.
     mean: Array
     level: Array
+    #: The local variance of the responses, and what the fit leaves of it, summed over them.
     variance: Array
+    residual: Array
     #: (anchors, r, q)
     slopes: Array
     #: The local covariances with x of the regressors and then the responses, (anchors, r + q, p).
     covariance: Array
-    #: The mean squared residual.
-    loss: float
 
     @classmethod
     def solve(
@@ -145,8 +169,19 @@ class Fits:
         variance = sums[1] / mass - np.einsum("jq,jq->j", level, level)
         share = window.anchors.w * mass / (mass + 2)
         share /= share.sum()
-        loss = share @ (variance - np.einsum("jrq,jqr->j", slopes, inner[:, r:]))
-        return cls(share, mass, mean, level, variance, slopes, covariance, max(float(loss), 0.0))
+        residual = np.maximum(variance - np.einsum("jrq,jqr->j", slopes, inner[:, r:]), 0)
+        return cls(share, mass, mean, level, variance, residual, slopes, covariance)
+
+    @property
+    def loss(self) -> float:
+        """The mean squared residual."""
+        return float(self.share @ self.residual)
+
+    @property
+    def noise(self) -> float:
+        """The mean squared residual where the slopes are steep, which is what errors stem from."""
+        steep = self.share * np.einsum("jrq,jrq->j", self.slopes, self.slopes)
+        return float(steep @ self.residual / (steep.sum() + 1e-300)) + 1e-6
 
     def outer_product(self) -> Array:
         """The mean over anchors of b b', summed over the responses."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdrx.plugin import Array, orthonormal
-from sdrx_plugins.forward.descent import LocalMethod, Round, Stage
+from sdrx_plugins.forward.descent import SAMPLE_VALUES, LocalMethod, Round, Stage
 from sdrx_plugins.forward.local import RIDGE, Fits, Window, local_sums
 
 
@@ -22,13 +22,14 @@ class MAVE(LocalMethod):
 
     name = "mave"
 
-    def step(self, stage: Stage, window: Window, basis: Array) -> Round:
-        fits = fits_along(stage, window, basis)
-        return gauss_newton(stage, window, basis, fits, gradient(fits))
+    def step(self, stage: Stage, window: Window) -> Round:
+        fits = fits_along(stage, window)
+        return gauss_newton(stage, window, fits, gradient(fits))
 
 
-def fits_along(stage: Stage, window: Window, basis: Array) -> Fits:
-    """The local regressions on `x @ basis`."""
+def fits_along(stage: Stage, window: Window) -> Fits:
+    """The local regressions on `x @ window.basis`."""
+    basis = window.basis
     sums = stage.total(functools.partial(local_sums, window, basis))
     return Fits.solve(window, basis, sums, RIDGE * np.eye(basis.shape[1]))
 
@@ -42,15 +43,20 @@ def gradient(fits: Fits) -> Array:
     return np.asarray(2 * flat.T @ factors.transpose(0, 2, 1).reshape(-1, d))
 
 
-def gauss_newton(stage: Stage, window: Window, basis: Array, fits: Fits, slope: Array) -> Round:
+def gauss_newton(
+    stage: Stage, window: Window, fits: Fits, slope: Array, stiffness: float = 0.0
+) -> Round:
     """Move across the basis, against the gradient `slope` of a mean squared residual.
 
     Half the Hessian is the sum over rows of C kron v v'. C adds up b b' over the row's anchors,
     and v is its part across the basis, less their local mean of that. The sample gives enough rows.
+    `stiffness` is added to the diagonal.
     """
-    (p, d), rows, outer = basis.shape, stage.sample, fits.outer_product()
+    basis, outer = window.basis, fits.outer_product()
+    p, d = basis.shape
     if d == p:
-        return Round(basis, outer, fits.loss)
+        return Round(basis, outer, fits.loss, fits.noise)
+    rows = stage.sample.subset(max(SAMPLE_VALUES // (p + d * d), 4 * p))
     products = (fits.slopes @ fits.slopes.transpose(0, 2, 1)).reshape(-1, d * d)
     columns = np.column_stack([np.ones(len(products)), products, fits.mean])
     columns = (columns * (fits.share / (fits.mass + 1e-9) * stage.n)[:, None]).astype(np.float32)
@@ -59,12 +65,12 @@ def gauss_newton(stage: Stage, window: Window, basis: Array, fits: Fits, slope: 
     v -= v @ basis @ basis.T
     weights = (sums[:, 1 : 1 + d * d] * (rows.w / rows.w.sum())[:, None]).reshape(-1, d, d)
     target = (basis @ (basis.T @ slope) - slope) / 2
-    return Round(orthonormal(basis + _solve(v, weights, outer, target)), outer, fits.loss)
+    step = _solve(v, weights, outer, target, stiffness + 1e-6 * outer.trace() + 1e-12)
+    return Round(orthonormal(basis + step), outer, fits.loss, fits.noise + stiffness)
 
 
-def _solve(v: Array, weights: Array, outer: Array, target: Array) -> Array:
+def _solve(v: Array, weights: Array, outer: Array, target: Array, damping: float) -> Array:
     """Conjugate gradients on the Gauss-Newton equations, which are near `step @ outer = target`."""
-    damping = 1e-6 * outer.trace() + 1e-12
     inverse = np.linalg.inv(outer + damping * np.eye(len(outer)))
     step, residual, direction = np.zeros_like(target), target, target @ inverse
     first = size = np.vdot(residual, direction)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdrx.plugin import Array, Problem, eigen
+from sdrx.plugin import Problem, eigen
 from sdrx_plugins.forward.descent import LocalMethod, Round, Stage
 from sdrx_plugins.forward.local import RIDGE, Fits, Window, local_sums
 
@@ -24,7 +24,8 @@ class OPG(LocalMethod):
     def regressors(self, problem: Problem) -> int:
         return problem.p
 
-    def step(self, stage: Stage, window: Window, basis: Array) -> Round:
+    def step(self, stage: Stage, window: Window) -> Round:
+        basis = window.basis
         sums = stage.total(functools.partial(local_sums, window, None))
         # Slopes across the basis should be near zero, so they bear a heavier penalty.
         ridge = np.eye(len(basis)) - (1 - RIDGE) * basis @ basis.T
@@ -34,4 +35,4 @@ class OPG(LocalMethod):
         leading = vectors[:, : basis.shape[1]]
         left, _, right = np.linalg.svd(leading.T @ basis)
         nearest = leading @ left @ right
-        return Round(nearest, nearest.T @ matrix @ nearest, fits.loss, values)
+        return Round(nearest, nearest.T @ matrix @ nearest, fits.loss, fits.noise, values)

@@ -8,8 +8,9 @@ from sdrx.plugin import Array, eigen
 from sdrx_plugins.forward.local import Fits, Rows, Window, bandwidth_for, local_sums
 
 #: Local fits in more dimensions than this are slow and noisy, so moments choose where to look.
-WIDEST = 24
-T = dict(pw=0.5)
+WIDEST = 64
+# The most products of two coordinates, over all rows, that a round forms.
+_PRODUCTS = 2**24
 
 
 def start(rows: Rows, d: int) -> Array:
@@ -25,14 +26,16 @@ def start(rows: Rows, d: int) -> Array:
 
 
 def _closing_in(rows: Rows, d: int) -> Array:
-    n, p = float(rows.w.sum()), rows.x.shape[1]
+    p = rows.x.shape[1]
+    rows = rows.subset(max(_PRODUCTS // p**2, 10 * p))
+    rows = Rows(rows.x, rows.f, rows.w * rows.count_scale)
+    n = float(rows.w.sum())
     basis, ridge, rounds = np.eye(p), np.eye(p) / 2, min(7, p - d + 1)
     for turn in range(rounds):
         done = turn / rounds
         k = round(p * (d / p) ** done)
         # Narrow windows come first, since wide ones average a wavy link away.
-        mass = 7 * 3**done * max(1, n / 400) ** T["pw"]
-        bandwidth = max(1.2 * n ** (-1 / (k + 4)), bandwidth_for(mass, n, k))
+        bandwidth = max(1.2 * n ** (-1 / (k + 4)), bandwidth_for(7 * 3**done, n, k))
         window = Window.around(rows.subset(100, turn), basis[:, :k], bandwidth)
         fits = Fits.solve(window, None, local_sums(window, None, rows), ridge)
         basis = eigen(fits.outer_product())[1]
