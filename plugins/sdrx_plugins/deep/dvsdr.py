@@ -10,6 +10,7 @@ from sdrx.plugin import Affine, Estimate, Problem, Traits, check_number, eigen, 
 from sdrx_plugins.deep.base import NetworkMethod
 from sdrx_plugins.deep.network import gradient_products, layer, random_network, stages
 
+# The precision of the prior on the weights.
 _PRIOR = 0.5
 
 
@@ -40,11 +41,12 @@ class DVSDR(NetworkMethod):
         trainer = Trainer(problem, variational, self.max_steps, 1 / (self.label_weight * p), d)
         rng, targets, sample = trainer.rng, trainer.targets, trainer.rows.sample
         encoder = [*random_network(rng, p, width, width, d), layer(np.zeros((width, d)), -3.0)]
-        networks = [encoder, random_network(rng, d, width, p), targets.head(rng, d, width)]
+        # From a flat head, x alone would shape the code, and y be folded along it for good.
+        networks = [encoder, random_network(rng, d, width, p), targets.linear_head(rng, d, width)]
         encoder, _, head = trainer.finish(trainer.search(networks, _PRIOR), _PRIOR)
 
-        first, *rest = stages(encoder[:-1], p, d)
-        embedding = (Affine(first.matrix * trainer.scale, first.bias), *rest)
+        first, *rest, _ = encoder
+        embedding = stages([layer(trainer.scale * first[:-1], first[-1]), *rest], p, d)
         code = run(embedding, sample.x)
         turn = eigen(gradient_products(targets.chain(head, d), code, sample.w))[1]
         return Estimate(

@@ -54,8 +54,10 @@ def stages(network: Sequence[Layer], inputs: int, outputs: int) -> Chain:
     biases = [item[-1].astype(np.float64) for item in network]
     matrices[0] = matrices[0][:inputs]
     matrices[-1], biases[-1] = matrices[-1][:, :outputs], biases[-1][:outputs]
-    pairs = [(Affine(*both), Activation("silu")) for both in zip(matrices, biases, strict=True)]
-    return tuple(itertools.chain(*pairs))[:-1]
+    chain: Chain = ()
+    for matrix, bias in zip(matrices, biases, strict=True):
+        chain += (Affine(matrix, bias), Activation("silu"))
+    return chain[:-1]
 
 
 def gradient_products(chain: Chain, u: Array, weight: Array) -> Array:

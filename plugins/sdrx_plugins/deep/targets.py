@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from sdrx.plugin import Affine, Array, Chain, Predictor, Problem, Responses, Softmax
+from sdrx.plugin import Affine, Array, Chain, Predictor, Problem, Responses, Softmax, orthonormal
 from sdrx_plugins.deep.network import Network, random_network, stages
 
 # The logit of padding, and of a class that has no rows. Its probability is exactly 0.
@@ -24,7 +24,8 @@ class Targets:
         """The targets of some rows, with zeros for NaN."""
         if self.classes:
             return np.asarray(y == np.arange(self.size))
-        return np.nan_to_num((y - self._mean) / np.where(self._scale > 0, self._scale, np.inf))
+        scale = np.where(self._scale > 0, self._scale, np.inf)
+        return np.asarray(np.nan_to_num((y - self._mean) / scale))
 
     def head(self, rng: np.random.Generator, *sizes: int) -> Network:
         """A random network from these layers to the targets, which starts out at their mean."""
@@ -35,6 +36,16 @@ class Targets:
             last[-1] = _NEVER
             last[-1, present] = np.log(self._mean[present])
         return [*body, last]
+
+    def linear_head(self, rng: np.random.Generator, inputs: int, width: int) -> Network:
+        """A head with one hidden layer that starts as a rotation: silu(v) - silu(-v) is v."""
+        first, last = self.head(rng, inputs, width)
+        half, size = width // 2, max(inputs, self.size)
+        tall = orthonormal(rng.standard_normal((size, min(inputs, self.size))))
+        weights = np.linalg.pinv(first[:inputs, :half]) @ (tall if size == inputs else tall.T)
+        first[:, half : 2 * half] = -first[:, :half]
+        last[: 2 * half, : self.size] = np.vstack([weights, -weights])
+        return [first, last]
 
     def chain(self, head: Network, inputs: int) -> Chain:
         """The stages from a head's inputs to the expected targets."""
