@@ -32,20 +32,28 @@ def minimize(
     tolerance: float = 1e-6,
     first_step: float = 0.1,
     max_step: float = 1.0,
+    negligible: float = 0.0,
+    precondition: Callable[[Array], Array] | None = None,
 ) -> Optimum:
     """L-BFGS with backtracking. `objective` gives the value and the gradient at a point.
 
     Steps are lengths in the point's own units, so the objective's scale does not matter. The
-    descent has converged when the next step would be shorter than `tolerance`.
+    descent has converged when the next step would be shorter than `tolerance`, or when three
+    steps together have lowered the value by less than `negligible`. `precondition` multiplies a
+    gradient by a guess at the inverse Hessian, and then sets the first step.
     """
     point, evaluations = start, 1
     value, gradient = objective(point)
     history: deque[tuple[Array, Array, float]] = deque(maxlen=10)
+    recent = deque([np.inf, value], maxlen=4)
     for _ in range(steps):
         slope = float(np.linalg.norm(gradient))
-        if slope == 0:
+        if slope == 0 or recent[0] - value < negligible:
             return Optimum(point, value, evaluations, True)
-        step = -_two_loops(gradient, history) if history else gradient * (-first_step / slope)
+        if history:
+            step = -_two_loops(gradient, history, precondition or np.asarray)
+        else:
+            step = -precondition(gradient) if precondition else gradient * (-first_step / slope)
         step *= min(1.0, max_step / float(np.linalg.norm(step)))
         while True:
             if not np.linalg.norm(step) >= tolerance:
@@ -65,17 +73,22 @@ def minimize(
             history.clear()
             first_step = 2 * float(np.linalg.norm(step))
         point, value, gradient = point + step, new_value, new_gradient
+        recent.append(value)
     return Optimum(point, value, evaluations, False)
 
 
-def _two_loops(gradient: Array, history: deque[tuple[Array, Array, float]]) -> Array:
+def _two_loops(
+    gradient: Array,
+    history: deque[tuple[Array, Array, float]],
+    precondition: Callable[[Array], Array],
+) -> Array:
     """The gradient times the inverse Hessian that the recent steps imply."""
     direction, factors = gradient.copy(), []
     for step, change, curvature in reversed(history):
         factors.append(np.vdot(step, direction) / curvature)
         direction -= factors[-1] * change
     _, change, curvature = history[-1]
-    direction *= curvature / np.vdot(change, change)
+    direction = precondition(direction) * (curvature / np.vdot(change, precondition(change)))
     for step, change, curvature in history:
         direction += (factors.pop() - np.vdot(change, direction) / curvature) * step
     return direction
@@ -88,6 +101,7 @@ def minimize_subspace(
     steps: int = 100,
     tolerance: float = 1e-6,
     first_step: float = 0.1,
+    negligible: float = 0.0,
 ) -> Optimum:
     """Minimise a function of span(B). It is called with an orthonormal B and gives dvalue/dB.
 
@@ -107,5 +121,6 @@ def minimize_subspace(
         tolerance=tolerance,
         first_step=first_step,
         max_step=0.5,
+        negligible=negligible,
     )
     return replace(found, point=orthonormal(found.point))

@@ -1,0 +1,135 @@
+"""Location-scale reduction."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sdrx.plugin import (
+    Activation,
+    Affine,
+    Array,
+    Chain,
+    Estimate,
+    Gaussian,
+    InputError,
+    Method,
+    Need,
+    Predictor,
+    Problem,
+    Response,
+    Traits,
+    iterations,
+)
+from sdrx_plugins.kernel.landmarks import Rows, Stream, Surface, of_y, sample_of
+from sdrx_plugins.kernel.lsr_model import LocationScale, on_all_rows
+from sdrx_plugins.kernel.lsr_noise import Noise, quantile_table, weighted_quantiles
+from sdrx_plugins.kernel.lsr_search import Fit
+from sdrx_plugins.kernel.search import by_share
+from sdrx_plugins.kernel.starts import local_start, moment_needs, moment_starts, trial_size
+
+_INSTEAD = 'For classes or two values, use "kdr", or "sir" for a quick linear answer.'
+
+
+@dataclass(frozen=True, kw_only=True)
+class LSR(Method):
+    """Location-scale reduction: sees the mean and the spread of y, and discounts outliers.
+
+    The model is y = mu(B'x) + exp(eta(B'x)) e, with Gaussian processes mu and eta and Student's t
+    for e, skewed if the data show it. It predicts, with intervals. This is sdrx's own construction.
+    """
+
+    name = "lsr"
+    traits = Traits(predicts=True, instead=_INSTEAD)
+
+    def needs(self, response: Response) -> Sequence[Need[Any]]:
+        return moment_needs(response)
+
+    def fit(self, problem: Problem) -> Estimate:
+        centre, scale = _centre_and_scale(problem)
+        stream = Stream.of(problem, of_y(functools.partial(_standard, centre, scale)))
+        rows = stream.prepare(sample_of(problem))
+        fit = _search(problem, rows)
+        assert fit.model is not None
+        model, converged = fit.model, fit.kernels.change < 1
+        residual, eta = fit.residual, fit.held_eta
+        if len(rows.x) < problem.n_rows:
+            model, converged = on_all_rows(model, stream, rows)
+            mu, eta = model.values(rows.x)
+            residual = rows.v[:, 0] - mu
+        basis, share = by_share(fit.tasks, model.surfaces)
+        mean, gap = _mean_surface(model, rows, residual * np.exp(-eta))
+        spread = _chain(model.surfaces[1], basis, 1.0, np.log(scale))
+        predictor = Predictor(
+            _chain(mean, basis, scale, centre),
+            (*spread, Activation("exp")),
+            quantile_table((residual - gap) * np.exp(-eta), rows.w, model.noise.freedom),
+        )
+        details = {
+            "share": ("component", share),
+            "degrees_of_freedom": model.noise.freedom,
+            "skew": model.noise.skew,
+        }
+        return Estimate(basis=basis, predictor=predictor, details=details, converged=converged)
+
+
+def _centre_and_scale(problem: Problem) -> tuple[float, float]:
+    """The median of y, and its mean deviation with the tails drawn in. Two values are refused."""
+    quantiles = problem.response.quantiles()
+    # Only with two values is the variance as large as the mean and the range allow.
+    standard = problem.standard_y()(quantiles[[0, -1], None])
+    if -standard.prod() < 1 + 1e-9:
+        raise InputError(f"lsr models a spread, but y has only two values. {_INSTEAD}")
+    centre = float(np.median(quantiles))
+    deviations = np.abs(quantiles - centre)
+    return centre, float(
+        np.minimum(deviations, np.quantile(deviations, 0.95)).mean() or deviations.mean()
+    )
+
+
+def _standard(centre: float, scale: float, y: Array) -> Array:
+    return (y - centre) / scale
+
+
+def _search(problem: Problem, rows: Rows) -> Fit:
+    """The best fit from several starts. They compete on some of the rows first."""
+    few, noise = rows.head(trial_size(problem)), Noise.of(rows.v[:, 0], rows.w)
+    moments = moment_starts(problem)
+    starts = [Fit.least_squares(local_start(problem, "mean"), few, noise)]
+    starts += [Fit.flat(basis, few, noise) for basis in (local_start(problem, "central"), *moments)]
+    tried = [start.settled(few, 2) for start in iterations(starts, "start")]
+    fit = min(tried, key=lambda found: found.loss(few)).settled(few, 8)
+    if len(few.x) == len(rows.x):
+        return fit
+    # A signal too weak for those rows may still show in the moments of all of them.
+    tried = [fit.on(rows).advanced(rows), *(Fit.flat(basis, rows, noise) for basis in moments)]
+    return min(tried, key=lambda found: found.loss(rows)).settled(rows, 4)
+
+
+def _mean_surface(model: LocationScale, rows: Rows, standard: Array) -> tuple[Surface, Array]:
+    """The surface for the mean of y, and its excess over mu, which is the mode, at the rows."""
+    limits = weighted_quantiles(standard, rows.w, np.array([0.005, 0.995]))
+    standard = np.clip(standard, *limits)
+    mean = np.average(standard, weights=rows.w)
+    error = np.average((standard - mean) ** 2, weights=rows.w) / rows.w.sum()
+    location, spread = model.surfaces
+    if mean**2 <= 4 * error:
+        return location, np.zeros(len(rows.x))
+    mu, eta = model.values(rows.x)
+    target = mu + np.exp(eta) * mean
+    # The sum of two surfaces needs the finer of their kernels in every direction.
+    vectors, lengths, _ = np.linalg.svd(np.hstack([location.matrix, spread.matrix]), False)
+    matrix = (vectors * lengths)[:, : location.matrix.shape[1]]
+    fitted = Rows(rows.x, target[:, None], rows.w)
+    surface = Surface.fitted(fitted, 2 * len(location.centres), matrix, 1e-4)
+    return surface, surface.values(surface.features(rows.x))[:, 0] - mu
+
+
+def _chain(surface: Surface, basis: Array, scale: float, offset: float) -> Chain:
+    """From the scores on an orthonormal basis to `offset + scale * surface`."""
+    last = Affine(surface.coefficients * scale, surface.intercept * scale + offset)
+    return Affine(basis.T @ surface.matrix), Gaussian(surface.centres), last

@@ -1,0 +1,172 @@
+"""The model y = mu(x) + exp(eta(x)) e, and Fisher scoring of its span and its coefficients."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sdrx.plugin import Array, Block, complement, iterations, orthonormal
+from sdrx_plugins.kernel.landmarks import Rows, Stream, Surface, penalty_matrix
+from sdrx_plugins.kernel.lsr_noise import Noise
+from sdrx_plugins.kernel.search import PRECISION
+
+#: The most passes that scoring makes over all the rows.
+PASSES = 6
+# A precision that keeps a direction which explains nothing from taking long steps.
+_DAMPING = 300.0
+_TILE_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class LocationScale:
+    """Surfaces for mu and eta on one span, the prior precision of each, and the noise.
+
+    Its parameters are a turn of the span, and then each surface's coefficients and intercept.
+    """
+
+    surfaces: tuple[Surface, ...]
+    #: The variance of each surface's working response, which sets the scale of its prior.
+    variances: tuple[float, ...]
+    noise: Noise
+
+    @functools.cached_property
+    def basis(self) -> Array:
+        return orthonormal(self.surfaces[0].matrix)
+
+    @functools.cached_property
+    def _others(self) -> Array:
+        return complement(self.basis)
+
+    @functools.cached_property
+    def _places(self) -> list[Array]:
+        """Where the parameters that each surface depends on are among them all."""
+        free = self._others.shape[1] * self.basis.shape[1]
+        ends = np.cumsum([free] + [len(surface.centres) + 1 for surface in self.surfaces])
+        return [np.r_[:free, ends[k] : ends[k + 1]] for k in range(len(self.surfaces))]
+
+    def values(self, x: Array) -> list[Array]:
+        """mu and eta."""
+        return [surface.values(surface.features(x))[:, 0] for surface in self.surfaces]
+
+    def linearised(self, x: Array) -> tuple[list[Array], list[Array]]:
+        """mu and eta, and the derivatives of each in its parameters."""
+        values, jacobians, off = [], [], x @ self._others
+        for surface in self.surfaces:
+            features = surface.features(x)
+            slopes = surface.slopes(x, features)[:, 0] @ (surface.matrix.T @ self.basis)
+            turn = (slopes[:, :, None] * off[:, None]).reshape(len(x), -1)
+            values.append(surface.values(features)[:, 0])
+            jacobians.append(np.column_stack([turn, features, np.ones(len(x))]))
+        return values, jacobians
+
+    def prior(self) -> tuple[Array, Array]:
+        """The prior precision of the parameters, and their present values."""
+        size = self._places[-1][-1] + 1
+        precision, point = np.zeros((size, size)), np.zeros(size)
+        for surface, variance, at in zip(self.surfaces, self.variances, self._places, strict=True):
+            metric, free = self.basis.T @ surface.matrix, len(at) - len(surface.centres) - 1
+            across = np.eye(self._others.shape[1])
+            precision[:free, :free] += PRECISION * np.kron(metric @ metric.T, across)
+            own = at[free:-1]
+            precision[np.ix_(own, own)] = penalty_matrix(surface.centres, surface.ridge) / variance
+            point[own] = surface.coefficients[:, 0]
+        return precision, point
+
+    def information(self, jacobians: Sequence[Array], weights: Sequence[Array]) -> Array:
+        """The Fisher information of some rows, given their weight for each surface."""
+        total = np.zeros((self._places[-1][-1] + 1,) * 2)
+        for jacobian, weight, at in zip(jacobians, weights, self._places, strict=True):
+            scaled = jacobian * np.sqrt(weight)[:, None]
+            total[np.ix_(at, at)] += scaled.T @ scaled
+        return total
+
+    def leverages(self, x: Array, weights: Sequence[Array]) -> list[Array]:
+        """How far each row pulls mu and eta towards itself, through the span as well."""
+        weights = [w / variance for w, variance in zip(weights, self.variances, strict=True)]
+        total = self.prior()[0]
+        for part in _parts(len(x)):
+            total += self.information(self.linearised(x[part])[1], [w[part] for w in weights])
+        inverse = np.linalg.inv(_steadied(total))
+        found = np.empty((len(weights), len(x)))
+        for part in _parts(len(x)):
+            for k, jacobian in enumerate(self.linearised(x[part])[1]):
+                own = inverse[np.ix_(self._places[k], self._places[k])]
+                found[k, part] = np.einsum("ij,ij->i", jacobian @ own, jacobian)
+        return list(found * weights)
+
+    def sums(self, rows: Rows, bend: float) -> tuple[float, Array, Array]:
+        """The rows' loss, score and information. `bend` scales the information in the mean."""
+        size = self._places[-1][-1] + 1
+        loss, score, information = 0.0, np.zeros(size), np.zeros((size, size))
+        for part in _parts(len(rows.x)):
+            (mu, eta), jacobians = self.linearised(rows.x[part])
+            residual, w = rows.v[part, 0] - mu, rows.w[part]
+            precision, by_eta, _ = self.noise.pulls(residual, eta)
+            loss += w @ self.noise.loss(residual, eta)
+            score[self._places[0]] += np.dot(w * precision * residual, jacobians[0])
+            score[self._places[1]] += np.dot(w * by_eta, jacobians[1])
+            # The loss is convex in eta. Half of its own curvature guards against a wrong shape.
+            own = 2 * (by_eta + 1) * (1 - (by_eta + 1) / (self.noise.freedom + 1))
+            spread = (np.maximum(own, 0) + self.noise.spread_information) / 2
+            information += self.information(jacobians, [w * precision * bend, w * spread])
+        return loss, score, information
+
+    def moved(self, step: Array) -> LocationScale:
+        """The model whose parameters are larger by `step`."""
+        d, others = self.basis.shape[1], self._others
+        free, surfaces = d * others.shape[1], []
+        turn = others @ step[:free].reshape(d, others.shape[1]).T
+        for surface, at in zip(self.surfaces, self._places, strict=True):
+            own = step[at[free:], None]
+            matrix = surface.matrix + turn @ (self.basis.T @ surface.matrix)
+            coefficients, intercept = surface.coefficients + own[:-1], surface.intercept + own[-1]
+            surfaces.append(
+                replace(surface, matrix=matrix, coefficients=coefficients, intercept=intercept)
+            )
+        return replace(self, surfaces=tuple(surfaces))
+
+
+def on_all_rows(model: LocationScale, stream: Stream, rows: Rows) -> tuple[LocationScale, bool]:
+    """From the fit on a sample to the fit on every row, a pass a step; and whether it converged."""
+    mu, eta = model.values(rows.x)
+    precision, _, bends = model.noise.pulls(rows.v[:, 0] - mu, eta)
+    bend = max(0.2, np.average(bends, weights=rows.w * precision * np.exp(2 * eta)))
+    free = model.basis.size - model.basis.shape[1] ** 2
+    # In units of this, a step that gains half the number of parameters is one sampling error.
+    unit = max(1.0, stream.problem.n / stream.problem.n_rows)
+    best, trial = np.inf, model
+    for _ in iterations(range(PASSES), "round"):
+        function = functools.partial(_block_sums, stream.prepare, trial, bend)
+        loss, score, information = stream.problem.reduce(function)
+        prior, point = trial.prior()
+        loss += point @ prior @ point / 2
+        if loss < best:
+            best, model = loss, trial
+            score, information = score - prior @ point, information + prior
+            information[range(free), range(free)] += _DAMPING
+            step = np.linalg.solve(_steadied(information), score)
+            errors = step @ score / (len(step) * unit)
+        else:
+            step, errors = step / 3, errors / 9
+        trial = model.moved(step)
+        if errors < 1:
+            return trial, True
+    return model, errors < 20
+
+
+def _block_sums(
+    prepare: Callable[[Block], Rows], model: LocationScale, bend: float, block: Block
+) -> tuple[float, Array, Array]:
+    return model.sums(prepare(block), bend)
+
+
+def _parts(count: int) -> list[slice]:
+    return [slice(start, start + _TILE_ROWS) for start in range(0, count, _TILE_ROWS)]
+
+
+def _steadied(information: Array) -> Array:
+    """Wide kernels make the features dependent to within rounding."""
+    return information + np.diag(1e-11 * information.diagonal())
