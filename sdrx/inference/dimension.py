@@ -122,9 +122,9 @@ def _default(study: Study) -> str:
     # Wide data is resampled as principal scores, which will not do for such a fit.
     if study.space.reduction is not None and theory.likelihood and study.trial.original:
         return "bic"
-    # A bootstrap misleads where noise alone can be fitted well.
-    overfits = traits.needs_y and (study.crowded or problem.n < _FEWEST_SAMPLES)
-    if traits.chooses_components or overfits or not _spectral(study):
+    # The ladle misleads where noise alone can be fitted well, or without y, where it is uneven.
+    misleads = study.crowded or problem.n < _FEWEST_SAMPLES or not traits.needs_y
+    if traits.chooses_components or misleads or not _spectral(study):
         return "cv"
     # The ladle would see only a sample of these rows, and so miss a weak direction.
     sampled = problem.n_rows > MOST_ROWS and not traits.moments

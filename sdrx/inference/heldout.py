@@ -128,21 +128,43 @@ def _density_loss(rows: Rows) -> Callable[[Array, Array, Array], Array]:
     """Minus the log density of x, if it is the span that the scores predict plus isotropic noise.
 
     Wide data is held as principal scores, but its noise has as many dimensions as it has features.
+    Standardising leaves each feature another share of noise, so that is evened out first.
     """
     problem, w = rows.study.problem, rows.block.w
     wide = rows.study.space.reduction is not None and problem.frame.max_rank is None
     size = problem.n_features if wide else min(rows.study.room, problem.p)
 
+    features = rows.study.space.reduction is None and problem.frame.rotation is None
+    uneven = features and problem.standardized and problem.rank == problem.p
+
     def loss(scores: Array, train: Array, test: Array) -> Array:
         share = w[train] / w[train].sum()
         x = rows.working - share @ rows.working[train]
         span = orthonormal(x[train].T * share @ scores[train])
+        deviation = np.ones(problem.p)
+        if uneven:
+            deviation, span = _factor_noise(x[train].T * share @ x[train], span)
+        x /= deviation
         inside, k = x @ span, span.shape[1]
         outside = ((x - inside @ span.T) ** 2).sum(axis=1)
         floor = 1e-9 * problem.total_variance / size
         values, turn = np.linalg.eigh(inside[train].T * share @ inside[train])
         noise, values = max(share @ outside[train] / max(size - k, 1), floor), values + floor
         squares = (inside[test] @ turn) ** 2 @ (1 / values) + outside[test] / noise
-        return np.asarray(squares + np.log(values).sum() + (size - k) * np.log(noise)) / 2
+        log_det = np.log(values).sum() + (size - k) * np.log(noise) + 2 * np.log(deviation).sum()
+        return np.asarray(squares + log_det) / 2
 
     return loss
+
+
+def _factor_noise(covariance: Array, span: Array) -> tuple[Array, Array]:
+    """Factor analysis from a starting span: the noise's deviations, and the span over them."""
+    deviation = np.ones(len(covariance))
+    for _ in range(100):
+        scaled = covariance / deviation / deviation[:, None]
+        span = orthonormal(scaled @ span)
+        values, turn = np.linalg.eigh(span.T @ scaled @ span)
+        common = (span @ turn) ** 2 @ np.maximum(values - 1, 0) * deviation**2
+        old, deviation = deviation, np.sqrt(np.maximum(covariance.diagonal() - common, 1e-6))
+        span = orthonormal(span * (old / deviation)[:, None])
+    return deviation, span

@@ -43,8 +43,11 @@ def by_ladle(study: Study, most: int) -> Choice:
         wander += [(1 - abs(np.linalg.det(cosines[:k, :k]))) / draws for k in range(count + 1)]
         spectra.append(_leading(other.estimate.eigenvalues, count + 1))
     signed = np.array([_leading(fit.estimate.eigenvalues, count + 1), *spectra])
-    # An indefinite matrix stands for its square.
-    power = 2 if signed.min() < -1e-6 * signed.max() else 1
+    if not traits.needs_y and count > 1:
+        # Without y, noise scatters the eigenvalues about a level of its own, and not above zero.
+        signed -= signed[:, [min(count, study.room - 1)]]
+    # Such a matrix, like an indefinite one, stands for its square.
+    power = 2 if signed.min() < -1e-6 * signed.max() or not traits.needs_y else 1
     values, others = np.abs(signed[0]) ** power, np.abs(signed[1:]) ** power
     error = np.sqrt(((others - values) ** 2).mean(axis=0))
 

@@ -121,8 +121,8 @@ def refits(
                 cause = str(error)
             if (failures := failures + 1) > 10 * draws:
                 raise InputError(
-                    f"Too few resamples can be fitted with {fewest} components. Lower n_components, "
-                    f"or merge rare classes. The last one failed thus: {cause}"
+                    f"Too few resamples can be fitted with {fewest} components. Lower "
+                    f"n_components, or merge rare classes. The last one failed: {cause}"
                 )
         yield found, counts
 

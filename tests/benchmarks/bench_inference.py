@@ -15,31 +15,31 @@ SEEN = {
     "dr": (("noise", "linear", "mixed"), 1),
     "phd": (("noise", "square", "product"), 1),
     "pfc": (("noise", "linear", "ratio"), 1),
-    "mave": (("noise", "square", "mixed"), 0.25),
-    "kdr": (("noise", "linear", "product"), 0.2),
+    "mave": (("noise", "square", "mixed"), 0.12),
+    "kdr": (("noise", "linear", "product"), 0.07),
 }
 #: A method, a test of dimension, a link of dimension 1, and the share of the draws.
 TESTS = [
     ("sir", "chi2", "linear", 1),
     ("sir", "weighted_chi2", "linear", 1),
-    ("sir", "permutation", "linear", 0.25),
+    ("sir", "permutation", "linear", 0.4),
     ("save", "chi2", "square", 1),
-    ("save", "weighted_chi2", "square", 0.5),
+    ("save", "weighted_chi2", "square", 0.4),
     ("dr", "chi2", "square", 1),
-    ("dr", "weighted_chi2", "square", 0.5),
+    ("dr", "weighted_chi2", "square", 0.4),
     ("phd", "chi2", "square", 1),
-    ("phd", "weighted_chi2", "square", 0.5),
+    ("phd", "weighted_chi2", "square", 0.4),
     ("pir", "chi2", "linear", 1),
     ("pfc", "weighted_chi2", "linear", 1),
     ("pfc", "lrt", "linear", 1),
-    ("lad", "lrt", "square", 0.5),
+    ("lad", "lrt", "square", 0.4),
 ]
 #: A method, a link, and the share of the draws. Features past the fourth are redundant.
 PREDICTORS = [
     ("sir", "ratio", 0.5),
     ("pfc", "ratio", 0.5),
-    ("dr", "mixed", 0.1),
-    ("phd", "product", 0.1),
+    ("dr", "mixed", 0.25),
+    ("phd", "product", 0.15),
 ]
 TAILS = (None, 7)
 
@@ -56,13 +56,13 @@ def found(method, link, tails, draws):
 
 def size(method, criterion, link, tails, draws):
     d, data = LINKS[link][0], (draw(link, seed, tails=tails) for seed in range(draws))
-    options = {"method": method, "criterion": criterion, "n_components": d + 1, "resamples": 59}
+    options = {"method": method, "criterion": criterion, "n_components": d + 1, "resamples": 39}
     return percent([sdrx.select_dimension(x, y, **options).p_value[d] <= 0.05 for x, y in data])
 
 
 def redundant(method, link, tails, draws):
     data = (draw(link, seed, p=10, tails=tails) for seed in range(draws))
-    options = {"method": method, "n_components": LINKS[link][0], "resamples": 100}
+    options = {"method": method, "n_components": LINKS[link][0], "resamples": 50}
     return percent([sdrx.predictor_tests(x, y, **options).p_value[4:] <= 0.05 for x, y in data])
 
 

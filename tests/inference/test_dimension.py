@@ -8,6 +8,7 @@ import xarray as xr
 
 import sdrx
 from sdrx.plugin import Activation, Affine, ChiSquare, Estimate, Method, Theory, Traits
+from sdrx_plugins.kernel.kdr import KDR
 from tests.inference.simulation import LINKS, draw, persistent
 from tests.support import Counted
 
@@ -47,7 +48,7 @@ def test_default_finds_the_dimension(method, links, tails):
 
 
 @pytest.mark.parametrize(
-    ("method", "link"), [("mave", "noise"), ("mave", "mixed"), ("kdr", "square"), ("lad", "mixed")]
+    ("method", "link"), [("mave", "noise"), ("mave", "mixed"), (KDR(), "square"), ("lad", "mixed")]
 )
 def test_methods_without_a_spectrum_cross_validate(method, link):
     found = sdrx.select_dimension(*draw(link, 0, n=400, p=4, tails=7), method=method)
@@ -75,6 +76,17 @@ def test_permutation_holds_under_heavy_tails():
 @pytest.mark.parametrize(("n", "p", "noise"), [(400, 10, 1), (60, 300, 1), (200, 20, 0)])
 def test_pca_finds_the_factors(criterion, n, p, noise):
     assert selected(1e-4 * factors(n, p, 3, noise)[0], None, "pca", criterion=criterion) == 3
+
+
+@pytest.mark.parametrize("criterion", ["ladle", "cv"])
+def test_pca_finds_nothing_in_noise(criterion):
+    noise = np.random.default_rng(0).standard_normal((10, 500, 6))
+    assert sum(selected(x, None, "pca", criterion=criterion) > 0 for x in noise) <= 1
+
+
+def test_standardised_factors_may_have_unequal_noise():
+    x = factors(500, 9, 2, np.geomspace(0.2, 2, 9))[0]
+    assert selected(x, None, "pca", standardize=True) == 2
 
 
 def test_wide_data_is_cross_validated():
