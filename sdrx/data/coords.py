@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from xarray.indexes import PandasIndex
 
 from sdrx.errors import InputError
 from sdrx.numerics import Array
@@ -63,7 +64,7 @@ class Coords:
                 variables |= stacked.variables
                 indexes |= stacked.xindexes
             else:
-                indexes[dim] = xr.indexes.PandasIndex(index.rename(dim), dim)
+                indexes[dim] = PandasIndex(index.rename(dim), dim)
                 variables |= indexes[dim].create_variables()
                 variables[dim].attrs = _own(self.attrs.get(dim, {}))
         for key, variable in self.others.items():
