@@ -5,16 +5,14 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 from sdrx.data import storage
-from sdrx.errors import InputError, warn
-from sdrx.inference.dimension import choose_components
+from sdrx.errors import InputError
+from sdrx.inference.dimension import solve_choosing
 from sdrx.model import Model, saving
 from sdrx.pipeline.assemble import assemble
 from sdrx.pipeline.request import MethodLike, Request, check_moment_method
-from sdrx.pipeline.solve import solve
 from sdrx.pipeline.space import first_needs
 from sdrx.pipeline.statistics import Statistics
 from sdrx.pipeline.tall import new_survey, survey_data
@@ -118,18 +116,8 @@ def fit_many(
     """
     request = Request.of(x, y, methods, options)
     with request.running(", ".join(map(str, request.methods))):
-        solutions = []
-        for space, method in zip(request.spaces(), request.methods.values(), strict=True):
-            settings = request.settings
-            if settings.n_components == "auto" and not settings.method_chooses(method):
-                count, criterion = choose_components(space, method, settings)
-                note = f"The {criterion} criterion chose {count} components."
-                if count == 0:
-                    note += " The one fitted may be noise."
-                    warn(f"{method.name}: {note}")
-                space = replace(space, notes=(*space.notes, note))
-                settings = replace(settings, n_components=max(count, 1))
-            solutions.append(solve(space, method, settings))
+        pairs = zip(request.spaces(), request.methods.values(), strict=True)
+        solutions = [solve_choosing(space, method, request.settings) for space, method in pairs]
         return dict(zip(request.methods, assemble(solutions, request.settings), strict=True))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from sdrx.inference.rows import series_clock
 from sdrx.inference.study import Study, check_level, studying
 from sdrx.pipeline.request import MethodLike
 from sdrx.pipeline.settings import Settings
+from sdrx.pipeline.solve import Solution, solve
 from sdrx.pipeline.space import Space
 from sdrx.plugin import Method
 
@@ -85,10 +87,17 @@ def select_dimension(
     )
 
 
-def choose_components(space: Space, method: Method, settings: Settings) -> tuple[int, str]:
-    """The dimension by the method's default criterion, and that criterion's name."""
+def solve_choosing(space: Space, method: Method, settings: Settings) -> Solution:
+    """Solve, first settling `n_components="auto"` by the method's default criterion."""
+    if settings.n_components != "auto" or settings.method_chooses(method):
+        return solve(space, method, settings)
     criterion, choice = choose(Study(space, method, settings))
-    return choice.selected, criterion
+    note = f"The {criterion} criterion chose {choice.selected} components."
+    if choice.selected == 0:
+        note += " The one fitted may be noise."
+        warn(f"{method.name}: {note}")
+    space = replace(space, notes=(*space.notes, note))
+    return solve(space, method, replace(settings, n_components=max(choice.selected, 1)))
 
 
 def choose(study: Study, criterion: str | None = None, level: float = LEVEL) -> tuple[str, Choice]:

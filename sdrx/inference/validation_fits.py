@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdrx.inference.dimension import choose_components
+from sdrx.inference.dimension import solve_choosing
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Affine, Chain, joined
 from sdrx.pipeline.assemble import on_features, predictor_of
@@ -55,20 +55,13 @@ def fit_fold(
                 for solution, served in _sweep(spaces, space, method, own, numbers):
                     found.append((solution, {(i, count): count for count in served}))
             else:
-                solution = _chosen(space, method, own)
+                solution = solve_choosing(space, method, own)
                 found.append((solution, {(i, first): solution.scores.p}))
     parts = on_features([solution for solution, _ in found])
     return [
         _predictors(solution, served, weights, slopes, settings, complete)
         for (solution, served), (weights, slopes, _) in zip(found, parts, strict=True)
     ]
-
-
-def _chosen(space: Space, method: Method, settings: Settings) -> Solution:
-    if settings.n_components == "auto" and not settings.method_chooses(method):
-        count = max(choose_components(space, method, settings)[0], 1)
-        settings = replace(settings, n_components=count)
-    return solve(space, method, settings)
 
 
 def _sweep(
