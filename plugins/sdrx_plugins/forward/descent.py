@@ -27,7 +27,7 @@ from sdrx.plugin import (
     orthonormal,
 )
 from sdrx_plugins.forward.local import Fits, Rows, Window, bandwidth_for, local_sums
-from sdrx_plugins.forward.start import start
+from sdrx_plugins.forward.start import START_ANCHORS, start
 from sdrx_plugins.forward.targets import SUBSPACES, working_responses
 
 T = TypeVar("T")
@@ -36,6 +36,8 @@ T = TypeVar("T")
 SAMPLE_ROWS, SAMPLE_VALUES = 2**15, 2**23
 #: The most rounds on the sample, and over all the rows.
 SAMPLE_ROUNDS, FULL_ROUNDS = 12, 4
+# Those rounds end when one moves the basis by so few standard errors.
+_SETTLED, _FINISHED = 0.2, 0.5
 # The most sums for one anchor, and for all of them unless that leaves fewer than 50 anchors.
 _ANCHOR_SUMS, _ALL_SUMS = 2**18, 2**22
 
@@ -96,7 +98,9 @@ class Round:
 Step = Callable[[Stage, Window], Round]
 
 
-def descend(step: Step, stage: Stage, basis: Array, rounds: int, tolerance: float = 0.1) -> Round:
+def descend(
+    step: Step, stage: Stage, basis: Array, rounds: int, tolerance: float = _SETTLED
+) -> Round:
     """Repeat a step until it moves the basis by `tolerance` standard errors or less."""
     (p, d), gain, before = basis.shape, 1.0, None
     anchors, bandwidth = stage.plan(d)
@@ -182,7 +186,7 @@ class LocalMethod(Method):
         """Converge on the sample from a start, and choose the bandwidth on the way."""
         first = descend(self.step, stage, basis, 2)
         chosen = narrowed(stage, first.basis)
-        if chosen is stage and first.movement <= 0.1:
+        if chosen is stage and first.movement <= _SETTLED:
             return stage, first
         last = descend(self.step, chosen, first.basis, SAMPLE_ROUNDS - 2)
         return chosen, replace(last, number=first.number + last.number)
@@ -198,7 +202,7 @@ class LocalMethod(Method):
         rounds, full_rounds = last.number, 0
         if whole is not None:
             stage = replace(whole, narrowing=stage.narrowing)
-            last = descend(self.step, stage, last.basis, FULL_ROUNDS, 0.5)
+            last = descend(self.step, stage, last.basis, FULL_ROUNDS, _FINISHED)
             full_rounds = last.number
         values, basis = _ordered(last)
         anchors, bandwidth = stage.plan(problem.n_components)
@@ -217,10 +221,13 @@ class LocalMethod(Method):
     def _stages(self, problem: Problem, rows: int) -> tuple[Stage, Stage | None]:
         """The stage of a sample, and that of all the rows if the sample lacks some."""
         block = problem.sample(rows)
-        responses = working_responses(problem, self.subspace, tails=0.4)
+        responses = working_responses(problem, self.subspace, tails=True)
         # Copies of a row tell no more about the link than one does, so they must not narrow the
         # kernel. As weights, they do not.
         sample = _as_rows(responses, 1.0, block).merged()
+        if len(sample.w) <= START_ANCHORS:
+            # Every row is an anchor, so their order touches only rounding. This fixes that too.
+            sample = sample[np.argsort((sample.x**2).sum(axis=1))]
         scale = sample.count_scale
         sample = replace(sample, w=sample.w * scale)
         r, q = self.regressors(problem), sample.f.shape[1]

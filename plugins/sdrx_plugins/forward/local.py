@@ -179,9 +179,9 @@ class Fits:
 
     @property
     def noise(self) -> float:
-        """The mean squared residual where the slopes are steep, which is what errors stem from."""
+        """One response's mean squared residual where the slopes are steep: the source of errors."""
         steep = self.share * np.einsum("jrq,jrq->j", self.slopes, self.slopes)
-        return float(steep @ self.residual / (steep.sum() + 1e-300)) + 1e-6
+        return float(steep @ self.residual / (steep.sum() * self.level.shape[1] + 1e-300)) + 1e-6
 
     def outer_product(self) -> Array:
         """The mean over anchors of b b', summed over the responses."""

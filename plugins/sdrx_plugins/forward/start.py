@@ -9,6 +9,7 @@ from sdrx_plugins.forward.local import Fits, Rows, Window, bandwidth_for, local_
 
 #: Local fits in more dimensions than this are slow and noisy, so moments choose where to look.
 WIDEST = 64
+START_ANCHORS = 100
 # The most products of two coordinates, over all rows, that a round forms.
 _PRODUCTS = 2**24
 
@@ -36,7 +37,7 @@ def _closing_in(rows: Rows, d: int) -> Array:
         k = round(p * (d / p) ** done)
         # Narrow windows come first, since wide ones average a wavy link away.
         bandwidth = max(1.2 * n ** (-1 / (k + 4)), bandwidth_for(7 * 3**done, n, k))
-        window = Window.around(rows.subset(100, turn), basis[:, :k], bandwidth)
+        window = Window.around(rows.subset(START_ANCHORS, turn), basis[:, :k], bandwidth)
         fits = Fits.solve(window, None, local_sums(window, None, rows), ridge)
         basis = eigen(fits.outer_product())[1]
     return basis[:, :d]

@@ -13,7 +13,7 @@ SUBSPACES = ("mean", "central")
 
 
 def working_responses(
-    problem: Problem, subspace: str, cosines: int = 4, tails: float = 0.0
+    problem: Problem, subspace: str, cosines: int = 4, tails: bool = False
 ) -> Callable[[Array], Array]:
     """A function of `block.y` that pickles and gives centred columns, one row for each row.
 
@@ -22,7 +22,7 @@ def working_responses(
     cos(pi k r) / sqrt(k), k = 1, ..., `cosines`, for each response's mid-rank r, and the products
     of neighbouring responses' first cosines, which see their dependence. Indicators and cosines
     have a total variance of about one. Cosines are flat at the extreme ranks, so `tails` adds the
-    standardised logit of r, times this weight.
+    logit of r and its size, which tell those apart.
     """
     if subspace == "mean" or problem.response.n_classes:
         return problem.standard_y()
@@ -37,7 +37,7 @@ def working_responses(
     return functools.partial(_cosines, ranks, varying, cosines, tails, mean, scale)
 
 
-def _waves(ranks: Array, count: int, tails: float) -> Array:
+def _waves(ranks: Array, count: int, tails: bool) -> Array:
     """(rows, functions, responses). The cosines follow Chebyshev's recurrence."""
     cosines = [np.ones_like(ranks), np.cos(np.pi * ranks)]
     while len(cosines) <= count:
@@ -45,7 +45,8 @@ def _waves(ranks: Array, count: int, tails: float) -> Array:
     waves = [cosines[k] / np.sqrt(k) for k in range(1, count + 1)]
     if tails:
         inner = ranks.clip(0.002, 0.998)
-        waves.append(tails * np.sqrt(3) / np.pi * np.log(inner / (1 - inner)))
+        logit = np.log(inner / (1 - inner))
+        waves += [logit / 6, 0.45 * np.abs(logit)]
     return np.stack(waves, axis=1)
 
 
@@ -53,7 +54,7 @@ def _cosines(
     ranks: Callable[[Array], Array],
     varying: Array,
     count: int,
-    tails: float,
+    tails: bool,
     mean: Array,
     scale: Array,
     y: Array,
