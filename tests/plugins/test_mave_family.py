@@ -214,3 +214,11 @@ def test_a_tiny_fit_ignores_the_order_of_its_rows(name):
     X, e = normal(15, 3)
     a, b = (sdrx.fit(X[::step], e[::step], method=name).transform(X) for step in (1, -1))
     np.testing.assert_allclose(a, b, atol=1e-9)
+
+
+def test_anchors_in_the_tails_do_not_slow_the_fall_of_the_error():
+    X, e = normal(400_000, 8)
+    X /= np.sqrt(np.random.default_rng(1).chisquare(4, (len(X), 1)) / 4)
+    y = np.sin(X[:, 0]) + 1.5 * np.tanh(X[:, 1]) + 0.3 * e
+    few, many = (error("mave", X[:n], y[:n], np.eye(8, 2)) for n in (4000, len(X)))
+    assert many < few / 6

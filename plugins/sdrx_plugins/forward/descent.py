@@ -105,7 +105,7 @@ def descend(
     (p, d), gain, before = basis.shape, 1.0, None
     anchors, bandwidth = stage.plan(d)
     for number in iterations(range(1, rounds + 1), "round"):
-        found = step(stage, Window.around(anchors, basis, bandwidth))
+        found = step(stage, Window.around(anchors, basis, bandwidth, stage.n))
         move = found.basis - basis
         change = max(float(np.vdot(move @ found.outer, move)), 0.0)
         movement = (stage.n * change / found.noise / max(d * (p - d), 1)) ** 0.5

@@ -72,16 +72,18 @@ class Window:
     bandwidth: float
     #: The spread of the bulk of the projected rows: 1 if they are normal, less for heavy tails.
     bulk: float = 1.0
+    #: How many rows each anchor stands for, if they are a subset.
+    stands_for: float = 0.0
     #: The kernel is exp(-t^2 / 2) and not exp(-t), where t is half the squared distance.
     quartic: bool = False
 
     @classmethod
-    def around(cls, anchors: Rows, basis: Array, bandwidth: float) -> Window:
-        """The Gaussian window whose bandwidth is in units of the bulk's spread."""
+    def around(cls, anchors: Rows, basis: Array, bandwidth: float, n: float = 0) -> Window:
+        """The Gaussian window over n rows. The bandwidth is in units of the bulk's spread."""
         u, k = anchors.x @ basis, basis.shape[1]
         length = np.sqrt(np.einsum("ij,ij->i", u, u)) @ anchors.w / anchors.w.sum()
         bulk = min(max(float(length) / (k - 0.5 + 1 / (8 * k)) ** 0.5, 0.02), 1.0)
-        return cls(anchors, basis, bandwidth * bulk, bulk)
+        return cls(anchors, basis, bandwidth * bulk, bulk, n / len(u))
 
     def place(self, x: Array) -> Array:
         """Where some rows lie along the basis, in bandwidths."""
@@ -167,7 +169,8 @@ class Fits:
         slopes = np.linalg.solve(matrix, inner[:, r:].transpose(0, 2, 1))
         level = others[:, r:]
         variance = sums[1] / mass - np.einsum("jq,jq->j", level, level)
-        share = window.anchors.w * mass / (mass + 2)
+        # An anchor cannot speak for more rows than it sees, or those few would decide the fit.
+        share = window.anchors.w * mass / (mass + max(window.stands_for, 2))
         share /= share.sum()
         residual = np.maximum(variance - np.einsum("jrq,jqr->j", slopes, inner[:, r:]), 0)
         return cls(share, mass, mean, level, variance, residual, slopes, covariance)
