@@ -10,7 +10,6 @@ import numpy as np
 
 from sdrx.plugin import Array, Block, Estimate, Method, Problem, Traits
 from sdrx_plugins.forward.targets import working_responses
-from sdrx_plugins.kernel.kdr import COSINES
 from sdrx_plugins.kernel.landmarks import (
     Rows,
     Stream,
@@ -36,7 +35,7 @@ class GKDR(Method):
     traits = Traits(classes=True, several=True, nested=True)
 
     def fit(self, problem: Problem) -> Estimate:
-        stream = Stream.of(problem, of_y(working_responses(problem, "central", COSINES)))
+        stream = Stream.of(problem, of_y(working_responses(problem, "central", tails=True)))
         # Where it is affordable, several landmarks for each term of a quadratic in x.
         landmarks = problem.sample(int(np.clip(2 * problem.p * (problem.p + 3), 200, 1000))).x
         bandwidth = median_distance(landmarks)

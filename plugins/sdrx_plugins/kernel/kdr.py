@@ -15,8 +15,6 @@ from sdrx_plugins.kernel.landmarks import Rows, Stream, of_y, sample_of
 from sdrx_plugins.kernel.search import Kernels, Task, by_share, settle
 from sdrx_plugins.kernel.starts import local_start, moment_needs, moment_starts, trial_size
 
-#: How many cosines of a response's rank make up its kernel.
-COSINES = 3
 # The ridge on that kernel in the determinant, as a share of its trace.
 _RESPONSE_RIDGE = 1e-3
 # HSIC involves no regression to choose a bandwidth by. This one is in standard deviations.
@@ -45,7 +43,7 @@ class KDR(Method):
         return moment_needs(response)
 
     def fit(self, problem: Problem) -> Estimate:
-        stream = Stream.of(problem, of_y(working_responses(problem, "central", COSINES)))
+        stream = Stream.of(problem, of_y(working_responses(problem, "central", tails=True)))
         rows = stream.prepare(sample_of(problem))
         kernels = _search(problem, rows)
         matrix, ridge = kernels.matrix * kernels.scales[0], float(kernels.ridges[0])

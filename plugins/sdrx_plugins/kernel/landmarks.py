@@ -20,6 +20,8 @@ from sdrx.plugin import Array, Block, Gaussian, Problem, farthest_points, kernel
 #: scatter's, it gives the features' rows.
 Criterion: TypeAlias = Callable[[Array, Array], tuple[float, Array, Array]]
 
+#: The fewest and the most rows that are kept in memory. Wider data keeps fewer.
+SAMPLE_ROWS = 2**13, 2**15
 # These keep the landmarks' kernel, and their scatter, safely positive definite.
 _JITTER, _FLOOR = 1e-6, 1e-11
 # Landmarks are chosen among so many rows.
@@ -66,7 +68,7 @@ def _of_y(function: Callable[[Array], Array], block: Block) -> Array:
 
 def sample_of(problem: Problem) -> Block:
     """The rows that are kept in memory: all of them, if there are few enough."""
-    return problem.sample(int(np.clip(2**23 // problem.p, 2**13, 2**15)))
+    return problem.sample(int(np.clip(2**23 // problem.p, *SAMPLE_ROWS)))
 
 
 def median_distance(points: Array) -> float:

@@ -80,15 +80,15 @@ class LSR(Method):
 def _centre_and_scale(problem: Problem) -> tuple[float, float]:
     """The median of y, and its mean deviation with the tails drawn in. Two values are refused."""
     quantiles = problem.response.quantiles()
-    # Only with two values is the variance as large as the mean and the range allow.
+    # The quantiles may miss rare values, but only with two is the variance as large as the mean
+    # and the range allow.
     standard = problem.standard_y()(quantiles[[0, -1], None])
-    if -standard.prod() < 1 + 1e-9:
+    if len(np.unique(quantiles)) <= 2 and -standard.prod() < 1 + 1e-4:
         raise InputError(f"lsr models a spread, but y has only two values. {_INSTEAD}")
     centre = float(np.median(quantiles))
     deviations = np.abs(quantiles - centre)
-    return centre, float(
-        np.minimum(deviations, np.quantile(deviations, 0.95)).mean() or deviations.mean()
-    )
+    scale = np.minimum(deviations, np.quantile(deviations, 0.95)).mean()
+    return centre, float(scale or deviations.mean())
 
 
 def _standard(centre: float, scale: float, y: Array) -> Array:
