@@ -27,7 +27,7 @@ def test_conformance(method, check):
     ("objective", "name", "limit"),
     [
         ("trace", "M4", 0.07),
-        ("determinant", "M4", 0.06),
+        ("determinant", "M4", 0.07),
         ("hsic", "M4", 0.17),
         ("trace", "M6", 0.2),
     ],

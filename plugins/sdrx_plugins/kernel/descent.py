@@ -20,6 +20,8 @@ from sdrx_plugins.kernel.landmarks import (
 
 #: The most times that the criterion is evaluated on every row. Each takes two passes.
 EVALUATIONS = 5
+# The most choices of landmarks in a descent on the sample.
+_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,9 @@ class Objective:
         return value, _through_projector(gradient, self.metric, basis)
 
 
-def descend(objective: Objective, rows: Rows, basis: Array, rounds: int = 4) -> Optimum:
+def descend(objective: Objective, rows: Rows, basis: Array) -> Optimum:
     """Minimise on rows in memory, with new landmarks whenever the span has turned far."""
-    for _ in range(rounds):
+    for _ in range(_ROUNDS):
         function = functools.partial(objective.around(basis, rows), rows)
         found = minimize_subspace(
             function,

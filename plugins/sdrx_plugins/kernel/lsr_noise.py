@@ -27,6 +27,8 @@ class Noise:
     resolution: float
     freedom: float = 6.0
     skew: float = 0.0
+    #: Whether y has heavy ties. A skewed density would put its steep side against them.
+    tied: bool = False
 
     @classmethod
     def of(cls, y: Array, w: Array) -> Noise:
@@ -35,7 +37,8 @@ class Noise:
         share, steps = np.bincount(which, w) / w.sum(), np.diff(values)
         nearest = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
         spacing = weighted_quantiles(nearest, share, np.array([0.5]))[0] if len(steps) else 0
-        return cls(max(1e-3, math.hypot(0.1 * share @ share, 0.4 * spacing)))
+        ties = float(share @ share)
+        return cls(max(1e-3, 0.4 * math.hypot(ties, spacing)), tied=ties > 0.05)
 
     def loss(self, residual: Array, eta: Array) -> Array:
         """Minus each row's log density."""
@@ -60,7 +63,8 @@ class Noise:
 
     def refitted(self, residual: Array, eta: Array, w: Array) -> tuple[Noise, float, float]:
         """The likeliest shape, the mode of the standardised residuals, and a shift of eta."""
-        grid = [(freedom, skew) for skew in _SKEWS for freedom in _FREEDOMS]
+        skews = (0.0,) if self.tied else _SKEWS
+        grid = [(freedom, skew) for skew in skews for freedom in _FREEDOMS]
         nu, skew = np.array(grid).T[:, :, None]
         shrink, w = np.exp(-eta[:_ROWS]), w[:_ROWS]
         u, blur = residual[:_ROWS] * shrink, (self.resolution * shrink) ** 2
