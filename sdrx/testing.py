@@ -103,6 +103,19 @@ def check_save_and_pickle(method: Method) -> None:
         assert copy.summary() == model.summary()
 
 
+def check_components_and_predictions(method: Method) -> None:
+    """Each number of components is given or refused, and predictions are in the units of y."""
+    x, y = example()
+    y = 1000 + 50 * y
+    model = _fit(method, x, y, link=None if method.traits.predicts else "linear")
+    assert model.n_components == 1
+    assert float(((model.predict(x) - y) ** 2).mean()) < 1.05 * float(y.var())
+    try:
+        assert fit(x, y, method=method, n_components=2).n_components == 2
+    except InputError as error:
+        assert "at most 1 " in str(error), error
+
+
 def check_masks_and_missing_samples(method: Method) -> None:
     """A masked feature and a missing sample give the fit on the data without them."""
     x, y = example()
@@ -183,6 +196,7 @@ def checks(method: MethodLike) -> list[Check]:
         check_repeats_and_leaves_input,
         check_chunks,
         check_save_and_pickle,
+        check_components_and_predictions,
         check_masks_and_missing_samples,
         check_units,
         check_kinds_of_response,

@@ -27,7 +27,7 @@ Y = X.a + X.b**2 + 0.2 * RNG.standard_normal(300)
     "estimator",
     [
         SDR(),
-        *map(SDR, ["ols", "pca", "pcr", "pls", "save", "phd", "pfc", "spca"]),
+        *map(SDR, ["ols", "pca", "pcr", "pls", "save", "phd", "pfc", "spca", "opg", "mave", "cve"]),
         SDR("pfc", 1, {"link": "smooth"}),
         SDR("pca", options={"link": "linear", "missing": "drop_samples"}),
         SDR("pls", classes=True),

@@ -80,6 +80,7 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="+", metavar="INPUT", help="NetCDF or Zarr: paths, globs or URLs")
     add("-o", "--output", required=True, metavar="PATH", help="NetCDF, or Zarr if it ends in .zarr")
     add("-x", "--x", action="append", metavar="NAME", help="a predictor; repeat it for several")
+    add("--dim", action="append", metavar="NAME", help="a sample dimension; repeat it for several")
     add("--engine", metavar="NAME", help="xarray's backend, where it cannot guess")
     add("--chunks", type=_sizes, metavar="DIM=SIZE,...", help="read in these chunks")
     add("--progress", action=argparse.BooleanOptionalAction, help="show a bar, or never")
@@ -103,7 +104,6 @@ def _add_fit(parser: argparse.ArgumentParser, words: list[str]) -> None:
     add("-m", "--method", required=True, help="see 'sdrx methods'; add --help for its options")
     add("-y", "--y", action="append", metavar="NAME", help="a response; repeat it for several")
     add("--y-from", action="append", metavar="INPUT", help="where y is, if not with x")
-    add("--dim", action="append", metavar="NAME", help="a sample dimension; repeat it for several")
     add("--sample-weight", metavar="NAME", help="a variable of weights on the samples")
     add("--feature-weight", metavar="NAME", help="a variable of weights on the features")
     add(

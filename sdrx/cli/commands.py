@@ -75,7 +75,7 @@ def transform(arguments: Namespace) -> None:
         features = {dim for field in model.layout.fields for dim in field.dims}
         used = [part[name] for part in parts for name in names if name in part.variables]
         samples = list({dim: None for array in used for dim in array.dims if dim not in features})
-        x = pick(files.join(parts, samples), names)
+        x = pick(files.join(parts, arguments.dim or samples), names)
         if isinstance(x, xr.DataArray) and len(model.layout.fields) > 1:
             x = x.to_dataset()
         stack.enter_context(engine.reporting("transform", arguments.progress))
@@ -120,7 +120,9 @@ def _variables(
     if y_paths:
         beside = files.join([files.open(path) for path in y_paths], dims)
     found = {"dim": arguments.dim, "y": arguments.y and pick(beside, arguments.y)}
-    taken = [] if y_paths else list(arguments.y or [])
+    taken = list(arguments.y or [])
+    if not y_paths and (both := set(taken) & set(arguments.x or [])):
+        raise InputError(f"{min(both)!r} is given as both -x and -y, so it would predict itself.")
     for role in ("sample_weight", "feature_weight"):
         if (name := getattr(arguments, role)) is not None:
             found[role] = pick(data if name in data.variables else beside, [name])

@@ -14,8 +14,9 @@ import pandas as pd
 import xarray as xr
 
 from sdrx import engine
+from sdrx.data import pairing
 from sdrx.data.categories import encode, find_levels
-from sdrx.data.coords import Coords, positions, show
+from sdrx.data.coords import show
 from sdrx.data.labelled import (
     COMPONENT,
     RESPONSE,
@@ -27,10 +28,11 @@ from sdrx.data.labelled import (
     precision_of,
     split_off,
 )
-from sdrx.data.layout import Field, Layout, Samples, Target, kept_attrs
+from sdrx.data.layout import Field, Layout, Target, kept_attrs
 from sdrx.data.matching import WEIGHT_ROUNDING, feature_weights
+from sdrx.data.samples import Samples
 from sdrx.data.table import CellError, Reader, Table
-from sdrx.errors import InputError, unknown, warn
+from sdrx.errors import InputError, unknown
 from sdrx.numerics import Array
 
 
@@ -46,6 +48,8 @@ class Data:
     precision: Array
     feature_weight: Array | None
     notes: tuple[str, ...]
+    #: How many of the table's rows have a label that y lacks.
+    unpaired: int
 
     def weighted(self, factor: Callable[[Array], Array]) -> Data:
         """Multiply the weights by a function of the row numbers. A boolean one picks a subset."""
@@ -74,6 +78,7 @@ def align(
     like: tuple[Layout, Target | None] | None = None,
 ) -> Data:
     """The inputs of a fit as one `Data`. With `like`, categories keep the levels they had there."""
+    x, notes = pairing.without_response(x, y)
     x, y = split_off(x, y, "y")
     x, sample_weight = split_off(x, sample_weight, "sample_weight")
     x, feature_weight = split_off(x, feature_weight, "feature_weight")
@@ -84,15 +89,22 @@ def align(
     if math.prod(samples.shape) < 2:
         raise InputError(f"x has {math.prod(samples.shape)} samples. A fit needs at least 2.")
 
-    window, target, y_array = None, None, None
-    notes: list[str] = []
+    window, target, y_array, unpaired = None, None, None, 0
     if response is not None:
-        response = _with_dims(response, source, samples, "y")
-        found = _pair(samples, response, "y")
-        window, notes = _overlap(samples, response, found)
+        response = pairing.with_dims(response, source, samples, "y")
+        found = pairing.pair(samples, response, "y")
+        window, counts = pairing.overlap(samples, response, found)
+        notes += counts
         if window is not None:
-            samples = _cropped(samples, window)
+            samples = pairing.cropped(samples, window)
             found = {d: at[window[dims.index(d)]] for d, at in found.items()}
+        cases = tuple(d for d in dims if d in response.sizes)
+        samples = replace(samples, cases=cases if len(cases) < len(dims) else ())
+        paired = [
+            (found[d] >= 0).sum() if d in found else n
+            for d, n in zip(dims, samples.shape, strict=True)
+        ]
+        unpaired = math.prod(samples.shape) - int(math.prod(paired))
         target, y_array = _encoded(response, samples, found, like[1] if like else None)
     weight = None
     if sample_weight is not None:
@@ -104,7 +116,7 @@ def align(
         feature_weight = feature_weights(layout, feature_weight)
     reader = Reader(samples.shape, tuple(field.part for field in layout.fields))
     table = Table(reader, arrays, y_array, weight)
-    return Data(table, layout, samples, target, precision, feature_weight, tuple(notes))
+    return Data(table, layout, samples, target, precision, feature_weight, tuple(notes), unpaired)
 
 
 def _predictors(x: Any) -> Labelled:
@@ -159,97 +171,6 @@ def _sample_dims(x: Labelled, y: Labelled | None, dim: Any) -> tuple[Hashable, .
     )
 
 
-def _with_dims(other: Labelled, x: Labelled, samples: Samples, role: str) -> Labelled:
-    """y or the weights, with the names of the sample dimensions where it had none of its own."""
-    (variable,) = other.variables
-    if other.kind != "array" and any(dim in samples.dims for dim in variable.dims):
-        return other
-    data, dims = variable.data, samples.dims
-    if other.kind == "array":
-        n = math.prod(samples.shape)
-        gridded = len(dims) > 1 and data.shape[0] == samples.shape[0] and data.size % n == 0
-        if data.shape[0] != n and not gridded:
-            raise InputError(
-                f"{role} has {data.shape[0]} rows and x has {n} samples. Give them the same "
-                "length, or give both labels."
-            )
-        if data.shape == samples.shape:
-            data = engine.with_axes(data, [data.ndim])
-        elif data.shape[:-1] != samples.shape:
-            data = data.reshape(*samples.shape, -1)
-        return replace(other, variables=[replace(variable, data=data, dims=(*dims, RESPONSE))])
-    if len(dims) > 1 or not variable.dims or not {x.kind, other.kind} & {"array", "table"}:
-        raise InputError(
-            f"{role} has the dimensions {variable.dims}, and none is a sample dimension {dims}. "
-            "Rename one, or change dim=."
-        )
-    first, *rest = variable.dims
-    indexes = {dims[0] if d == first else d: i for d, i in other.coords.indexes.items()}
-    return Labelled([replace(variable, dims=(*dims, *rest))], Coords(indexes), other.kind)
-
-
-def _pair(samples: Samples, other: Labelled, role: str) -> dict[Hashable, Array]:
-    """For each sample dimension on which `other` differs from x, where each sample is in it."""
-    found = {}
-    for dim, size in zip(samples.dims, samples.shape, strict=True):
-        wanted, have = samples.coords.indexes.get(dim), other.coords.indexes.get(dim)
-        if wanted is not None and have is not None:
-            if (at := positions(wanted, have, dim, f"x and {role}")) is not None:
-                found[dim] = at
-                if (at < 0).all():
-                    theirs = show(have[0]) if len(have) else "none"
-                    raise InputError(
-                        f"x and {role} share no labels along {dim!r}: x has {show(wanted[0])} and "
-                        f"{role} has {theirs}. Give them the same labels, as with assign_coords."
-                    )
-        elif other.sizes.get(dim, size) != size:
-            raise InputError(
-                f"Along {dim!r}, x has {size} samples and {role} has {other.sizes[dim]}. Give them "
-                "the same length, or give both labels."
-            )
-    return found
-
-
-def _overlap(
-    samples: Samples, y: Labelled, found: dict[Hashable, Array]
-) -> tuple[engine.Window | None, list[str]]:
-    """The box of x that holds every sample that y has, and what the summary says of it."""
-    window, notes = [], []
-    for dim, size in zip(samples.dims, samples.shape, strict=True):
-        shared = np.flatnonzero(found[dim] >= 0) if dim in found else range(size)
-        window.append(slice(int(shared[0]), int(shared[-1]) + 1))
-        theirs = y.sizes.get(dim, size)
-        if len(shared) < max(size, theirs):
-            notes.append(
-                f"Paired by label along {dim!r}: x has {size}, y has {theirs}, and they share "
-                f"{len(shared)}."
-            )
-            if 2 * len(shared) < min(size, theirs):
-                warn(f"{notes[-1]} That is under half of the shorter. Check the labels.")
-    return (tuple(window) if notes else None), notes
-
-
-def _cropped(samples: Samples, window: engine.Window) -> Samples:
-    cuts = dict(zip(samples.dims, window, strict=True))
-    coords = Coords(
-        {dim: index[cuts[dim]] for dim, index in samples.coords.indexes.items()},
-        samples.coords.attrs,
-        {name: v.isel(cuts, missing_dims="ignore") for name, v in samples.coords.others.items()},
-    )
-    return Samples(samples.dims, tuple(cut.stop - cut.start for cut in window), coords)
-
-
-def _taken(array: Any, samples: Samples, found: dict[Hashable, Array]) -> Any:
-    """An array with the sample axes first, in the order of x, and NaN where it has no value."""
-    for dim, at in found.items():
-        axis = samples.dims.index(dim)
-        array = array[(slice(None),) * axis + (np.maximum(at, 0),)]
-        if (at < 0).any():
-            array = np.where((at < 0).reshape(-1, *(1,) * (array.ndim - axis - 1)), np.nan, array)
-    shape = samples.shape + array.shape[len(samples.shape) :]
-    return array if array.shape == shape else np.broadcast_to(array, shape)
-
-
 def _encoded(
     y: Labelled, samples: Samples, found: dict[Hashable, Array], like: Target | None
 ) -> tuple[Target, Any]:
@@ -284,7 +205,7 @@ def _encoded(
     dim = wide[0] if wide else None
     coords = y.coords.along(wide)
     target = Target(name, kept_attrs(variable.attrs), levels, dim, array.shape[-1], coords)
-    return target, _taken(array, samples, found)
+    return target, pairing.taken(array, samples, found)
 
 
 def _sample_weights(
@@ -299,13 +220,13 @@ def _sample_weights(
     source = labelled(weight, "sample_weight", RESPONSE)
     if len(source.variables) != 1 or source.variables[0].categorical:
         raise InputError("sample_weight must be one array of numbers.")
-    source = _with_dims(source, x, whole, "sample_weight")
+    source = pairing.with_dims(source, x, whole, "sample_weight")
     (variable,) = source.variables
     extra = [dim for dim in variable.dims if dim not in samples.dims]
     if any(variable.sizes[dim] != 1 for dim in extra):
         raise InputError(f"sample_weight has the dimensions {tuple(extra)}, which hold no samples.")
     array = variable.array(samples.dims, extra)[(..., *(0,) * len(extra))]
-    found = _pair(whole, source, "sample_weight")
+    found = pairing.pair(whole, source, "sample_weight")
     for axis, dim in enumerate(samples.dims):
         cut = slice(None) if window is None else window[axis]
         if dim in found:
@@ -316,7 +237,7 @@ def _sample_weights(
             found[dim] = np.where(at < 0, at.max(), at)
         elif dim in variable.dims:
             array = array[(slice(None),) * axis + (cut,)]
-    array = _taken(array, samples, found)
+    array = pairing.taken(array, samples, found)
     task = engine.Task(functools.partial(_extremes, samples.shape), array.ndim)
     extremes = engine.reduce([engine.Job(task, [array])])
     largest = max(high for *_, high in extremes)

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from sdrx.data.distribution import Distribution
-from sdrx.data.layout import Clock
 from sdrx.data.response import Response
+from sdrx.data.samples import Clock
 from sdrx.data.table import Block, Table
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import content_keys, uniform

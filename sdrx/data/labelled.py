@@ -110,10 +110,6 @@ def split_off(x: Any, names: Any, role: str) -> tuple[Any, Any]:
         raise InputError(f"{role} is the name {names!r}, but x has no named variables.")
     else:
         return x, names
-    # A response that was taken from x, and left in it, must not predict itself.
-    own = getattr(names, "name", None) if isinstance(names, pd.Series | xr.DataArray) else None
-    if isinstance(own, str) and own in known and x[own].equals(names):
-        names = own
     listed = isinstance(names, list) and bool(names) and not isinstance(x, xr.DataArray)
     if isinstance(names, str) and names not in known:
         raise unknown("variable", names, known)

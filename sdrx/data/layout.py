@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -180,63 +178,3 @@ class Target:
         if self.dim is None:
             return coords.label(values[..., 0], dims, name, attrs)
         return (coords | self.coords).label(values, (*dims, self.dim), name, attrs)
-
-
-@dataclass(frozen=True)
-class Samples:
-    """The sample dimensions. Rows are numbered through them in C order."""
-
-    dims: tuple[Hashable, ...]
-    shape: tuple[int, ...]
-    coords: Coords
-
-    def name_of(self, row: int) -> str:
-        return ", ".join(self.coords.place(self.dims, self.shape, row))
-
-    def clock(self) -> Clock | None:
-        """The rows' order in time, if they are a time series."""
-        for axis, dim in enumerate(self.dims):
-            index = self.coords.indexes.get(dim)
-            levels = (
-                [] if index is None else [index.get_level_values(i) for i in range(index.nlevels)]
-            )
-            times = next((level for level in levels if _is_time(level)), None)
-            if times is None and not _named_time(dim):
-                continue
-            stride, size = math.prod(self.shape[axis + 1 :]), self.shape[axis]
-            times = index if times is None else times
-            if times is None or (times.is_monotonic_increasing and times.is_unique):
-                return Clock(stride, size, size, None)
-            ranks, distinct = pd.factorize(times, sort=True)
-            return Clock(stride, size, len(distinct), np.maximum(ranks, 0))
-        return None
-
-
-def _named_time(name: Hashable) -> bool:
-    return str(name).lower() in ("time", "date", "year")
-
-
-def _is_time(index: pd.Index) -> bool:
-    return bool(
-        index.dtype.kind in "mM"
-        or isinstance(index, xr.CFTimeIndex | pd.PeriodIndex)
-        or _named_time(index.name)
-    )
-
-
-@dataclass(frozen=True)
-class Clock:
-    """Gives each row its time step, from 0 to `steps` - 1."""
-
-    stride: int
-    size: int
-    steps: int
-    ranks: Array | None
-
-    def __call__(self, row: Array) -> Array:
-        position: Array = row // self.stride % self.size
-        return position if self.ranks is None else self.ranks[position]
-
-    def on(self, row: Array) -> Clock:
-        """The clock for these rows, numbered afresh."""
-        return Clock(1, len(row), self.steps, self(row))

@@ -18,7 +18,7 @@ from sdrx.data.align import Data
 from sdrx.data.coords import Coords, positions
 from sdrx.data.folds import time_folds
 from sdrx.data.labelled import labelled, split_off
-from sdrx.data.layout import Samples
+from sdrx.data.samples import Samples
 from sdrx.data.scan import refuse_few_rows
 from sdrx.data.table import Block, Table
 from sdrx.errors import InputError, check_count, unknown

@@ -33,8 +33,8 @@ def by_theory(study: Study, criterion: str, most: int, level: float) -> Choice:
     problem, part = study.problem, getattr(study.method.theory(), NEEDS[criterion])
     if dependent(study):
         warn(
-            f"{criterion} takes the samples to be independent, but they are correlated in time, so "
-            "it will find too many directions. The default criterion allows for that."
+            f"{criterion} takes the samples to be independent, but they are correlated in time or "
+            "share a y, so it will find too many directions. The default criterion allows for that."
         )
     if NEEDS[criterion] != "likelihood":
         tests = part(problem, most)
@@ -60,8 +60,8 @@ def tabulate(tests: Sequence[ChiSquare]) -> dict[str, Array]:
 
 
 def dependent(study: Study) -> bool:
-    """Whether both x and y persist in time, enough to spoil a test. A time series costs a pass."""
+    """Whether x and y both persist, in time or within a step, enough to spoil a test. One pass."""
     if series_clock(study) is None or study.problem.survey.table is None:
         return False
-    in_x, in_y = Rows.of(study, MOST_ROWS).memory
-    return in_x * in_y > 0.05
+    rows = Rows.of(study, MOST_ROWS)
+    return rows.memory[0] * rows.memory[1] > 0.05 or rows.design_effect > 1.1

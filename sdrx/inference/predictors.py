@@ -126,7 +126,9 @@ def _tests(
     if study.block_length is not None or dependent(study):
         if criterion is None:
             return _by_bootstrap(study, whitener, spans)
-        warn("This test takes the samples to be independent in time. Use criterion='bootstrap'.")
+        warn(
+            "This test takes the samples to be independent, in time too. Use criterion='bootstrap'."
+        )
     tests = own(study.problem, spans) if spans else []
     assumes = {"assumes": tests[0].assumes} if tests else {}
     return tabulate(tests), {"criterion": "weighted_chi2", **assumes}

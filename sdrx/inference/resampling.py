@@ -11,7 +11,7 @@ import numpy as np
 
 from sdrx import engine
 from sdrx.data.gaps import Inspector
-from sdrx.data.layout import Clock
+from sdrx.data.samples import Clock
 from sdrx.data.scan import Plan, Sums, scan, working_values
 from sdrx.data.table import Block
 from sdrx.errors import InputError

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sdrx.data.gaps import Inspector
-from sdrx.data.layout import Clock
+from sdrx.data.samples import Clock
 from sdrx.data.sampling import sample
 from sdrx.data.scan import scan
 from sdrx.data.table import Block, Table
@@ -83,6 +83,15 @@ class Rows:
         if not self.study.method.traits.needs_y:
             return in_x, in_x
         return in_x, _autocorrelation(np.nan_to_num(y - np.nanmean(y, axis=0)), self.step)
+
+    @property
+    def design_effect(self) -> float:
+        """By how much the likeness of the rows within a step inflates the variance of a mean x y."""
+        if self.step is None or self.step[-1] + 1 == len(self):
+            return 1.0
+        x, y = self.block.x[:, self.study.problem.frame.columns], np.nan_to_num(self.block.y)
+        in_x, size = _likeness(x, self.step), len(self) / (self.step[-1] + 1)
+        return float(1 + (size - 1) * in_x * (_likeness(y, self.step) if y.size else in_x))
 
     @functools.cached_property
     def block_length(self) -> int:
@@ -163,6 +172,19 @@ def _in_stretch(clock: Clock, part: float, row: Array) -> Array:
     return np.asarray(clock(row) * (_STRETCHES / clock.steps) % 1 < part)
 
 
+def _likeness(values: Array, step: Array) -> float:
+    """The largest correlation, over the columns, between neighbouring rows of the same step."""
+    values = values - values.mean(axis=0)
+    same, variance = step[1:] == step[:-1], values.var(axis=0)
+    products = (values[1:] * values[:-1])[same].mean(axis=0)
+    largest = (products[variance > 0] / variance[variance > 0]).max(initial=0)
+    return _beyond_chance(largest, values.shape[1], same.sum())
+
+
+def _beyond_chance(largest: float, columns: int, pairs: int) -> float:
+    return float(largest) if largest > np.sqrt(2 * np.log(2 * columns) / pairs) else 0.0
+
+
 def _autocorrelation(values: Array, step: Array) -> float:
     """The largest over the columns, of their means at each step; 0 if chance would give it."""
     starts = np.flatnonzero(np.diff(step, prepend=-1))
@@ -170,5 +192,4 @@ def _autocorrelation(values: Array, step: Array) -> float:
     series = series - series.mean(axis=0)
     lagged, squares = (series[1:] * series[:-1]).sum(axis=0), (series**2).sum(axis=0)
     largest = np.abs(lagged[squares > 0] / squares[squares > 0]).max(initial=0)
-    chance = np.sqrt(2 * np.log(2 * values.shape[1]) / len(series))
-    return float(largest) if largest > chance else 0.0
+    return _beyond_chance(largest, values.shape[1], len(series))

@@ -197,7 +197,7 @@ class Model:
         if predictor.spread is None or predictor.noise is None:
             raise InputError(
                 f"This {self.method} model has no model of the noise, so it gives no intervals. "
-                "Fit a method that has one."
+                "Fit a method that has one, and leave out link=, which takes its place."
             )
         noise = np.interp([(1 - level) / 2, (1 + level) / 2], *predictor.noise)
         data, scores = self._scores(x)

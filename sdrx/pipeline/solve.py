@@ -80,10 +80,16 @@ def solve(space: Space, method: Method, settings: Settings) -> Solution:
         estimate = method.fit(problem)
     if estimate.converged is False:
         warn(f"{method.name} did not converge, so its directions may be poor. See model.details.")
-    if estimate.embedding:
-        return _nonlinear(space, method, estimate)
-    assert estimate.basis is not None, f"{method.name} gave neither a basis nor an embedding"
-    return _linear(space, method, estimate, estimate.basis[:, :count])
+    if estimate.basis is None:
+        solution = _nonlinear(space, method, estimate)
+    else:
+        solution = _linear(space, method, estimate, estimate.basis[:, :count])
+    if solution.scores.p != count and not auto:
+        raise InputError(
+            f"{method.name} gave {solution.scores.p} components where {count} were asked for. Ask "
+            "for that number, or have the method follow problem.n_components."
+        )
+    return solution
 
 
 def _linear(space: Space, method: Method, estimate: Estimate, basis: Array) -> Solution:

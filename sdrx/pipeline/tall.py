@@ -105,6 +105,10 @@ def survey_data(
 def dropped_rows_note(data: Data, table: Table, used: int) -> list[str]:
     """How many rows had no response or no weight."""
     dropped = table.reader.dropped
-    count = table.size - used - (0 if dropped is None else len(dropped))
+    count = table.size - data.unpaired - used - (0 if dropped is None else len(dropped))
     reason = "a missing y" + ("" if data.table.weight is None else " or a weight of 0")
-    return [f"Samples dropped for {reason}: {count}."] if count and not table.reader.factors else []
+    return (
+        [f"Samples dropped for {reason}: {count}."]
+        if count > 0 and not table.reader.factors
+        else []
+    )

@@ -23,7 +23,7 @@ class Estimate:
     embedding: Chain = ()
     #: The whole spectrum, largest magnitude first.
     eigenvalues: Array | None = None
-    #: From the method's own scores (`x @ basis`, or the embedding) to y.
+    #: From the method's own scores (of the components used) to y, in its own units.
     predictor: Predictor | None = None
     #: In place of a predictor: y is its mean plus `x @ coefficients`.
     coefficients: Array | None = None
@@ -38,6 +38,16 @@ class Estimate:
     converged: bool | None = None
     #: The basis is in the coordinates of `problem.original`.
     original: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.basis is None) == (not self.embedding) or np.ndim(self.basis) not in (0, 2):
+            raise TypeError("An estimate needs a (p, components) basis, or else an embedding.")
+        chains = (self.embedding, self.predictor.chain if self.predictor else ())
+        if not all(isinstance(chain, tuple) for chain in chains) or isinstance(self.notes, str):
+            raise TypeError("A chain is a tuple of stages, and notes are a list, even of one.")
+        for name, value in self.details.items():
+            if not isinstance(value, tuple) and np.ndim(value):
+                raise TypeError(f"The detail {name!r} is an array. Give it as (dims, array).")
 
     @classmethod
     def from_matrix(cls, matrix: Array, **rest: Any) -> Estimate:

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sdrx.data.layout import Clock
 from sdrx.data.response import Response
+from sdrx.data.samples import Clock
 from sdrx.data.sampling import batches, sample
 from sdrx.data.table import Block, Table
 from sdrx.numerics import Array

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from sdrx import engine
 from sdrx.data.gaps import Inspector
-from sdrx.data.layout import Clock
 from sdrx.data.response import Response
+from sdrx.data.samples import Clock
 from sdrx.data.scan import Plan, Sums, scan, working_values
 from sdrx.data.table import Table
 from sdrx.errors import InputError

@@ -149,7 +149,17 @@ def test_a_response_left_in_x_does_not_predict_itself():
     same(fit(SIR, MIXED, MIXED.y), fit(SIR, MIXED, "y"))
     frame = pd.DataFrame(X).assign(y=Y)
     same(fit(SIR, frame, frame.y), clean_model(SIR))
+    same(fit(SIR, frame, frame.y.sort_values()), clean_model(SIR))
+    same(fit(SIR, frame, frame[["y"]].iloc[:200]), fit(SIR, X[:200], Y[:200]))
+    same(fit(SIR, MIXED.chunk(), MIXED.y[50:]), fit(SIR, MIXED.isel(time=slice(50, None)), "y"))
+    with pytest.raises(sdrx.InputError, match="predict itself"):
+        fit(SIR, frame, np.exp(-frame.y))
     assert fit(SIR, frame, frame.y.shift(-1)).basis.sizes["feature"] == 7
+
+
+def test_unpaired_samples_are_not_counted_as_missing():
+    assert "missing y" not in fit(SIR, FIELD, INDEX[::2]).summary()
+    assert "missing y: 1." in fit(SIR, FIELD, INDEX.where(INDEX.case != 4)[::2]).summary()
 
 
 def test_levels_are_remembered(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sdrx
-from sdrx.plugin import Estimate, Method, Traits, hookimpl, registry
+from sdrx.plugin import Affine, Estimate, Method, Traits, hookimpl, registry
 from sdrx.testing import check_method, example
 
 SIR_PLUGIN = EntryPoint("inverse", "sdrx_plugins.inverse", "sdrx")
@@ -16,7 +16,7 @@ SIR_PLUGIN = EntryPoint("inverse", "sdrx_plugins.inverse", "sdrx")
 
 @dataclass(frozen=True)
 class Impostor(Method):
-    """Takes the first coordinate, whatever the data."""
+    """Takes a random direction, whatever the data."""
 
     name = "sir"
     traits = Traits(moments=True)
@@ -96,6 +96,26 @@ def test_a_configured_method_is_accepted_wherever_a_name_is():
 
 def test_methods_prints_as_a_table_and_lists_the_example_plugin():
     assert any(line.startswith("cume ") for line in str(sdrx.methods()).splitlines())
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        {},
+        {"basis": np.ones(3)},
+        {"embedding": Affine(np.eye(3))},
+        {"basis": np.eye(3), "notes": "Hello."},
+        {"basis": np.eye(3), "details": {"a": np.ones(3)}},
+    ],
+)
+def test_slips_in_an_estimate_are_named(slip):
+    with pytest.raises(TypeError, match=r"basis|tuple|dims"):
+        Estimate(**slip)
+
+
+def test_a_method_must_give_the_components_asked_for():
+    with pytest.raises(sdrx.InputError, match="gave 1 components where 2"):
+        sdrx.fit(*example(), method=Impostor(), n_components=2)
 
 
 def test_the_conformance_suite_catches_a_bad_method():

@@ -15,8 +15,9 @@ from sdrx import engine
 from sdrx.data.align import Data, align
 from sdrx.data.coords import Coords
 from sdrx.data.labelled import split_off
-from sdrx.data.layout import Samples, Target
+from sdrx.data.layout import Target
 from sdrx.data.matching import Matched, match
+from sdrx.data.samples import Samples
 from sdrx.data.table import Block, Reader, Table
 from sdrx.errors import InputError, check_count
 from sdrx.model.naming import inverse_deviation

@@ -1,0 +1,154 @@
+"""Brings y, or anything else with a value for each sample, to the order of x."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sdrx import engine
+from sdrx.data.coords import Coords, positions, show
+from sdrx.data.labelled import RESPONSE, Labelled
+from sdrx.data.samples import Samples
+from sdrx.errors import InputError, warn
+from sdrx.numerics import Array
+
+# So many samples are enough to tell whether y is a variable of x.
+_COMPARED = 1000
+
+
+def without_response(x: Any, y: Any) -> tuple[Any, list[str]]:
+    """x less any variable that y was taken from, so that y cannot predict itself; and notes."""
+    if not isinstance(x, pd.DataFrame | xr.Dataset):
+        return x, []
+    given = {getattr(y, "name", None): y}
+    if isinstance(y, pd.DataFrame | xr.Dataset):
+        given = {name: y[name] for name in y}
+    known = x.columns if isinstance(x, pd.DataFrame) else x.data_vars
+    names = [n for n, v in given.items() if isinstance(n, str) and n in known and _is_from(x[n], v)]
+    notes = [f"{name!r} is the response, so it was not used as a predictor." for name in names]
+    if names:
+        x = x.drop(columns=names) if isinstance(x, pd.DataFrame) else x.drop_vars(names)
+    return x, notes
+
+
+def _is_from(own: Any, y: Any) -> bool:
+    """Whether y has the variable's values where their labels meet. A lagged copy has not."""
+    own, y = (
+        xr.DataArray(a.to_numpy(), [a.index], "row") if isinstance(a, pd.Series) else a
+        for a in (own, y)
+    )
+    if not isinstance(own, xr.DataArray) or not own.ndim == y.ndim > 0:
+        return False
+    y = y.rename({y.dims[0]: own.dims[0]}) if y.ndim == 1 and y.dims != own.dims else y
+    try:
+        own, y = xr.align(own, y.transpose(*own.dims), join="inner", copy=False)
+    except ValueError:
+        return False
+    head = dict.fromkeys(own.dims, slice(round(_COMPARED ** (1 / own.ndim))))
+    both = pd.DataFrame({"x": own[head].values.ravel(), "y": y[head].values.ravel()}).dropna()
+    if both.x.nunique() > 1 and (both.x == both.y).all():
+        return True
+    ranks = both.rank()
+    if both.x.nunique() > 10 and (ranks.x.equals(ranks.y) or (ranks.x + ranks.y).nunique() == 1):
+        raise InputError(
+            "y rises or falls exactly with the variable of x that has its name, so it would "
+            "predict itself. Drop that variable from x, or rename y if this is meant."
+        )
+    return False
+
+
+def with_dims(other: Labelled, x: Labelled, samples: Samples, role: str) -> Labelled:
+    """y or the weights, with the names of the sample dimensions where it had none of its own."""
+    (variable,) = other.variables
+    if other.kind != "array" and any(dim in samples.dims for dim in variable.dims):
+        return other
+    data, dims = variable.data, samples.dims
+    if other.kind == "array":
+        n = math.prod(samples.shape)
+        gridded = len(dims) > 1 and data.shape[0] == samples.shape[0] and data.size % n == 0
+        if data.shape[0] != n and not gridded:
+            raise InputError(
+                f"{role} has {data.shape[0]} rows and x has {n} samples. Give them the same "
+                "length, or give both labels."
+            )
+        if data.shape == samples.shape:
+            data = engine.with_axes(data, [data.ndim])
+        elif data.shape[:-1] != samples.shape:
+            data = data.reshape(*samples.shape, -1)
+        return replace(other, variables=[replace(variable, data=data, dims=(*dims, RESPONSE))])
+    if len(dims) > 1 or not variable.dims or not {x.kind, other.kind} & {"array", "table"}:
+        raise InputError(
+            f"{role} has the dimensions {variable.dims}, and none is a sample dimension {dims}. "
+            "Rename one, or change dim=."
+        )
+    first, *rest = variable.dims
+    indexes = {dims[0] if d == first else d: i for d, i in other.coords.indexes.items()}
+    return Labelled([replace(variable, dims=(*dims, *rest))], Coords(indexes), other.kind)
+
+
+def pair(samples: Samples, other: Labelled, role: str) -> dict[Hashable, Array]:
+    """For each sample dimension on which `other` differs from x, where each sample is in it."""
+    found = {}
+    for dim, size in zip(samples.dims, samples.shape, strict=True):
+        wanted, have = samples.coords.indexes.get(dim), other.coords.indexes.get(dim)
+        if wanted is not None and have is not None:
+            if (at := positions(wanted, have, dim, f"x and {role}")) is not None:
+                found[dim] = at
+                if (at < 0).all():
+                    theirs = show(have[0]) if len(have) else "none"
+                    raise InputError(
+                        f"x and {role} share no labels along {dim!r}: x has {show(wanted[0])} and "
+                        f"{role} has {theirs}. Give them the same labels, as with assign_coords."
+                    )
+        elif other.sizes.get(dim, size) != size:
+            raise InputError(
+                f"Along {dim!r}, x has {size} samples and {role} has {other.sizes[dim]}. Give them "
+                "the same length, or give both labels."
+            )
+    return found
+
+
+def overlap(
+    samples: Samples, y: Labelled, found: dict[Hashable, Array]
+) -> tuple[engine.Window | None, list[str]]:
+    """The box of x that holds every sample that y has, and what the summary says of it."""
+    window, notes = [], []
+    for dim, size in zip(samples.dims, samples.shape, strict=True):
+        shared = np.flatnonzero(found[dim] >= 0) if dim in found else range(size)
+        window.append(slice(int(shared[0]), int(shared[-1]) + 1))
+        theirs = y.sizes.get(dim, size)
+        if len(shared) < max(size, theirs):
+            notes.append(
+                f"Paired by label along {dim!r}: x has {size}, y has {theirs}, and they share "
+                f"{len(shared)}."
+            )
+            if 2 * len(shared) < min(size, theirs):
+                warn(f"{notes[-1]} That is under half of the shorter. Check the labels.")
+    return (tuple(window) if notes else None), notes
+
+
+def cropped(samples: Samples, window: engine.Window) -> Samples:
+    cuts = dict(zip(samples.dims, window, strict=True))
+    coords = Coords(
+        {dim: index[cuts[dim]] for dim, index in samples.coords.indexes.items()},
+        samples.coords.attrs,
+        {name: v.isel(cuts, missing_dims="ignore") for name, v in samples.coords.others.items()},
+    )
+    return Samples(samples.dims, tuple(cut.stop - cut.start for cut in window), coords)
+
+
+def taken(array: Any, samples: Samples, found: dict[Hashable, Array]) -> Any:
+    """An array with the sample axes first, in the order of x, and NaN where it has no value."""
+    for dim, at in found.items():
+        axis = samples.dims.index(dim)
+        array = array[(slice(None),) * axis + (np.maximum(at, 0),)]
+        if (at < 0).any():
+            array = np.where((at < 0).reshape(-1, *(1,) * (array.ndim - axis - 1)), np.nan, array)
+    shape = samples.shape + array.shape[len(samples.shape) :]
+    return array if array.shape == shape else np.broadcast_to(array, shape)
