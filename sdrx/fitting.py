@@ -133,14 +133,17 @@ def moments(
 
     The statistics add with `+`, save, and take the place of x and y in `fit`. To add those of
     several sites or days, pass the first as `like` for the others, which then reuse its slice
-    edges, classes and layout. The options are those of `fit` that concern reading: `dim`,
+    edges, classes and layout. Add successive periods in their order, which keeps the folds of
+    a cross-validating method contiguous.
+
+    The options are those of `fit` that concern reading: `dim`,
     `sample_weight`, `feature_weight`, `missing` and `progress`, and the methods' own.
     """
     if later := {"standardize", "max_rank", "ridge", "link", "n_components"} & set(options):
         raise InputError(f"{min(later)} applies when fitting. Pass it to fit, not to moments.")
     if like is not None and not isinstance(like, Statistics):
         raise InputError(f"like must be statistics from sdrx.moments, not {type(like).__name__}.")
-    request = Request.of(x, y, methods, options, like)
+    request = Request.of(x, y, methods, options, like, declared=True)
     data, settings, chosen = request.data, request.settings, list(request.methods.values())
     for method in chosen:
         check_moment_method(method)
@@ -154,7 +157,8 @@ def moments(
     with request.running("moments"):
         start = new_survey(data, data.table, learned)
         surveyed = survey_data(data, start, needs, settings.missing, learned)
-    return Statistics.of(surveyed, surveyed.survey.passes[0], surveyed.survey.response.learned)
+    survey = surveyed.survey
+    return Statistics.of(surveyed, survey.passes[0], survey.response.learned, data.samples.period())
 
 
 def load(path: str | os.PathLike[str]) -> Any:

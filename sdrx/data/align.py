@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from sdrx import engine
 from sdrx.data import pairing
-from sdrx.data.categories import encode, find_levels
+from sdrx.data.categories import MANY_LEVELS, encode, find_levels
 from sdrx.data.coords import show
 from sdrx.data.labelled import (
     COMPONENT,
@@ -29,9 +28,9 @@ from sdrx.data.labelled import (
     split_off,
 )
 from sdrx.data.layout import Field, Layout, Target, kept_attrs
-from sdrx.data.matching import WEIGHT_ROUNDING, feature_weights
 from sdrx.data.samples import Samples
 from sdrx.data.table import CellError, Reader, Table
+from sdrx.data.weights import WEIGHT_ROUNDING, feature_weights
 from sdrx.errors import InputError, unknown
 from sdrx.numerics import Array
 
@@ -76,8 +75,13 @@ def align(
     sample_weight: Any = None,
     feature_weight: Any = None,
     like: tuple[Layout, Target | None] | None = None,
+    declared: bool = False,
 ) -> Data:
-    """The inputs of a fit as one `Data`. With `like`, categories keep the levels they had there."""
+    """The inputs of a fit as one `Data`.
+
+    With `like`, categories keep the levels they had there. With `declared`, they have all those
+    that pandas declares, so that later data may use them.
+    """
     x, notes = pairing.without_response(x, y)
     x, y = split_off(x, y, "y")
     x, sample_weight = split_off(x, sample_weight, "sample_weight")
@@ -85,6 +89,12 @@ def align(
     source = _predictors(x)
     response = None if y is None else _responses(y)
     dims = _sample_dims(source, response, dim)
+    plain = [a for a in (y, sample_weight) if a is not None and not hasattr(a, "dims")]
+    if plain and isinstance(dim, list | tuple) and tuple(dim) != dims:
+        raise InputError(
+            f"dim={dim!r} is not the order {dims} of x, so the order of an array without "
+            "dimensions is unclear. Give y and any weights as DataArrays."
+        )
     samples = Samples(dims, tuple(source.sizes[d] for d in dims), source.coords.along(dims))
     if math.prod(samples.shape) < 2:
         raise InputError(f"x has {math.prod(samples.shape)} samples. A fit needs at least 2.")
@@ -105,13 +115,13 @@ def align(
             for d, n in zip(dims, samples.shape, strict=True)
         ]
         unpaired = math.prod(samples.shape) - int(math.prod(paired))
-        target, y_array = _encoded(response, samples, found, like[1] if like else None)
+        target, y_array = _encoded(response, samples, found, like[1] if like else None, declared)
     weight = None
     if sample_weight is not None:
         unmatched = {} if response is None else {d: at < 0 for d, at in found.items()}
         weight = _sample_weights(sample_weight, source, samples, window, unmatched)
 
-    layout, arrays, precision = _laid_out(source, dims, window, like[0] if like else None)
+    layout, arrays, precision = _laid_out(source, dims, window, like[0] if like else None, declared)
     if feature_weight is not None:
         feature_weight = feature_weights(layout, feature_weight)
     reader = Reader(samples.shape, tuple(field.part for field in layout.fields))
@@ -125,8 +135,9 @@ def _predictors(x: Any) -> Labelled:
         source = labelled(source.variables[0].data[:, None], "x")
     if not source.variables:
         raise InputError("x has no variables to use as predictors.")
-    if COMPONENT in source.sizes or COMPONENT in source.coords.along(source.sizes).others:
-        raise InputError(f"x has a dimension called {COMPONENT!r}, as the results do. Rename it.")
+    names = [variable.name for variable in source.variables if source.several]
+    if COMPONENT in (*source.sizes, *source.coords.along(source.sizes).others, *names):
+        raise InputError(f"x has something called {COMPONENT!r}, as the results do. Rename it.")
     return source
 
 
@@ -151,7 +162,7 @@ def _responses(y: Any) -> Labelled:
 def _sample_dims(x: Labelled, y: Labelled | None, dim: Any) -> tuple[Hashable, ...]:
     sizes = x.sizes
     if dim is not None:
-        dims = tuple(dim) if isinstance(dim, list | tuple) else (dim,)
+        dims = tuple(dim) if isinstance(dim, list | tuple | set | frozenset) else (dim,)
         for name in dims:
             if name not in sizes:
                 raise unknown("dimension of x", name, sizes)
@@ -172,7 +183,7 @@ def _sample_dims(x: Labelled, y: Labelled | None, dim: Any) -> tuple[Hashable, .
 
 
 def _encoded(
-    y: Labelled, samples: Samples, found: dict[Hashable, Array], like: Target | None
+    y: Labelled, samples: Samples, found: dict[Hashable, Array], like: Target | None, declared: bool
 ) -> tuple[Target, Any]:
     """The response's labels, and its numbers with one last axis of responses."""
     (variable,) = y.variables
@@ -195,7 +206,7 @@ def _encoded(
         if like is not None and like.levels is not None:
             levels = like.levels
         else:
-            levels, count = find_levels(array, "y")
+            levels, count = find_levels(variable, array, "y", declared)
             if len(levels) == count > 1:
                 raise InputError(
                     f"y has a different class on each of its {count} rows, such as "
@@ -259,7 +270,11 @@ def _extremes(
 
 
 def _laid_out(
-    x: Labelled, dims: tuple[Hashable, ...], window: engine.Window | None, like: Layout | None
+    x: Labelled,
+    dims: tuple[Hashable, ...],
+    window: engine.Window | None,
+    like: Layout | None,
+    declared: bool,
 ) -> tuple[Layout, tuple[Any, ...], Array]:
     """The layout, each variable with the sample axes first, and the features' precision."""
     fields, arrays, precisions = [], [], []
@@ -279,7 +294,7 @@ def _laid_out(
             raise InputError(f"{who} has no features: its shape is {variable.data.shape}.")
         levels = known.get(variable.name) if variable.categorical else None
         if variable.categorical and levels is None:
-            levels = _predictor_levels(variable, array)
+            levels = _predictor_levels(variable, array, declared)
         field = Field(
             variable.name, own, array.shape[len(dims) :], levels, kept_attrs(variable.attrs)
         )
@@ -295,13 +310,12 @@ def _laid_out(
     return layout, tuple(arrays), np.concatenate(precisions)
 
 
-def _predictor_levels(variable: Variable, array: Any) -> Array:
+def _predictor_levels(variable: Variable, array: Any, declared: bool) -> Array:
     who = describe(variable.name, "x")
-    levels, count = find_levels(array, who)
-    numbers = pd.to_numeric(pd.Series(levels), errors="coerce").notna().sum()
-    if not len(levels):
+    levels, count = find_levels(variable, array, "x", declared)
+    if not count:
         raise InputError(f"{who} has no values. Leave it out.")
-    if len(levels) > max(20, count / 2) or (levels.dtype == object and len(levels) > numbers > 20):
+    if variable.declared is None and len(levels) > max(MANY_LEVELS, count / 2):
         raise InputError(
             f"{who} holds text with {len(levels)} different values in {count} cells, such as "
             f"{levels[-1]!r}. If it holds numbers, convert it; if it names the samples, make it "

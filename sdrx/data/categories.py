@@ -8,21 +8,42 @@ import numpy as np
 import pandas as pd
 
 from sdrx import engine
+from sdrx.data.labelled import Variable, describe
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 
+#: Text with more levels than this is checked for being an identifier or badly read numbers.
+MANY_LEVELS = 20
 
-def find_levels(array: Any, who: str) -> tuple[Array, int]:
-    """The sorted distinct values, and how many values are not missing."""
-    task = engine.Task(_count_levels, array.ndim)
+
+def find_levels(variable: Variable, array: Any, role: str, declared: bool) -> tuple[Array, int]:
+    """The sorted distinct values in the variable's array, and how many values are not missing.
+
+    With `declared`, a pandas categorical's unused levels count too.
+    """
+    who, task = describe(variable.name, role), engine.Task(_count_levels, array.ndim)
     counts: dict[Any, int] = engine.reduce([engine.Job(task, [array])]) or {}
+    if declared and variable.declared is not None:
+        counts = dict.fromkeys(variable.declared.tolist(), 0) | counts
     try:
-        levels = sorted(counts)
+        levels = pd.Index(sorted(counts), tupleize_cols=False).to_numpy()
     except TypeError:
+        raise InputError(f"{who} mixes strings with other values. Convert it to one.") from None
+    if variable.declared is None and array.dtype != bool and _are_measurements(levels):
         raise InputError(
-            f"{who} mixes strings with other values. Convert it to one kind."
-        ) from None
-    return pd.Index(levels, tupleize_cols=False).to_numpy(), sum(counts.values())
+            f"{who} is not stored as numbers, but its values look like them, from {levels[0]!r} "
+            f"to {levels[-1]!r}. If it holds numbers, convert it, as with pd.to_numeric; if it "
+            "holds categories, make it a pandas categorical."
+        )
+    return levels, sum(counts.values())
+
+
+def _are_measurements(levels: Array) -> bool:
+    """Whether these are numbers that were read as text. Codes, all whole numbers, are not."""
+    if levels.dtype.kind in "iuf":
+        return bool(len(levels))
+    numbers = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").astype(float)
+    return bool(numbers.notna().sum() > MANY_LEVELS and not (numbers % 1 == 0).all())
 
 
 def encode(levels: Array, who: str, values: Array) -> Array:

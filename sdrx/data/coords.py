@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,20 @@ from xarray.indexes import PandasIndex
 
 from sdrx.errors import InputError
 from sdrx.numerics import Array
+
+
+@contextmanager
+def distinct_names() -> Iterator[None]:
+    """Ask for a rename where the user's names meet each other, or those of the results."""
+    try:
+        yield
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(
+            f"Two things in this result have one name: {error}. Rename that dimension, coordinate "
+            "or variable in x or y."
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -26,7 +41,9 @@ class Coords:
     @classmethod
     def of(cls, obj: xr.DataArray | xr.Dataset) -> Coords:
         variables, indexed = obj.coords.variables, obj.xindexes
-        indexes = {dim: indexed[dim].to_pandas_index() for dim in obj.dims if dim in indexed}
+        indexes = {
+            dim: _native(indexed[dim].to_pandas_index()) for dim in obj.dims if dim in indexed
+        }
         levels = {name for index in indexes.values() if index.nlevels > 1 for name in index.names}
         others = {k: v for k, v in variables.items() if k not in indexes and k not in levels}
         return cls(indexes, {dim: variables[dim].attrs for dim in indexes}, others)
@@ -48,6 +65,27 @@ class Coords:
         others = {k: v for k, v in {**self.others, **other.others}.items() if k not in indexes}
         return Coords(indexes, {**self.attrs, **other.attrs}, others)
 
+    def other_grid(self, other: Coords, along: Mapping[Hashable, Array]) -> Hashable:
+        """The name of a coordinate on which two grids disagree, or None.
+
+        `along` has, for each of the other's cells, its position here or -1. Cells that have no
+        labels but their numbers, as on a curvilinear grid, must agree on such coordinates.
+        """
+        for name, own in self.along(along).others.items():
+            theirs = other.others.get(name)
+            if theirs is None or set(theirs.dims) != set(own.dims):
+                continue
+            labels = [side.indexes.get(dim) for dim in own.dims for side in (self, other)]
+            if all(index is not None and index.dtype.kind not in "iu" for index in labels):
+                continue
+            a = own.isel({dim: along[dim][along[dim] >= 0] for dim in own.dims}).values
+            b = theirs.isel({dim: along[dim] >= 0 for dim in own.dims}).transpose(*own.dims).values
+            floats = a.dtype.kind == b.dtype.kind == "f"
+            if not (np.allclose(a, b, 1e-6, 1e-6, True) if floats else np.array_equal(a, b)):
+                return name
+        return None
+
+    @distinct_names()
     def label(
         self,
         values: Any,
@@ -56,6 +94,8 @@ class Coords:
         attrs: Mapping[Any, Any] | None = None,
     ) -> xr.DataArray:
         """A new DataArray with these coordinates. It inherits no encoding."""
+        if len(set(dims)) < len(dims):
+            raise ValueError(f"the dimensions would be {tuple(dims)}")
         variables: dict[Hashable, Any] = {}
         indexes: dict[Hashable, Any] = {}
         for dim, index in self.indexes.items():
@@ -81,6 +121,12 @@ class Coords:
         ]
 
 
+def _native(index: pd.Index) -> pd.Index:
+    """pandas cannot look up big-endian labels, which some files hold."""
+    swapped = isinstance(index.dtype, np.dtype) and not index.dtype.isnative
+    return index.astype(index.dtype.newbyteorder("=")) if swapped else index
+
+
 def _own(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
     """Attributes less the pointer to a bounds variable, which outputs do not carry."""
     return {key: value for key, value in attrs.items() if key != "bounds"}
@@ -90,6 +136,8 @@ def show(label: object) -> str:
     """A label as it reads in a message."""
     if isinstance(label, float | np.floating) and abs(label) < 1e4:
         return str(float(f"{label:.7g}"))
+    if calendar := getattr(label, "calendar", None):
+        return f"{label} ({calendar} calendar)"
     return repr(str(label)) if isinstance(label, str) else str(label)
 
 
@@ -111,6 +159,10 @@ def positions(wanted: pd.Index, have: pd.Index, dim: Hashable, who: str) -> Arra
         have = have.reorder_levels(wanted.names)
     if wanted.nlevels != have.nlevels:
         return np.full(len(wanted), -1)
+    if wanted.nlevels > 1:
+        pairs = zip(wanted.levels, have.levels, wanted.codes, strict=True)
+        codes = [c if (at := positions(a, b, dim, who)) is None else at[c] for a, b, c in pairs]
+        wanted, have = pd.MultiIndex.from_arrays(codes), pd.MultiIndex.from_arrays(have.codes)
     found: Array = have.get_indexer(wanted)
     if (found < 0).any() and wanted.dtype.kind == have.dtype.kind == "f" and len(have):
         order = np.argsort(have.to_numpy())

@@ -34,6 +34,8 @@ class Variable:
     categorical: bool = False
     #: The relative rounding of each column, where that is not the dtype's.
     precision: Array | None = None
+    #: The levels that a pandas categorical declares, used or not.
+    declared: Array | None = None
 
     @property
     def sizes(self) -> dict[Hashable, int]:
@@ -70,6 +72,7 @@ class Labelled:
 
 def labelled(obj: Any, role: str, across: Hashable = FEATURE) -> Labelled:
     """Any input, in the common form. `across` names the second axis of one without dimensions."""
+    obj = xr.DataArray(obj) if isinstance(obj, xr.Variable) else obj
     if isinstance(obj, xr.DataArray):
         return Labelled([_of_xarray(obj.name, obj.variable, role)], Coords.of(obj), "dataarray")
     if isinstance(obj, xr.Dataset):
@@ -120,9 +123,8 @@ def split_off(x: Any, names: Any, role: str) -> tuple[Any, Any]:
     if isinstance(x, pd.DataFrame):
         return x.drop(columns=names), x[names]
     if isinstance(x, xr.Dataset):
-        return x.drop_vars([n for n in (names if listed else [names]) if n in x.data_vars]), x[
-            names
-        ]
+        taken = [name for name in (names if listed else [names]) if name in x.data_vars]
+        return x.drop_vars(taken), x[names]
     return x, x[names]
 
 
@@ -133,17 +135,15 @@ def describe(name: Hashable, role: str) -> str:
 
 def precision_of(dtype: Any) -> float:
     """The relative rounding of numbers stored as `dtype`."""
-    return float(np.finfo(getattr(dtype, "numpy_dtype", dtype)).eps) if dtype.kind == "f" else 0.0
+    return float(np.finfo(dtype.type).eps) if dtype.kind == "f" else 0.0
 
 
 def _variable(name: Hashable, data: Any, dims: tuple[Hashable, ...], role: str) -> Variable:
     """A variable holding plain numbers with NaN for missing, or else categories."""
     categorical = isinstance(getattr(data, "dtype", None), pd.CategoricalDtype)
+    declared = data.dtype.categories.to_numpy() if categorical else None
     if isinstance(data, pd.api.extensions.ExtensionArray) and data.dtype.kind in "iuf":
-        data = data.to_numpy(
-            np.float32 if data.dtype.itemsize == 4 and data.dtype.kind == "f" else np.float64,
-            na_value=np.nan,
-        )
+        data = data.to_numpy("f4" if precision_of(data.dtype) > 1e-10 else "f8", na_value=np.nan)
     elif engine.is_lazy(data):
         if math.isnan(data.size):
             raise InputError(
@@ -152,7 +152,7 @@ def _variable(name: Hashable, data: Any, dims: tuple[Hashable, ...], role: str) 
             )
         data = engine.unmasked(data)
     elif not isinstance(data, xr.Variable):
-        data = _filled(data)
+        data = filled(data)
     if isinstance(data, np.ndarray) and data.dtype.kind == "O" and not categorical:
         flat = data.ravel()
         content = pd.api.types.infer_dtype(flat[~pd.isna(flat)])
@@ -168,13 +168,13 @@ def _variable(name: Hashable, data: Any, dims: tuple[Hashable, ...], role: str) 
             f"{describe(name, role)} has dtype {data.dtype}, which is neither real numbers nor "
             "categories. Convert it, or leave it out."
         )
-    categorical = data.dtype.kind in "OSUT" or categorical
-    return Variable(name, data, dims, {}, categorical or (role == "y" and data.dtype.kind == "b"))
+    categorical |= data.dtype.kind in ("OSUTb" if role == "y" else "OSUT")
+    return Variable(name, data, dims, {}, categorical, declared=declared)
 
 
-def _filled(data: Any) -> Array:
+def filled(data: Any) -> Array:
     """A plain array, with NaN where a masked one is masked."""
-    if not np.ma.is_masked(data):
+    if not isinstance(data, np.ma.MaskedArray) or not np.ma.is_masked(data):
         return np.asarray(data)
     dtype = np.result_type(data.dtype, np.float32) if data.dtype.kind in "biuf" else object
     return np.asarray(data.astype(dtype).filled(np.nan))
@@ -219,7 +219,12 @@ def _metadata_variables(dataset: xr.Dataset) -> set[Hashable]:
 
 
 def _of_pandas(obj: pd.Series | pd.DataFrame, role: str, across: Hashable) -> Labelled:
-    dim = obj.index.name if obj.index.name not in (None, across) else SAMPLE
+    dim = obj.index.name
+    dim = (
+        dim
+        if isinstance(dim, str) and dim not in (across, *getattr(obj, "columns", ()))
+        else SAMPLE
+    )
     coords = Coords({dim: obj.index})
     if isinstance(obj, pd.Series):
         return Labelled([_variable(obj.name, obj.array, (dim,), role)], coords, "table")

@@ -6,10 +6,11 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sdrx.data.coords import Coords, show
+from sdrx.data.coords import Coords, distinct_names, show
 from sdrx.data.labelled import FEATURE, describe
 from sdrx.data.table import Part
 from sdrx.numerics import Array
@@ -65,6 +66,7 @@ class Layout:
         for item in self.fields:
             yield item, slice(start, start := start + item.part.width)
 
+    @distinct_names()
     def label(
         self,
         values: Any,
@@ -133,7 +135,9 @@ class Layout:
             left, right = self.coords.indexes.get(dim), other.coords.indexes.get(dim)
             if left is None or right is None or not left.equals(right):
                 return f"the labels along {show(dim)} differ"
-        return None
+        along = {d: np.arange(n) for f in self.fields for d, n in zip(f.dims, f.shape, strict=True)}
+        name = self.coords.other_grid(other.coords, along)
+        return None if name is None else f"the coordinate {name!r} differs"
 
 
 def _first_difference(who: str, *pairs: tuple[str, Any, Any]) -> str | None:

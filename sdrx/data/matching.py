@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,15 +12,12 @@ import pandas as pd
 import xarray as xr
 
 from sdrx import engine
-from sdrx.data.coords import Coords, positions, show
+from sdrx.data.coords import Coords, positions
 from sdrx.data.labelled import COMPONENT, SAMPLE, Labelled, Variable, describe, labelled
 from sdrx.data.layout import Field, Layout
 from sdrx.data.table import Part
 from sdrx.errors import InputError
 from sdrx.numerics import Array
-
-# A negative weight this small beside the largest is rounding, as cos(90 degrees) is in float32.
-WEIGHT_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -117,13 +114,19 @@ def match(layout: Layout, x: Any, needed: Array) -> Matched:
 def _in_layout_form(layout: Layout, x: Any) -> Labelled:
     """Tables and plain arrays have no dimension names, so they take the layout's."""
     first = layout.fields[0]
-    if isinstance(x, pd.Series) and layout.size > 1:
+    if isinstance(x, pd.Series) and layout.size == 1 and len(x) > 1 and not _one_row(layout, x):
+        x = x.to_frame(first.name if layout.several or not first.dims else x.name)
+    elif isinstance(x, pd.Series):
         x = x.to_frame().T.infer_objects()
     index = layout.coords.indexes.get(first.dims[0]) if len(first.dims) == 1 else None
     as_columns = isinstance(x, xr.Dataset) and not layout.several and index is not None
     if as_columns and first.name not in x and (names := [n for n in x.data_vars if n in index]):
         x = x[names].to_dataarray(first.dims[0])
+    if isinstance(x, xr.Dataset):
+        x = x.drop_vars(set(x.data_vars) - {field.name for field in layout.fields})
     if isinstance(x, pd.DataFrame):
+        if not first.dims and not layout.several:
+            return labelled(x[first.name] if first.name in x else x.squeeze(axis=1), "x")
         if layout.several:
             x = x[[field.name for field in layout.fields if field.name in x.columns]]
             columns = [labelled(column, "x") for _, column in x.items()]
@@ -156,6 +159,12 @@ def _in_layout_form(layout: Layout, x: Any) -> Labelled:
     return replace(source, variables=[Variable(None, data, (SAMPLE, None)[-data.ndim :])])
 
 
+def _one_row(layout: Layout, x: pd.Series) -> bool:
+    """Whether a Series is a row of a table, for a model whose one feature it names."""
+    name = layout.name_of(0)
+    return x.index.dtype.kind not in "iuM" and name in x.index
+
+
 def _features_of(
     layout: Layout, field: Field, first: int, variable: Variable, coords: Coords
 ) -> Array:
@@ -170,10 +179,11 @@ def _features_of(
     if variable.categorical and field.levels is None:
         raise InputError(f"{who} holds categories, but held numbers. Convert it first.")
     along = {
-        dim: _positions(coords, variable.sizes[dim], layout.coords, size, dim, who)
+        dim: along_dim(coords, variable.sizes[dim], layout.coords, size, dim, who)
         for dim, size in zip(field.dims, field.shape, strict=True)
     }
-    _check_grid(layout.coords.along(field.dims), coords, along)
+    if (name := layout.coords.other_grid(coords, along)) is not None:
+        raise InputError(f"The new data is on another grid: its coordinate {name!r} differs.")
     number, extra = np.zeros((), np.intp), np.zeros((), bool)
     for index, size in zip(
         (*along.values(), np.arange(field.part.depth)),
@@ -184,7 +194,7 @@ def _features_of(
     return np.where(extra, -1, first + number).ravel()
 
 
-def _positions(
+def along_dim(
     wanted: Coords, n_wanted: int, have: Coords, n_have: int, dim: Hashable, who: str
 ) -> Array:
     """Where each wanted cell is along `dim`: by label if both have labels, else by position."""
@@ -197,87 +207,3 @@ def _positions(
             f"{n_wanted} against {n_have}."
         )
     return np.arange(n_wanted)
-
-
-def _check_grid(fitted: Coords, given: Coords, along: Mapping[Hashable, Array]) -> None:
-    """Cells without labels of their own, as on a curvilinear grid, must agree on the others."""
-    for name, old in fitted.others.items():
-        new = given.others.get(name)
-        if new is None or set(new.dims) != set(old.dims):
-            continue
-        if all(dim in fitted.indexes and dim in given.indexes for dim in old.dims):
-            continue
-        a = old.isel({dim: along[dim][along[dim] >= 0] for dim in old.dims}).values
-        b = new.isel({dim: along[dim] >= 0 for dim in old.dims}).transpose(*old.dims).values
-        numbers = a.dtype.kind == b.dtype.kind == "f"
-        if not (np.allclose(a, b, 1e-6, 1e-6, equal_nan=True) if numbers else np.array_equal(a, b)):
-            raise InputError(f"The new data is on another grid: its coordinate {name!r} differs.")
-
-
-def feature_weights(layout: Layout, weight: Any) -> Array:
-    """One weight for each feature. NaN is left for the fit to judge: masked cells may have it."""
-    values = _per_feature(layout, weight)
-    known = values[~np.isnan(values)]
-    bad = np.isinf(values) | (values < -WEIGHT_ROUNDING * known[np.isfinite(known)].max(initial=0))
-    if bad.any():
-        raise InputError(
-            f"feature_weight is {values[bad][0]} for {layout.mention(int(bad.argmax()))}. Weights "
-            "must be finite and not negative; 0 leaves a feature out."
-        )
-    return np.asarray(np.maximum(values, 0))
-
-
-def _per_feature(layout: Layout, weight: Any) -> Array:
-    """Feature weights in any form, as one number for each feature."""
-    if isinstance(weight, pd.Series):
-        dims = layout.fields[0].dims
-        weight = weight.to_dict() if layout.several else weight.rename_axis(dims[0]).to_xarray()
-    if isinstance(weight, Mapping):
-        for field in layout.fields:
-            if field.name not in weight:
-                raise InputError(f"feature_weight has nothing for {describe(field.name, 'x')}.")
-        spread = [_spread(layout, field, weight[field.name]) for field in layout.fields]
-        shared = False
-    elif hasattr(weight, "dims"):
-        spread, shared = [_spread(layout, field, weight) for field in layout.fields], True
-    else:
-        values = np.asarray(weight, np.float64)
-        if values.shape != (layout.size,) and (
-            layout.several or values.shape != layout.fields[0].shape
-        ):
-            raise InputError(
-                f"feature_weight has the shape {values.shape}, but there are {layout.size} "
-                "features. Give one weight for each, or a DataArray."
-            )
-        return values.ravel()
-    if (all if shared else any)(values is None for values in spread):
-        raise InputError("feature_weight has a dimension that is not a feature dimension of x.")
-    return np.concatenate(
-        [
-            np.ones(field.part.width) if values is None else values
-            for field, values in zip(layout.fields, spread, strict=True)
-        ]
-    )
-
-
-def _spread(layout: Layout, field: Field, weight: Any) -> Array | None:
-    """A weight for each of a field's features, or None if it lacks the weight's dimensions."""
-    dims: Sequence[Hashable] = getattr(weight, "dims", ())
-    if not set(dims) <= set(field.dims):
-        return None
-    if not dims:
-        return np.full(field.part.width, float(weight))
-    source = labelled(weight, "feature_weight")
-    values = np.asarray(source.variables[0].array((), field.dims), np.float64)
-    for axis, (dim, size) in enumerate(zip(field.dims, field.shape, strict=True)):
-        if dim in dims:
-            at = _positions(
-                layout.coords, size, source.coords, values.shape[axis], dim, "feature_weight"
-            )
-            if (at < 0).any():
-                label = show(layout.coords.indexes[dim][int(np.argmax(at < 0))])
-                raise InputError(
-                    f"feature_weight lacks {dim}={label}. It must cover the grid of x."
-                )
-            values = values.take(at, axis)
-    return np.repeat(np.broadcast_to(values, field.shape).ravel(), field.part.depth)

@@ -30,7 +30,7 @@ def without_response(x: Any, y: Any) -> tuple[Any, list[str]]:
     if isinstance(y, pd.DataFrame | xr.Dataset):
         given = {name: y[name] for name in y}
     known = x.columns if isinstance(x, pd.DataFrame) else x.data_vars
-    names = [n for n, v in given.items() if isinstance(n, str) and n in known and _is_from(x[n], v)]
+    names = [n for n, v in given.items() if n is not None and n in known and _is_from(x[n], v)]
     notes = [f"{name!r} is the response, so it was not used as a predictor." for name in names]
     if names:
         x = x.drop(columns=names) if isinstance(x, pd.DataFrame) else x.drop_vars(names)
@@ -39,6 +39,7 @@ def without_response(x: Any, y: Any) -> tuple[Any, list[str]]:
 
 def _is_from(own: Any, y: Any) -> bool:
     """Whether y has the variable's values where their labels meet. A lagged copy has not."""
+    name = y.name
     own, y = (
         xr.DataArray(a.to_numpy(), [a.index], "row") if isinstance(a, pd.Series) else a
         for a in (own, y)
@@ -54,6 +55,8 @@ def _is_from(own: Any, y: Any) -> bool:
     both = pd.DataFrame({"x": own[head].values.ravel(), "y": y[head].values.ravel()}).dropna()
     if both.x.nunique() > 1 and (both.x == both.y).all():
         return True
+    if not isinstance(name, str):
+        return False  # numbered columns share their names by chance
     ranks = both.rank()
     if both.x.nunique() > 10 and (ranks.x.equals(ranks.y) or (ranks.x + ranks.y).nunique() == 1):
         raise InputError(

@@ -52,6 +52,12 @@ class Samples:
             return Clock(stride, size, len(distinct), np.maximum(ranks, 0))
         return self._shuffled_cases() if self.cases else None
 
+    def period(self) -> str | None:
+        """For a time series, a name for the time that it covers: empty if it has no labels."""
+        if self.clock() is None:
+            return None
+        return "; ".join(f"{index[0]} to {index[-1]}" for index in self.coords.indexes.values())
+
     def _shuffled_cases(self) -> Clock:
         axes = [self.dims.index(dim) for dim in self.cases]
         box = self.shape[axes[0] : axes[-1] + 1]

@@ -54,6 +54,15 @@ class Sums:
         weight = float(self.total.weight[0])
         return weight if self.whole_weights else weight**2 / self.square_weight
 
+    def independent(self, p: int) -> float:
+        """The sample size by which to regularise p features.
+
+        Repeating a row adds no dimension, so large whole weights on few rows count as any others.
+        """
+        if self.rows < 2 * p and self.n > 4 * self.rows:
+            return float(self.total.weight[0]) ** 2 / self.square_weight
+        return self.n
+
     @functools.cached_property
     def covariance(self) -> Array:
         """The covariance of the features and the planned columns."""
@@ -110,7 +119,9 @@ def working_values(width: int, plans: Mapping[str, Plan]) -> int:
 def scan(plans: Mapping[str, Plan], table: Table, inspector: Inspector) -> tuple[Sums, Gaps, int]:
     """One pass over the table: the sums, what it lacks, and its number of rows."""
     function = functools.partial(_scan_block, dict(sorted(plans.items())), inspector)
-    found = table.reduce(function, max(min(2**23, 2**17 * table.width), 2 * table.width**2))
+    found = table.reduce(
+        function, max(min(2**23, 2**17 * table.width), min(2 * table.width**2, 2**26))
+    )
     if found is None or found[0].rows < 2:
         refuse_few_rows()
     return found[0], found[1], found[0].rows

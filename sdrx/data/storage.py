@@ -23,7 +23,7 @@ from sdrx.errors import InputError
 from sdrx.numerics import Array
 
 FORMAT_VERSION = 1
-_VERSION, _CONTENT = "sdrx_format", "sdrx_content"
+_VERSION, _CONTENT, _WRITTEN = "sdrx_format", "sdrx_content", "sdrx_variables"
 
 
 def write(tree: dict[str, Any], path: str | os.PathLike[str]) -> None:
@@ -36,6 +36,7 @@ def write(tree: dict[str, Any], path: str | os.PathLike[str]) -> None:
 def write_dataset(dataset: xr.Dataset, path: str | os.PathLike[str], mark: str = _VERSION) -> None:
     """Save a Dataset that has the attribute `mark`, replacing only another that has it."""
     target = check_destination(path, mark)
+    dataset = dataset.assign_attrs({_WRITTEN: json.dumps(list(map(str, dataset.variables)))})
     with tempfile.TemporaryDirectory(prefix=".sdrx-", dir=target.parent) as scratch:
         fresh = Path(scratch, "new")
         if target.suffix == ".zarr":
@@ -50,22 +51,30 @@ def check_destination(path: str | os.PathLike[str], mark: str = _VERSION) -> Pat
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise InputError(f"Cannot save to {path}: the folder {target.parent} does not exist.")
-    if target.is_dir() or (target.exists() and target.stat().st_size):
-        try:
-            with _open(target) as old:
-                ours = mark in old.attrs
-                extra = target.is_dir() and {p.name for p in target.iterdir()} - {
-                    "zarr.json",
-                    *old.variables,
-                }
-        except (OSError, ValueError, KeyError):
-            ours, extra = target.is_dir() and not any(target.iterdir()), False
-        if not ours or extra:
-            raise InputError(
-                f"{path} holds something other than an earlier output of this kind from sdrx, so "
-                "it was left alone. Choose another name, or remove it."
-            )
+    used = any(target.iterdir()) if target.is_dir() else target.exists() and target.stat().st_size
+    if used and not _untouched(target, mark):
+        raise InputError(
+            f"{path} holds something other than an earlier output of this kind from sdrx, so "
+            "it was left alone. Choose another name, or remove it."
+        )
     return target
+
+
+def _untouched(path: Path, mark: str) -> bool:
+    """Whether sdrx wrote this, and nothing has been added to it since."""
+    try:
+        with _open(path) as old:
+            attrs, held = old.attrs, set(map(str, old.variables))
+        if path.is_dir():
+            held |= {item.name for item in path.iterdir()} - {"zarr.json"}
+        else:
+            import netCDF4
+
+            with netCDF4.Dataset(path) as file:
+                held |= set(file.groups)
+        return mark in attrs and held <= set(json.loads(attrs[_WRITTEN]))
+    except (OSError, ValueError, KeyError):
+        return False
 
 
 def replace_with(fresh: Path, target: Path) -> None:

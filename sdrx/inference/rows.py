@@ -86,7 +86,7 @@ class Rows:
 
     @property
     def design_effect(self) -> float:
-        """By how much the likeness of the rows within a step inflates the variance of a mean x y."""
+        """How much the likeness of rows within a step inflates the variance of a mean of x y."""
         if self.step is None or self.step[-1] + 1 == len(self):
             return 1.0
         x, y = self.block.x[:, self.study.problem.frame.columns], np.nan_to_num(self.block.y)

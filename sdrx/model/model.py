@@ -14,7 +14,7 @@ import xarray as xr
 
 from sdrx import engine
 from sdrx.data import storage
-from sdrx.data.coords import Coords, positions
+from sdrx.data.coords import Coords, distinct_names, positions
 from sdrx.data.labelled import COMPONENT, FEATURE, RESPONSE, labelled
 from sdrx.data.layout import Layout, Target
 from sdrx.data.matching import Matched, match
@@ -139,7 +139,7 @@ class Model:
             if len(dims) == 1 and not coords.indexes:
                 coords = Coords({dims[0]: pd.RangeIndex(1, len(values) + 1)})
             found[name] = coords.label(values, dims)
-        return xr.Dataset(found)
+        return _merged(found)
 
     def transform(self, x: Any) -> xr.DataArray:
         """The scores of new data, matched to the features by label. Lazy if x is."""
@@ -154,7 +154,7 @@ class Model:
         if source.several or COMPONENT not in variable.dims:
             raise InputError(f"scores must be an array with the dimension {COMPONENT!r}.")
         given, own = source.coords.indexes.get(COMPONENT), self._components().indexes[COMPONENT]
-        if source.kind == "dataarray" and given is not None:
+        if given is not None and (source.kind == "dataarray" or given.isin(own).all()):
             at = positions(given, own, COMPONENT, "the scores and the model")
             loadings = loadings if at is None else loadings[:, at[at >= 0]]
         if variable.sizes[COMPONENT] != loadings.shape[1]:
@@ -170,8 +170,10 @@ class Model:
         target, predictor = self._target(), self._predictor()
         if target.levels is not None:
             data, scores = self._scores(x)
-            choose = functools.partial(_likeliest, predictor.chain, target.levels)
-            values = engine.map_rows(choose, scores, 1, target.levels.dtype)
+            # Whether any sample is missing, and so needs NaN, is not known while it is lazy.
+            levels = target.levels.astype(object) if engine.is_lazy(scores) else target.levels
+            choose = functools.partial(_likeliest, predictor.chain, levels)
+            values = engine.map_rows(choose, scores, 1, levels.dtype)
         elif self.slopes is not None:
             data = match(self.layout, x, self.kept)
             values = data.project(self.kept, self.centre, self.slopes) + self._linear()[1]
@@ -223,18 +225,16 @@ class Model:
 
     def to_dataset(self) -> xr.Dataset:
         """The results as one Dataset. For a Dataset x, names are like `patterns_sst`."""
-        found = self.details
+        found: dict[str, Any] = {str(name): array for name, array in self.details.items()}
         linear = self.link == "linear" and "score_coefficients" in self.facts and not self.embedding
         names = ["mean", "patterns"] + ["directions"] * (not self.embedding)
         for name in names + ["coefficients", "intercept"] * linear:
             value = getattr(self, name)
             several = isinstance(value, xr.Dataset)
-            found = found.assign(
-                {f"{name}_{k}": v for k, v in value.items()} if several else {name: value}
-            )
+            found |= {f"{name}_{k}": v for k, v in value.items()} if several else {name: value}
         if self.eigenvalues is not None:
             found["eigenvalues"] = self.eigenvalues.rename({COMPONENT: "order"})
-        return found.assign_attrs(method=self.method, n_samples=self.n_samples)
+        return _merged(found).assign_attrs(method=self.method, n_samples=self.n_samples)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write to NetCDF, or to Zarr if the name ends in `.zarr`. `sdrx.load` reads it.
@@ -277,14 +277,17 @@ class Model:
         return self.target
 
     def _response_axis(self) -> tuple[Hashable, Coords]:
-        """The responses' dimension, under another name if the features have one like it."""
-        target = self._target()
-        if all(target.dim not in field.dims for field in self.layout.fields):
+        """The responses' dimension and labels, renamed if the features have names like theirs."""
+        target, grid = self._target(), self.layout.coords
+        index = target.coords.indexes.get(target.dim)
+        levels = [] if index is None or index.nlevels == 1 else index.names
+        taken = {COMPONENT, *grid.others, *(d for field in self.layout.fields for d in field.dims)}
+        if taken.isdisjoint([target.dim, *levels, *target.coords.others]):
             return target.dim, target.coords
-        dim = f"{RESPONSE}_{target.dim}"
-        return dim, Coords(
-            {dim: target.coords.indexes[target.dim]} if target.coords.indexes else {}
-        )
+        dim = f"{RESPONSE}_{target.dim}" if target.dim in taken else target.dim
+        if index is not None and levels:
+            index = index.set_names([f"{RESPONSE}_{name}" for name in levels])
+        return dim, Coords({} if index is None else {dim: index})
 
     def _predictor(self) -> Predictor:
         if self.predictor is None:
@@ -305,10 +308,18 @@ class Model:
         return slopes, np.asarray(stage.bias)
 
 
+@distinct_names()
+def _merged(arrays: Mapping[str, Any]) -> xr.Dataset:
+    """The arrays as a Dataset, refusing to join two dimensions that only share a name."""
+    aligned = xr.align(*arrays.values(), join="exact", copy=False)
+    return xr.Dataset(dict(zip(arrays, aligned, strict=True)))
+
+
 def _likeliest(chain: Chain, levels: Array, scores: Array) -> Array:
     """The likeliest class. A sample with missing predictors has none, so it gets NaN."""
-    chosen = levels[run(chain, scores).argmax(axis=1)]
-    if (missing := np.isnan(scores).any(axis=1)).any():
+    missing = ~np.isfinite(scores).all(axis=1)
+    chosen = levels[run(chain, np.where(missing[:, None], 0, scores)).argmax(axis=1)]
+    if missing.any():
         chosen = chosen.astype(object)
         chosen[missing] = np.nan
     return np.asarray(chosen[:, None])

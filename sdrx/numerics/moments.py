@@ -55,6 +55,24 @@ class Moments:
         weight, sums = self.weight[groups].sum()[None], self.sums[groups].sum(0)[None]
         return Moments(self.shift, weight, sums, products)
 
+    def followed_by(self, other: Moments) -> Moments:
+        """These groups and then the other's, with neighbours pooled until there are as many."""
+        other, count = other.rebased(self.shift), len(self.weight)
+        assert self.products is not None and other.products is not None
+        weight, starts = (
+            np.append(self.weight, other.weight),
+            list(range(count + len(other.weight))),
+        )
+        while len(starts) > count:
+            sizes = np.add.reduceat(weight, starts)
+            del starts[int(np.argmin(sizes[:-1] + sizes[1:])) + 1]
+        parts = (
+            (self.weight, other.weight),
+            (self.sums, other.sums),
+            (self.products, other.products),
+        )
+        return Moments(self.shift, *(np.add.reduceat(np.concatenate(p), starts) for p in parts))
+
     def mean(self, group: int | np.integer = 0, origin: Moments | None = None) -> Array:
         """A group's mean, or with `origin` its distance from the mean of that."""
         offset = self.sums[group] / self.weight[group]

@@ -132,6 +132,7 @@ def _coordinate_notes(solution: Solution, settings: Settings) -> list[str]:
         notes.append(f"With the sample weights, the effective sample size is {n:.6g}.")
     if p < len(space.kept):
         notes.append(f"Features given weight 0, as constant or unweighted: {len(space.kept) - p}.")
+    n = problem.survey.passes[0].independent(p)
     if frame.regularized:
         steps = [f"a ridge of {frame.ridge:.3g} times the mean variance"] * (frame.ridge > 0)
         steps += [f"the leading {frame.max_rank} principal components"] * bool(frame.max_rank)
@@ -140,6 +141,7 @@ def _coordinate_notes(solution: Solution, settings: Settings) -> list[str]:
         notes.append(f"Regularised with {' and '.join(steps)}{reason}.")
     elif traits.whitens and space.feature_weighted:
         notes.append("feature_weight has no effect, except where 0: the method whitens x.")
+    n = min(n, problem.n_rows)
     if traits.whitens and not frame.ridge and 2 * frame.size > n and traits.needs_y:
         warn(
             f"{solution.method.name} was fitted on {frame.size} dimensions with {n:.6g} samples "

@@ -6,11 +6,14 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from sdrx import engine
 from sdrx.data.align import Data
 from sdrx.data.scan import working_values
-from sdrx.data.table import Table
+from sdrx.data.table import Block, Reader, Table
 from sdrx.errors import InputError
+from sdrx.numerics import Array
 from sdrx.numerics.whitening import frame_of_spectrum
 from sdrx.pipeline import wide
 from sdrx.pipeline.settings import DEFAULT_COMPONENTS, Settings
@@ -33,6 +36,8 @@ def prepare(data: Data, methods: Sequence[Method], settings: Settings) -> list[S
     for unlabelled in {method.traits.unlabelled for method in methods}:
         start = new_survey(data, data.table.with_unlabelled(unlabelled))
         routes: dict[str, dict[int, Method]] = {}
+        if any(_mask_matters(start, method, settings) for method in methods):
+            start = replace(start, unmasked=_count_unmasked(start.rows))
         for i, method in enumerate(methods):
             if method.traits.unlabelled == unlabelled:
                 routes.setdefault(_route(start, method, settings), {})[i] = method
@@ -48,8 +53,27 @@ def prepare(data: Data, methods: Sequence[Method], settings: Settings) -> list[S
     return [spaces[i] for i in range(len(methods))]
 
 
+def _mask_matters(start: Survey, method: Method, settings: Settings) -> bool:
+    """Whether so many features would mean an approximation or a refusal, which a mask may spare."""
+    n, p = start.rows.size, start.width
+    if not method.traits.reducible:
+        return p > n
+    return min(n, p) > EXACT_LIMIT and (p <= n or _route(start, method, settings) == "randomized")
+
+
+def _count_unmasked(table: Table) -> int:
+    """How many features have a value in the first few rows. This reads only their chunks."""
+    head = tuple(array[:8] for array in table.x)
+    reader = Reader(head[0].shape[: len(table.reader.shape)], table.reader.parts)
+    return int(np.count_nonzero(Table(reader, head).reduce(_observed)))
+
+
+def _observed(block: Block) -> Array:
+    return np.asarray(~np.isnan(block.x).all(axis=0))
+
+
 def _route(start: Survey, method: Method, settings: Settings) -> str:
-    n, p = start.rows.size, start.rows.width
+    n, p = start.rows.size, start.width
     if not method.traits.reducible:
         if p > n:
             raise InputError(
@@ -115,7 +139,10 @@ def _reduced(
     for method, choice in zip(methods, scalings, strict=True):
         reduction, survey = reductions[choice], surveys[choice]
         columns = reduction.columns
-        policy, n = settings.policy(method), survey.passes[0].n
+        policy, n = (
+            settings.policy(method),
+            survey.passes[0].independent(int(np.count_nonzero(reduction.scale))),
+        )
         signal = functools.partial(linear_signal, survey)
         frame = frame_of_spectrum(
             reduction.values, reduction.trace, reduction.scale, n, policy, signal

@@ -10,7 +10,7 @@ from typing import Any
 
 from sdrx import engine
 from sdrx.data.align import Data, align
-from sdrx.data.matching import feature_weights
+from sdrx.data.weights import feature_weights
 from sdrx.errors import InputError, unknown
 from sdrx.pipeline.prepare import prepare
 from sdrx.pipeline.settings import Settings
@@ -42,6 +42,7 @@ class Request:
         methods: MethodLike | Sequence[MethodLike] | Mapping[str, MethodLike],
         options: Mapping[str, Any],
         like: Statistics | None = None,
+        declared: bool = False,
     ) -> Request:
         """`options` are any of `sdrx.fit`'s. Mistakes in them show before any data is read."""
         settings = Settings(**{name: options[name] for name in _SETTINGS if name in options})
@@ -50,12 +51,12 @@ class Request:
         about = {name: options[name] for name in _DATA if options.get(name) is not None}
         if not isinstance(x, Statistics):
             labels = None if like is None else (like.surveyed.layout, like.surveyed.target)
-            return cls(align(x, y, like=labels, **about), chosen, settings)
+            return cls(align(x, y, like=labels, declared=declared, **about), chosen, settings)
         if y is not None or {"dim", "sample_weight"} & set(about):
             raise InputError("Statistics already hold y, dim and sample_weight. Leave them out.")
         if "feature_weight" in about:
             weight = feature_weights(x.surveyed.layout, about["feature_weight"])
-            x = Statistics(replace(x.surveyed, feature_weight=weight))
+            x = replace(x, surveyed=replace(x.surveyed, feature_weight=weight))
         return cls(x, chosen, settings)
 
     @property

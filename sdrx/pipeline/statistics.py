@@ -19,6 +19,7 @@ from sdrx.numerics import Array
 from sdrx.numerics.moments import Moments
 from sdrx.pipeline.space import response_of
 from sdrx.pipeline.tall import Surveyed
+from sdrx.plugin import Folds
 from sdrx.plugin.survey import Survey
 
 
@@ -27,12 +28,16 @@ class Statistics:
     """What some moment methods need from the data. See `sdrx.moments`."""
 
     surveyed: Surveyed
+    #: For a time series, the time that it covers.
+    period: str | None = None
 
     @classmethod
-    def of(cls, surveyed: Surveyed, sums: Sums, learned: dict[str, list[Array]]) -> Statistics:
+    def of(
+        cls, surveyed: Surveyed, sums: Sums, learned: dict[str, list[Array]], period: str | None
+    ) -> Statistics:
         """Statistics that hold no reference to the data."""
         survey = Survey(None, response_of(None, surveyed.target, learned), None, [sums])
-        return cls(replace(surveyed, survey=survey))
+        return cls(replace(surveyed, survey=survey), period)
 
     @property
     def _sums(self) -> Sums:
@@ -52,7 +57,16 @@ class Statistics:
             )
         a, b = self.surveyed, other.surveyed
         both = replace(a, precision=np.maximum(a.precision, b.precision), notes=a.notes + b.notes)
-        return Statistics.of(both, self._sums + other._sums, a.survey.response.learned)
+        sums, period = self._sums + other._sums, self.period
+        if period is not None and (not period or period != other.period):
+            # Adding the folds of successive periods would interleave them in time.
+            folds = {
+                key: groups.followed_by(other._sums.groups[key])
+                for key, groups in self._sums.groups.items()
+                if key.startswith(Folds.PREFIX)
+            }
+            sums, period = replace(sums, groups={**sums.groups, **folds}), ""
+        return Statistics.of(both, sums, a.survey.response.learned, period)
 
     def __radd__(self, other: object) -> Statistics:
         """So that `sum` works."""
@@ -118,6 +132,7 @@ class Statistics:
         surveyed, sums = self.surveyed, self._sums
         tree = {
             "kind": "statistics",
+            "period": self.period,
             "layout": schema.layout_tree(surveyed.layout),
             "target": schema.target_tree(surveyed.target),
             "precision": surveyed.precision,
@@ -147,7 +162,8 @@ class Statistics:
                 tree["feature_weight"],
                 tree["notes"],
                 tree["signatures"],
-            )
+            ),
+            tree["period"],
         )
 
 

@@ -52,7 +52,8 @@ class Surveyed:
         scale = feature_scale(variance, noise, weight, policy.standardize)
         check_scale(scale)
         signal = functools.partial(linear_signal, self.survey)
-        frame = frame_of_covariance(covariance, noise, scale, sums.n, policy, signal)
+        n = sums.independent(int(np.count_nonzero(scale)))
+        frame = frame_of_covariance(covariance, noise, scale, n, policy, signal)
         problem = Problem(self.survey, frame, seed=seed, name_of=self.layout.name_of)
         weighted = weight is not None
         return Space(
@@ -79,7 +80,7 @@ def survey_data(
     ) -> tuple[tuple[Survey, dict[str, Array]], Gaps, int]:
         survey = start if table is start.table else new_survey(data, table, learned)
         plans = survey.plans(needs(survey))
-        check_scan(table.width, plans)
+        check_scan(start.width, plans)
         sums, gaps, rows = scan(plans, table, inspector)
         signatures = {key: plan.signature for key, plan in plans.items()}
         return (replace(survey, passes=[sums]), signatures), gaps, rows

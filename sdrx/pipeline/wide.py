@@ -90,15 +90,15 @@ def exact(
     """One pass: the reduction for each way of scaling that is asked for."""
     columns, grams = _describe(data, table, missing, tuple(standardize))
     root = np.sqrt(columns.share)
-    reductions = {}
+    note = "There are more features than samples: the fit ran on the exact principal scores."
+    reductions, notes = {}, (note,) * (len(columns.kept) > len(root))
     for choice, gram in zip(standardize, grams, strict=True):
         scale, floor = _scale(data, columns, choice)
         values, vectors = eigen(gram * root * root[:, None])
         real = values > max(floor, len(root) * EPS * values[0])
         values, vectors = values[real], vectors[:, real]
         dual = vectors * (leading_signs(vectors) / np.sqrt(values)) * root[:, None]
-        note = "There are more features than samples: the fit ran on the exact principal scores."
-        reductions[choice] = Reduction(columns, scale, gram @ dual, dual, values, (note,))
+        reductions[choice] = Reduction(columns, scale, gram @ dual, dual, values, notes)
     return reductions
 
 

@@ -9,7 +9,16 @@ from sdrx.numerics.hashing import uniform
 from sdrx.numerics.kernels import farthest_points, kernel_tiles
 from sdrx.numerics.linalg import complement, distance, eigen, inverse_root, orthonormal
 from sdrx.numerics.optimize import Optimum, minimize, minimize_subspace
-from sdrx.numerics.stages import Activation, Affine, Chain, Gaussian, Predictor, Softmax, run
+from sdrx.numerics.stages import (
+    Activation,
+    Affine,
+    Chain,
+    Gaussian,
+    Predictor,
+    Softmax,
+    joined,
+    run,
+)
 from sdrx.plugin.estimate import Estimate
 from sdrx.plugin.method import Method, Traits
 from sdrx.plugin.needs import (
@@ -67,6 +76,7 @@ __all__ = [
     "hookimpl",
     "inverse_root",
     "iterations",
+    "joined",
     "kernel_tiles",
     "minimize",
     "minimize_subspace",

@@ -6,7 +6,7 @@ import abc
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -198,10 +198,12 @@ class Folds(Need[list[tuple[Joint, Joint]]]):
     contiguous for a time series.
     """
 
+    PREFIX: ClassVar[str] = "folds="
+
     count: int = 5
 
     def key(self, response: Response) -> str:
-        return f"folds={self.count}"
+        return f"{self.PREFIX}{self.count}"
 
     def plans(self, survey: Survey) -> dict[str, Plan]:
         labels = order_free_folds(survey.rows, survey.response, survey.clock, self.count)

@@ -145,9 +145,15 @@ class Problem:
         """Up to `size` rows in memory, in random order, with their weights.
 
         Rows are drawn evenly by their number, so chunks do not matter. A smaller sample is the
-        start of a larger one. Each `draw` is another sample.
+        start of a larger one, and costs no pass after it. Each `draw` is another sample.
         """
-        return sample(self._rows()[0], size, self.n_rows, self.seed * 1009 + draw)
+        seed = self.seed * 1009 + draw
+        had_seed, had_size, block = self._cache.get("sample", (None, 0, None))
+        if had_seed != seed or had_size < size:
+            block = sample(self._rows()[0], size, self.n_rows, seed)
+            self._cache["sample"] = seed, size, block
+        drawn: Block = block[np.arange(min(size, len(block)))]
+        return drawn
 
     def batches(self, size: int, epoch: int = 0) -> Iterator[Block]:
         """Every row once, shuffled, in blocks of `size` but for the last. Memory is bounded."""

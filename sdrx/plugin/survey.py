@@ -29,6 +29,13 @@ class Survey:
     response: Response
     clock: Clock | None
     passes: list[Sums]
+    #: How many features are not masked, if that was looked up before the first pass.
+    unmasked: int | None = None
+
+    @property
+    def width(self) -> int:
+        """The number of features, less any that are known to be masked."""
+        return len(self.passes[0].features) if self.passes else self.unmasked or self.rows.width
 
     @property
     def rows(self) -> Table:
@@ -59,7 +66,7 @@ class Survey:
     def gather(self, needs: Iterable[Need[Any]]) -> Sums:
         """Make a pass. Those after the first leave out any unlabelled rows."""
         table, plans = self.rows, self.plans(needs)
-        check_scan(table.width, plans)
+        check_scan(self.width, plans)
         if self.passes:
             sums = scan(plans, table.with_unlabelled(False), Inspector())[0]
             self.passes.append(sums.only(self.passes[0].features))

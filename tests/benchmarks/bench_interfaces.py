@@ -68,6 +68,7 @@ def methods():
 
 def interfaces():
     from distributed import Client
+
     from sdrx.sklearn import SDR
 
     names = [

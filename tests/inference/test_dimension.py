@@ -252,3 +252,8 @@ def test_plugins_get_a_default_from_their_traits_or_name_their_own():
 def test_bad_options(options, message):
     with pytest.raises(sdrx.InputError, match=message):
         sdrx.select_dimension(*draw("linear", 0), **{"method": "sir", **options})
+
+
+def test_gkdr_finds_a_clear_line_in_few_rows():
+    x = np.random.default_rng(0).standard_normal((90, 6))
+    assert sdrx.select_dimension(x[:, :5], x[:, 0] + 0.1 * x[:, 5], method="gkdr").selected == 1

@@ -94,7 +94,7 @@ def test_constant_y_and_a_class_on_every_row(method):
     with pytest.raises(sdrx.InputError, match="constant"):
         fit(method, X, np.full(len(X), 273.15))
     with pytest.raises(sdrx.InputError, match="different class on each"):
-        fit(method, X, Y.astype(str))
+        fit(method, X, [f"case {i}" for i in range(len(X))])
     with pytest.raises(sdrx.InputError, match="needs a response"):
         fit(method, X, None)
 

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from sdrx.plugin import Affine, Array, Chain, Predictor, Problem, Responses, Softmax, orthonormal
+from sdrx.plugin import (
+    Affine,
+    Array,
+    Chain,
+    Predictor,
+    Problem,
+    Responses,
+    Softmax,
+    joined,
+    orthonormal,
+)
 from sdrx_plugins.deep.network import Network, random_network, stages
 
 # The logit of padding, and of a class that has no rows. Its probability is exactly 0.
@@ -18,14 +28,16 @@ class Targets:
         moments = problem.moments(Responses())
         self.classes = bool(problem.response.n_classes)
         self._mean, self._scale = moments.mean, np.sqrt(moments.covariance.diagonal())
-        self.size = len(self._mean)
+        # A constant response is no target: it is predicted by its mean.
+        self._varying = np.flatnonzero(self.classes | (self._scale > 0))
+        self.size = len(self._varying)
 
     def __call__(self, y: Array) -> Array:
         """The targets of some rows, with zeros for NaN."""
         if self.classes:
             return np.asarray(y == np.arange(self.size))
-        scale = np.where(self._scale > 0, self._scale, np.inf)
-        return np.asarray(np.nan_to_num((y - self._mean) / scale))
+        centred = (y - self._mean)[:, self._varying]
+        return np.asarray(np.nan_to_num(centred / self._scale[self._varying]))
 
     def head(self, rng: np.random.Generator, *sizes: int) -> Network:
         """A random network from these layers to the targets, which starts out at their mean."""
@@ -55,5 +67,5 @@ class Targets:
         """The predictor from scores that give the head's inputs as `scores @ turn`."""
         *body, last = self.chain(head, turn.shape[1])
         if isinstance(last, Affine):
-            last = Affine(last.matrix * self._scale, last.bias * self._scale + self._mean)
+            (last,) = joined((last,), (Affine(np.diag(self._scale)[self._varying], self._mean),))
         return Predictor((*body, last)).after(Affine(turn))

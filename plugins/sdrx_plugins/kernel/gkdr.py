@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdrx.plugin import Array, Block, Estimate, Method, Problem, Traits
+from sdrx.plugin import Array, Block, Estimate, Method, Problem, Theory, Traits
 from sdrx_plugins.forward.targets import working_responses
 from sdrx_plugins.kernel.landmarks import (
     Rows,
@@ -33,6 +33,10 @@ class GKDR(Method):
 
     name = "gkdr"
     traits = Traits(classes=True, several=True, nested=True)
+
+    def theory(self) -> Theory:
+        # The ridge takes a bootstrap's repeated rows for new evidence, which misleads the ladle.
+        return Theory(default="cv")
 
     def fit(self, problem: Problem) -> Estimate:
         stream = Stream.of(problem, of_y(working_responses(problem, "central", tails=True)))
