@@ -134,7 +134,7 @@ def _own(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
 
 def show(label: object) -> str:
     """A label as it reads in a message."""
-    if isinstance(label, float | np.floating) and abs(label) < 1e4:
+    if isinstance(label, float | np.floating) and abs(float(label)) < 1e4:
         return str(float(f"{label:.7g}"))
     if calendar := getattr(label, "calendar", None):
         return f"{label} ({calendar} calendar)"

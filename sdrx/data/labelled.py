@@ -177,7 +177,7 @@ def filled(data: Any) -> Array:
     if not isinstance(data, np.ma.MaskedArray) or not np.ma.is_masked(data):
         return np.asarray(data)
     dtype = np.result_type(data.dtype, np.float32) if data.dtype.kind in "biuf" else object
-    return np.asarray(data.astype(dtype).filled(np.nan))
+    return np.asarray(np.ma.filled(data.astype(dtype), np.nan))
 
 
 def _of_xarray(name: Hashable, variable: xr.Variable, role: str) -> Variable:

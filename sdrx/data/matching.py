@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from sdrx import engine
 from sdrx.data.coords import Coords, positions
 from sdrx.data.labelled import COMPONENT, SAMPLE, Labelled, Variable, describe, labelled
 from sdrx.data.layout import Field, Layout
-from sdrx.data.table import Part
+from sdrx.data.table import Part, side_by_side
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 
@@ -33,38 +33,65 @@ class Matched:
 
     def project(self, kept: Array, centre: Array, weights: Array) -> Any:
         """`(x[kept] - centre) @ weights`, with the sample axes; lazy if the data is."""
+        slot = np.full(max(kept[-1], *(features.max() for features in self.features)) + 2, -1)
+        slot[kept] = np.arange(len(kept))
+        slots, axes, size = [slot[own] for own in self.features], len(self.dims), weights.shape[1]
+        product = functools.partial(_product, centre, weights)
+        alike = len({array.shape[:axes] for array in self.arrays}) == 1
+        width = sum(map(len, slots))
+        if alike and 1 < len(slots) > width / 64 and not any(map(engine.is_lazy, self.arrays)):
+            # Many narrow variables, as in a table, are multiplied together.
+            rows = functools.partial(_on_rows, product, self.parts, axes, np.concatenate(slots))
+            return engine.project(engine.Task(rows, axes, "rows", 2**20, width), self.arrays, size)
         pieces = []
-        for array, part, features in zip(self.arrays, self.parts, self.features, strict=True):
-            slot = np.minimum(np.searchsorted(kept, features), len(kept) - 1)
-            slot[kept[slot] != features] = -1
-            axes = len(self.dims)
-            function = functools.partial(_project_tile, part, axes, slot, centre, weights)
-            task = engine.Task(function, axes, "tiles", 2**21 // part.depth)
-            pieces.append(engine.project(task, array, weights.shape[1]))
+        for array, part, own in zip(self.arrays, self.parts, slots, strict=True):
+            tile = functools.partial(_on_tile, product, part, axes, own)
+            pieces.append(
+                engine.project(engine.Task(tile, axes, "tiles", 2**21 // part.depth), [array], size)
+            )
         return sum(pieces[1:], pieces[0])
 
 
-def _project_tile(
+_Product = Callable[[Array, Array], Array]
+
+
+def _on_rows(
+    product: _Product,
+    parts: list[Part],
+    axes: int,
+    slots: Array,
+    blocks: list[Array],
+    _: engine.Window,
+) -> Array:
+    return product(side_by_side(parts, blocks, axes), slots)
+
+
+def _on_tile(
+    product: _Product,
     part: Part,
     axes: int,
     slots: Array,
-    centre: Array,
-    weights: Array,
     blocks: list[Array],
     window: engine.Window,
 ) -> Array:
-    x, slot = part.matrix(blocks[0], axes), slots[part.columns(window[axes:])]
-    used = np.flatnonzero(slot >= 0)
-    centre, weights = centre[slot[used]], weights[slot[used]]
-    masked = len(used) < len(slot)
+    return product(part.matrix(blocks[0], axes), slots[part.columns(window[axes:])])
+
+
+def _product(centre: Array, weights: Array, x: Array, slots: Array) -> Array:
+    """(x - centre) @ weights, where each column has its row of those in `slots`, or -1."""
+    used = np.flatnonzero(slots >= 0)
+    centre, weights = centre[slots[used]], weights.take(slots[used], axis=0)
     out = np.empty((len(x), weights.shape[1]))
     # In double precision, centring after the product loses no more than storing x already has.
-    step = max(16, 2**16 // x.shape[1])
+    step = max(32, 2**16 // x.shape[1])
     with np.errstate(invalid="ignore"):
         for start in range(0, len(x), step):
             tile = x[start : start + step]
-            tile = tile.take(used, axis=1) if masked else tile
-            np.matmul(tile.astype(np.float64, copy=False), weights, out=out[start : start + step])
+            tile = tile.take(used, axis=1) if len(used) < len(slots) else tile
+            tile, target = tile.astype(np.float64, copy=False), out[start : start + step]
+            # `@` keeps other threads waiting when its result is small, and `dot` copies a view.
+            multiply: Any = np.dot if target.size < 512 else np.matmul
+            multiply(tile, weights, out=target)
     out -= centre @ weights
     return out
 
@@ -118,7 +145,7 @@ def _in_layout_form(layout: Layout, x: Any) -> Labelled:
         x = x.to_frame(first.name if layout.several or not first.dims else x.name)
     elif isinstance(x, pd.Series):
         x = x.to_frame().T.infer_objects()
-    index = layout.coords.indexes.get(first.dims[0]) if len(first.dims) == 1 else None
+    index: Any = layout.coords.indexes.get(first.dims[0]) if len(first.dims) == 1 else None
     as_columns = isinstance(x, xr.Dataset) and not layout.several and index is not None
     if as_columns and first.name not in x and (names := [n for n in x.data_vars if n in index]):
         x = x[names].to_dataarray(first.dims[0])

@@ -126,6 +126,18 @@ class Part:
         return engine.flat_index((*window, slice(0, self.depth)), (*self.shape, self.depth))
 
 
+def side_by_side(parts: Sequence[Part], blocks: Sequence[Array], sample_axes: int) -> Array:
+    """The first blocks, one for each part, as one (rows, columns) matrix."""
+    pieces = [part.matrix(block, sample_axes) for part, block in zip(parts, blocks, strict=False)]
+    if len(pieces) == 1:
+        return pieces[0]
+    width = sum(piece.shape[1] for piece in pieces)
+    # A table's columns are copied far faster into columns.
+    order: Literal["F", "C"] = "F" if width < 4 * len(pieces) else "C"
+    out = np.empty((math.prod(blocks[0].shape[:sample_axes]), width), order=order)
+    return np.concatenate(pieces, axis=1, out=out) if pieces else out
+
+
 @dataclass(frozen=True)
 class Reader:
     """Turns the engine's raw blocks into a `Block`, leaving out the rows that do not count."""
@@ -145,9 +157,8 @@ class Reader:
     ) -> Any:
         axes = len(self.shape)
         row = engine.flat_index(window, self.shape)
-        pieces = [part.matrix(b, axes) for part, b in zip(self.parts, blocks, strict=False)]
-        x = pieces[0] if len(pieces) == 1 else np.hstack([np.empty((len(row), 0)), *pieces])
-        y, *weights = blocks[len(pieces) :]
+        x = side_by_side(self.parts, blocks, axes)
+        y, *weights = blocks[len(self.parts) :]
         y = np.asarray(y.reshape(len(row), y.shape[-1]), np.float64)
         weight = np.asarray(weights[0].reshape(len(row)), np.float64) if weights else None
         keep = None

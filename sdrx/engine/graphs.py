@@ -125,7 +125,7 @@ def _project_chunk(
     task: Task, starts: list[Array], width: int, chunk: Array, block_id: Sequence[int]
 ) -> Array:
     origin = _origin(starts, block_id)
-    out = threads.project(task, np.asarray(chunk), width, origin, threaded=False)
+    out = threads.project(task, [np.asarray(chunk)], width, origin, threaded=False)
     return out.reshape(*out.shape[:-1], *(1,) * (chunk.ndim - task.sample_axes), width)
 
 

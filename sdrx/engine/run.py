@@ -59,12 +59,16 @@ def reduce(jobs: Sequence[Job]) -> Any:
     return add(result, graphs.reduce(lazy))
 
 
-def project(task: Task, array: Any, width: int) -> Any:
-    """For each sample, the sum over its tiles of the task's `width` numbers; lazy if it is."""
-    if not is_lazy(array):
-        return threads.project(task, array, width)
+def project(task: Task, arrays: Sequence[Any], width: int) -> Any:
+    """For each sample, the sum over its blocks of the task's `width` numbers.
+
+    A chunked array must come alone, and gives a lazy result.
+    """
+    if not is_lazy(arrays[0]):
+        return threads.project(task, arrays, width)
     from sdrx.engine import graphs
 
+    (array,) = arrays
     return graphs.project(task, array, width)
 
 

@@ -98,24 +98,28 @@ def reduce(job: Job) -> Any:
 
 
 def project(
-    task: Task, array: Array, width: int, origin: Sequence[int] = (), threaded: bool = True
+    task: Task,
+    arrays: Sequence[Array],
+    width: int,
+    origin: Sequence[int] = (),
+    threaded: bool = True,
 ) -> Array:
     """For each sample, the sum over its tiles of the task's `width` numbers."""
-    out = np.zeros((*array.shape[: task.sample_axes], width))
+    out = np.zeros((*arrays[0].shape[: task.sample_axes], width))
     stripes: dict[tuple[int, ...], list[Window]] = {}
-    for window in task.windows(array.shape):
+    for window in task.windows(arrays[0].shape):
         stripes.setdefault(tuple(s.start for s in window[: task.sample_axes]), []).append(window)
 
     def fill(run: Iterable[list[Window]]) -> None:
         for stripe in run:
             target = out[stripe[0][: task.sample_axes]]
-            target[...] = task.run([array], stripe, origin).reshape(target.shape)
+            target[...] = task.run(arrays, stripe, origin).reshape(target.shape)
 
     if not threaded:
         fill(list(stripes.values()))
     elif len(stripes) == 1:
         (stripe,) = stripes.values()
-        out[...] = total(_in_runs(functools.partial(task.run, [array]), stripe)).reshape(out.shape)
+        out[...] = total(_in_runs(functools.partial(task.run, arrays), stripe)).reshape(out.shape)
     else:
         list(_in_runs(fill, list(stripes.values())))
     return out

@@ -43,7 +43,7 @@ def by_cross_validation(study: Study, most: int) -> Choice:
     rows = Rows.of(study, _MOST_ROWS)
     count = 5 if len(rows) <= 2000 else 3 if len(rows) <= 20_000 else 2
     folds, traits = rows.folds(count), study.method.traits
-    scored = ~np.isnan(rows.block.y).any(axis=1)
+    scored = np.asarray(~np.isnan(rows.block.y).any(axis=1))
     loss = _prediction_loss(rows, scored) if traits.needs_y else _density_loss(rows)
     trains = [folds != fold for fold in np.unique(folds)]
     fits: dict[int, Solution] = {}
@@ -152,7 +152,7 @@ def _density_loss(rows: Rows) -> Callable[[Array, Array, Array], Array]:
         noise, values = max(share @ outside[train] / max(size - k, 1), floor), values + floor
         squares = (inside[test] @ turn) ** 2 @ (1 / values) + outside[test] / noise
         log_det = np.log(values).sum() + (size - k) * np.log(noise) + 2 * np.log(deviation).sum()
-        return np.asarray(squares + log_det) / 2
+        return np.asarray((squares + log_det) / 2)
 
     return loss
 

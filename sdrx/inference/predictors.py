@@ -127,7 +127,8 @@ def _tests(
         if criterion is None:
             return _by_bootstrap(study, whitener, spans)
         warn(
-            "This test needs samples independent in time, each with its own y. Use criterion='bootstrap'."
+            "This test needs samples independent in time, each with its own y. "
+            "Use criterion='bootstrap'."
         )
     tests = own(study.problem, spans) if spans else []
     assumes = {"assumes": tests[0].assumes} if tests else {}

@@ -317,7 +317,7 @@ def _merged(arrays: Mapping[str, Any]) -> xr.Dataset:
 
 def _likeliest(chain: Chain, levels: Array, scores: Array) -> Array:
     """The likeliest class. A sample with missing predictors has none, so it gets NaN."""
-    missing = ~np.isfinite(scores).all(axis=1)
+    missing: Any = ~np.isfinite(scores).all(axis=1)
     chosen = levels[run(chain, np.where(missing[:, None], 0, scores)).argmax(axis=1)]
     if missing.any():
         chosen = chosen.astype(object)

@@ -52,10 +52,13 @@ class Gaussian:
     keep_input: bool = False
 
     def __call__(self, u: Array) -> Array:
-        exponent = u @ self.landmarks.T
-        exponent -= (u**2).sum(axis=1)[:, None] / 2
-        exponent -= (self.landmarks**2).sum(axis=1) / 2
-        features = np.exp(np.maximum(exponent, -600, out=exponent), out=exponent)
+        (m, d), points = self.landmarks.shape, self.landmarks
+        # One product gives u.landmark - |u|^2 / 2 - |landmark|^2 / 2.
+        left, right = np.ones((len(u), d + 2)), np.ones((m, d + 2))
+        left[:, :d], left[:, d] = u, np.einsum("ij,ij->i", u, u) / -2
+        right[:, :d], right[:, d + 1] = points, np.einsum("ij,ij->i", points, points) / -2
+        exponent = left @ right.T
+        features: Array = np.exp(np.maximum(exponent, -600, out=exponent), out=exponent)
         return np.hstack([features, u]) if self.keep_input else features
 
 

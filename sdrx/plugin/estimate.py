@@ -40,7 +40,7 @@ class Estimate:
     original: bool = False
 
     def __post_init__(self) -> None:
-        if (self.basis is None) == (not self.embedding) or np.ndim(self.basis) not in (0, 2):
+        if (self.basis is None) == (not self.embedding) or getattr(self.basis, "ndim", 2) != 2:
             raise TypeError("An estimate needs a (p, components) basis, or else an embedding.")
         chains = (self.embedding, self.predictor.chain if self.predictor else ())
         if not all(isinstance(chain, tuple) for chain in chains) or isinstance(self.notes, str):

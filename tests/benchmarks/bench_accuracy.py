@@ -91,4 +91,4 @@ def main(seeds=10, more_seeds=4):
                 time = seconds(
                     lambda X=X, y=y, d=d: sdrx.fit(X, y, method="lsr", n_components=d), 2
                 )
-                row(name, time, coverage(source, name, more_seeds))
+                row(name, time, coverage(source, name, seeds))

@@ -25,7 +25,7 @@ def main():
         row(name, ours, other, theirs, theirs / ours)
 
     times = {m: seconds(lambda m=m: x.sdr.fit(y, method=m)) for m in EIGHT}
-    product = seconds(lambda: X.T @ X)
+    product = seconds(lambda: X.T @ X, 10)
     for method, time in times.items():
         compare(method, time, "X.T @ X", product)
     many = seconds(lambda: x.sdr.fit_many(y, methods=EIGHT))

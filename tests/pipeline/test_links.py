@@ -12,6 +12,7 @@ import sdrx
 from sdrx.numerics import logistic
 from sdrx.numerics.smoothing import smooth
 from sdrx.numerics.stages import run
+from sdrx.pipeline import links
 from sdrx.plugin import Estimate, Method, Traits
 from tests.support import Counted
 
@@ -180,7 +181,7 @@ def test_chunks_do_not_matter_and_passes_are_bounded(kind, out_of_core):
     y, counted = response(x, kind), Counted(x)
     options = {"method": "pca", "link": "smooth"}
     chunked = sdrx.fit(counted.chunked((1700, 1)), y, **options)
-    assert counted.reads <= 2 + (logistic.MOST_PASSES if kind == "classes" else 1)
+    assert counted.reads <= 2
     whole = sdrx.fit(x, y, **options)
     np.testing.assert_allclose(output(chunked, NEW), output(whole, NEW), atol=1e-5)
 
@@ -231,3 +232,12 @@ def test_statistics_cannot_give_a_smooth_link():
     x = normal(50)
     with pytest.raises(sdrx.InputError, match="needs the rows"):
         sdrx.fit(sdrx.moments(x, surface(x), methods=["sir"]), method="sir", link="smooth")
+
+
+def test_a_thinned_sample_keeps_the_odds_of_a_rare_class(monkeypatch):
+    monkeypatch.setattr(links, "FITTED_ROWS", 10_000)
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((100_000, 1))
+    chance = 1 / (1 + np.exp(5 - x[:, 0]))
+    model = sdrx.fit(x, rng.random(len(x)) < chance, method="pca", link="smooth")
+    assert model.predict_proba(x)[:, 1].mean() == pytest.approx(chance.mean(), rel=0.08)

@@ -11,6 +11,7 @@ import pytest
 
 import sdrx
 from sdrx.data import sampling
+from sdrx.engine import threads
 from sdrx.plugin import Affine, Block, run
 from sdrx_plugins.deep import NNSDR, descent, network, rows, training
 from tests.benchmarks.harness import allocated
@@ -56,6 +57,8 @@ def test_a_cluster_streams_the_fit_of_numpy(method, streamed, client):
 @brief
 def test_memory_does_not_grow_and_unseen_rows_are_reported(streamed, monkeypatch):
     monkeypatch.setattr(sampling, "BUFFER_VALUES", 120_000)
+    # Threads would make the peak depend on how their blocks happen to overlap.
+    monkeypatch.setattr(threads, "_in_runs", lambda function, items: [function(items)])
     peaks = []
 
     class Watched(NNSDR):

@@ -64,10 +64,13 @@ class LSR(Method):
         basis, share = by_share(fit.tasks, model.surfaces)
         mean, gap = _mean_surface(model, rows, residual * np.exp(-eta))
         spread = _chain(model.surfaces[1], basis, 1.0, np.log(scale))
+        # Leaving a row out does not undo its part in choosing B, so its residual is too small.
+        crowding = min(1, basis.size / problem.n)
+        standard = (residual - gap) * np.exp(-eta) * (1 + crowding / 3 + crowding**2)
         predictor = Predictor(
             _chain(mean, basis, scale, centre),
             (*spread, Activation("exp")),
-            quantile_table((residual - gap) * np.exp(-eta), rows.w, model.noise.freedom),
+            quantile_table(standard, rows.w, model.noise.freedom),
         )
         details = {
             "share": ("component", share),

@@ -89,7 +89,7 @@ def _rotations(
     rest: list[Array] = []
     for a in range(count):
         if not rest and np.linalg.norm(cross) > negligible:
-            weight = cross[:, 0] if cross.shape[1] == 1 else cross @ eigen(cross.T @ cross)[1][:, 0]
+            weight = _leading_direction(cross)
         elif fill:
             rest = rest or list(eigen(covariance - covariance @ rotations.T @ loadings)[1].T)
             weight = rest.pop(0)
@@ -106,3 +106,12 @@ def _rotations(
         rotations[a], loadings[a] = rotation, product / spread
         cross = cross - loadings[a][:, None] * (rotation @ cross)
     return rotations.T, weights.T
+
+
+def _leading_direction(cross: Array) -> Array:
+    """Along the first left singular vector, found on the matrix's shorter side."""
+    if cross.shape[1] == 1:
+        return cross[:, 0]
+    if cross.shape[1] > len(cross):
+        return eigen(cross @ cross.T)[1][:, 0]
+    return np.asarray(cross @ eigen(cross.T @ cross)[1][:, 0])

@@ -58,8 +58,8 @@ class Features:
                 raise unknown("dimension in select", dim, numbers.dims)
         rows, pooled = [], []
         for field in self._fields(variables):
-            values, number = (a[field.name] if layout.several else a for a in (whole, numbers))
-            values, number = _selected(values, select), _selected(number, select)
+            both: list[Any] = [a[field.name] if layout.several else a for a in (whole, numbers)]
+            values, number = (_selected(array, select) for array in both)
             slot = slots[number.to_numpy()]
             if _suits_bars(number):
                 pooled.append((field, slot[slot >= 0]))

@@ -183,8 +183,8 @@ def _corners(lon: Array, lat: Array) -> Array:
 
 def _cells(ax: Any, corners: Array, values: Array, style: Mapping[str, Any]) -> Any:
     options = canvas.styled("collections.PolyCollection", {"lw": 0, "antialiased": False}, style)
-    limits, whole = (options.pop("vmin", None), options.pop("vmax", None)), np.isfinite(corners)
-    whole = whole.all(axis=(1, 2))
+    limits = options.pop("vmin", None), options.pop("vmax", None)
+    whole = np.isfinite(corners).all(axis=(1, 2))
     polygons = canvas.matplotlib("collections").PolyCollection
     drawn = polygons(corners[whole], array=values[whole], **options)
     drawn.set_clim(*limits)

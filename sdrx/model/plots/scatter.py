@@ -57,7 +57,8 @@ class Scatter:
                 if count == 1:
                     self.marginal(panel, components[0], response)
                 else:
-                    self.key(self.pair(panel, *components, response=response), panel, response)
+                    first, second = components
+                    self.key(self.pair(panel, first, second, response=response), panel, response)
         elif responses > 1:
             axes = canvas.panels(ax, responses, count, (2.9, 2.4), _FEWER)
             for (response, column), panel in np.ndenumerate(axes):
@@ -136,7 +137,8 @@ class Scatter:
         if self.levels is None:
             self.dots(ax, score, y)
             if self.curve and len(score) >= 10:
-                grid = np.linspace(*np.quantile(score, [0.005, 0.995]), 200)
+                low, high = np.quantile(score, [0.005, 0.995])
+                grid = np.linspace(low, high, 200)
                 fitted = run(smooth(score[:, None], y[:, None]), grid[:, None])
                 ax.plot(grid, fitted[:, 0], color=canvas.ACCENT, linewidth=1.8)
         else:

@@ -1,0 +1,85 @@
+"""A file of every format version that has been released still opens, whole.
+
+`python -m tests.formats.test_formats` writes the files of a new version. Never rewrite old ones.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import sdrx
+from sdrx.data.storage import FORMAT_VERSION
+
+HERE = Path(__file__).parent
+VERSIONS = range(1, FORMAT_VERSION + 1)
+
+
+def data():
+    """A masked field with a categorical variable, from formulas that no library version changes."""
+    t = np.arange(120)
+    values = np.sin(t[:, None, None] * np.sqrt([[2, 3], [5, 7]]) + 1)
+    values[:, 1, 1] = np.nan
+    x = xr.Dataset(
+        {
+            "sst": (("case", "lat", "lon"), 280 + values, {"units": "K"}),
+            "site": ("case", np.array(["é/1", "b"])[t % 2]),
+        },
+        {"lat": [-5.5, 5.5], "lon": [0, 10]},
+    )
+    y = np.exp(values[:, 0, 0]) + 0.3 * np.sin(t * np.sqrt(11)) * (2 + values[:, 0, 1])
+    return x, xr.DataArray(y, dims="case", name="rain", attrs={"units": "mm"})
+
+
+def results(name, loaded):
+    x, _ = data()
+    model = sdrx.fit(loaded, method="dr", link="linear") if "statistics" in name else loaded
+    found = {"scores": model.transform(x)[:5], "patterns": model.patterns.sst}
+    if "classes" in name:
+        return found | {"probability": model.predict_proba(x)[:5]}
+    found["prediction"] = model.predict(x)[:5]
+    return found | ({"interval": model.predict_interval(x)[:5]} if "interval" in name else {})
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize(
+    "name", ["linear.nc", "classes.nc", "interval.nc", "statistics.nc", "linear.zarr"]
+)
+def test_an_old_file_gives_the_results_that_it_gave(version, name, tmp_path):
+    folder = HERE / f"v{version}"
+    path = folder / name
+    if name.endswith(".zarr"):
+        shutil.unpack_archive(f"{path}.zip", path := tmp_path / name)
+    expected = json.loads((folder / "results.json").read_text())[name]
+    found = results(name, sdrx.load(path))
+    assert found.keys() == expected.keys()
+    for key, values in expected.items():
+        np.testing.assert_allclose(found[key], values, rtol=1e-8, atol=1e-10)
+    assert found["patterns"].lat.values.tolist() == [-5.5, 5.5]
+
+
+def write():
+    (folder := HERE / f"v{FORMAT_VERSION}").mkdir()
+    x, y = data()
+    classes = y.copy(data=np.where(y > 1, "wet", "dry"))
+    saved = {
+        "linear.nc": sdrx.fit(x, y, method="pls"),
+        "linear.zarr": sdrx.fit(x, y, method="sir", link="linear"),
+        "classes.nc": sdrx.fit(x, classes, method="mkdr", n_components=1, link="smooth"),
+        "interval.nc": sdrx.fit(x, y, method="lsr"),
+        "statistics.nc": sdrx.moments(x, y, methods=["dr", "pls", "pfc"]),
+    }
+    expected = {}
+    for name, item in saved.items():
+        item.save(folder / name)
+        expected[name] = {key: v.values.tolist() for key, v in results(name, item).items()}
+    shutil.make_archive(folder / "linear.zarr", "zip", folder / "linear.zarr")
+    shutil.rmtree(folder / "linear.zarr")
+    (folder / "results.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    write()
