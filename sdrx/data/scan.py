@@ -153,7 +153,7 @@ def _finite(sums: Sums, columns: int | None = None) -> bool:
     return bool(np.isfinite(sums.total.products[0].diagonal()[:columns]).all())
 
 
-@np.errstate(invalid="ignore", over="ignore")
+@np.errstate(all="ignore")
 def _sums(plans: Mapping[str, Plan], block: Block, features: Array) -> Sums:
     columns, spans, partitions, tilts = [np.empty((len(block), 0))], {}, {}, {}
     end = 0

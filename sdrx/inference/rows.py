@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from sdrx.data.gaps import Inspector
 from sdrx.data.samples import Clock
 from sdrx.data.sampling import sample
-from sdrx.data.scan import scan
 from sdrx.data.table import Block, Table
 from sdrx.errors import InputError
 from sdrx.inference.study import Study
@@ -142,8 +140,7 @@ class Rows:
             block = replace(block, weight=weight)[counts > 0]
         table = Table.of_block(block)
         survey = Survey(table, response_of(table, study.space.target), None, [])
-        needs = first_needs(survey, [study.method], replace(study.settings, n_components=1))
-        survey.passes.append(scan(survey.plans(needs), table, Inspector())[0])
+        survey.gather(first_needs(survey, [study.method], replace(study.settings, n_components=1)))
         return survey
 
     def with_x(self, x: Array) -> Rows:

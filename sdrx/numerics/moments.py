@@ -137,26 +137,22 @@ def accumulate(
     thin = {key: part for key, part in partitions.items() if not part.covariances}
     grams = {key: np.zeros((part.size, k + 1, k + 1)) for key, part in full.items()}
     sums = {key: np.zeros((part.size, k + 1)) for key, part in thin.items()}
-    total, seen, low, high = np.zeros((k + 1, k + 1)), np.zeros(p), np.zeros(p), np.zeros(p)
+    total = np.zeros((k + 1, k + 1))
+    squares: list[tuple[slice | Array, Array]] = []
     step = max(_TILE_VALUES // (p + 1), min(4 * p, 2048))
     tiles = _Tiles(x, shift[:p], root, min(step, n), bool(full))
 
     for rows, pieces in _cells(n, full, step):
         cell, beside = np.zeros_like(total), side if rows is None else side.take(rows, axis=1)
         for piece in pieces:
-            tile, own = tiles(piece if rows is None else rows[piece]), beside[:, piece]
+            where, own = piece if rows is None else rows[piece], beside[:, piece]
+            tile = tiles(where)
             gram = tile.T @ tile
             cell[:p, :p] += gram
             cell[p:, :p] += _thin_product(own, tile)
-            # A value that dominates its column makes its tile stand out from those before it.
-            if (2 * gram.diagonal() > seen).any():
-                plain = tile if root is None else tile / own[-1, :, None]
-                np.minimum(low, plain.min(axis=0), out=low)
-                np.maximum(high, plain.max(axis=0), out=high)
-            seen += gram.diagonal()
+            squares.append((where, gram.diagonal().copy()))
             for key, part in thin.items():
-                labels = part.labels[piece if rows is None else rows[piece]]
-                sums[key][:, :p] += _group_sums(tile, labels, part.size, own[-1], n)
+                sums[key][:, :p] += _group_sums(tile, part.labels[where], part.size, own[-1], n)
         cell[:p, p:], cell[p:, p:] = cell[p:, :p].T, beside @ beside.T
         total += cell
         for key, part in full.items():
@@ -167,7 +163,14 @@ def accumulate(
 
     groups = {key: Moments(shift, s[:, k], s[:, :k], None) for key, s in sums.items()}
     groups |= {key: _unpack(shift, gram) for key, gram in grams.items()}
-    return Accumulated(_unpack(shift, total[None]), groups, shift[:p] + low, shift[:p] + high)
+    # A value that dominates its column makes its tile do so too, and only such tiles are searched.
+    low = high = shift[:p]
+    spread = total.diagonal()[:p] - total[k, :p] ** 2 / total[k, k]
+    for where, own in squares:
+        if (3 * own > spread).any():
+            tile = x[where]
+            low, high = np.minimum(low, tile.min(axis=0)), np.maximum(high, tile.max(axis=0))
+    return Accumulated(_unpack(shift, total[None]), groups, low, high)
 
 
 def _shift(x: Array) -> Array:

@@ -3,7 +3,6 @@
 import dask.array as da
 
 import sdrx
-from sdrx_plugins.kernel.mkdr import MKDR
 from tests.benchmarks.harness import allocated, row, seconds, table
 from tests.reference.acceptance import draw, largest_sine
 
@@ -11,7 +10,7 @@ METHODS = {
     "contour, simple": sdrx.method("contour"),
     "contour, general": sdrx.method("contour", variant="general"),
     "graphical": sdrx.method("graphical"),
-    "mkdr": MKDR(),
+    "mkdr": sdrx.method("mkdr"),
 }
 
 
