@@ -1,19 +1,22 @@
 """Sufficient dimension reduction for labelled data at any scale."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from sdrx import accessor, plugin
+from sdrx import accessor
 from sdrx.errors import InputError, SDRWarning
-from sdrx.fitting import fit, fit_many, load, moments
-from sdrx.inference.bootstrap import bootstrap
-from sdrx.inference.dimension import select_dimension
-from sdrx.inference.predictors import predictor_tests
-from sdrx.inference.validation import cross_validate
-from sdrx.model import Model
-from sdrx.model.distance import subspace_distance
-from sdrx.pipeline.statistics import Statistics
-from sdrx.plugin.registry import method, methods
+
+if TYPE_CHECKING:
+    from sdrx import plugin
+    from sdrx.fitting import fit, fit_many, load, moments
+    from sdrx.inference.bootstrap import bootstrap
+    from sdrx.inference.dimension import select_dimension
+    from sdrx.inference.predictors import predictor_tests
+    from sdrx.inference.validation import cross_validate
+    from sdrx.model import Model
+    from sdrx.model.distance import subspace_distance
+    from sdrx.pipeline.statistics import Statistics
+    from sdrx.plugin.registry import method, methods
 
 __version__ = "0.1.0"
 
@@ -37,9 +40,29 @@ __all__ = [
     "subspace_distance",
 ]
 
+# Importing only registers the accessor. Everything else loads on first use, from these modules.
+_MODULES = ("plot", "plugin", "sklearn", "testing")
+_HOMES = {
+    **dict.fromkeys(("fit", "fit_many", "load", "moments"), "fitting"),
+    **dict.fromkeys(("method", "methods"), "plugin.registry"),
+    "bootstrap": "inference.bootstrap",
+    "cross_validate": "inference.validation",
+    "predictor_tests": "inference.predictors",
+    "select_dimension": "inference.dimension",
+    "subspace_distance": "model.distance",
+    "Model": "model",
+    "Statistics": "pipeline.statistics",
+}
 
-def __getattr__(name: str) -> ModuleType:
-    """The modules that import heavy packages load on first use."""
-    if name in ("plot", "sklearn", "testing"):
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
         return importlib.import_module(f"sdrx.{name}")
+    if name in _HOMES:
+        globals()[name] = getattr(importlib.import_module(f"sdrx.{_HOMES[name]}"), name)
+        return globals()[name]
     raise AttributeError(f"module 'sdrx' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_MODULES, "__version__"})

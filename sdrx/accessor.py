@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
 import xarray as xr
 
-from sdrx import fitting
-from sdrx.inference import bootstrap, dimension, predictors, validation
 
+class _Forward:
+    """The package's function of the same name, which is loaded when it is first used."""
 
-def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def method(self: Accessor, *args: Any, **kwargs: Any) -> Any:
-        return function(self._x, *args, **kwargs)
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
 
-    return method
+    def __get__(self, accessor: Accessor | None, owner: type) -> Callable[..., Any]:
+        function: Callable[..., Any] = getattr(importlib.import_module("sdrx"), self._name)
+        if accessor is None:
+            return function
+        bound = functools.partial(function, accessor._x)
+        bound.__doc__ = function.__doc__
+        return bound
 
 
 @xr.register_dataarray_accessor("sdr")
@@ -28,10 +33,10 @@ class Accessor:
     def __init__(self, x: xr.DataArray | xr.Dataset) -> None:
         self._x = x
 
-    fit = _forward(fitting.fit)
-    fit_many = _forward(fitting.fit_many)
-    moments = _forward(fitting.moments)
-    select_dimension = _forward(dimension.select_dimension)
-    predictor_tests = _forward(predictors.predictor_tests)
-    bootstrap = _forward(bootstrap.bootstrap)
-    cross_validate = _forward(validation.cross_validate)
+    fit = _Forward()
+    fit_many = _Forward()
+    moments = _Forward()
+    select_dimension = _Forward()
+    predictor_tests = _Forward()
+    bootstrap = _Forward()
+    cross_validate = _Forward()

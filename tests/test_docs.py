@@ -10,6 +10,9 @@ import matplotlib
 import pytest
 
 import sdrx
+import sdrx.fitting
+import sdrx.inference.dimension
+import sdrx.plugin.registry
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -30,7 +33,11 @@ def test_page(page, tmp_path, monkeypatch):
     assert any(getattr(value, "__name__", "").startswith("sdrx") for value in vars(module).values())
 
 
-@pytest.mark.parametrize("module", [sdrx.fitting, sdrx.plugin.registry], ids=lambda m: m.__name__)
+@pytest.mark.parametrize(
+    "module",
+    [sdrx.fitting, sdrx.inference.dimension, sdrx.plugin.registry],
+    ids=lambda m: m.__name__,
+)
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module)
     assert attempted

@@ -132,3 +132,8 @@ def test_importing_loads_no_plugin_and_fitting_nothing_heavy():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout.strip() == "[]", done.stderr
+
+
+def test_every_public_name_loads():
+    assert all(getattr(sdrx, name) is not None for name in dir(sdrx))
+    assert sdrx.accessor.Accessor.fit is sdrx.fit
