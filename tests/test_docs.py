@@ -46,4 +46,4 @@ def test_docstrings(module):
 
 def test_every_built_in_method_is_in_the_guide():
     guide = (ROOT / "docs" / "choosing.md").read_text()
-    assert [name for name in sdrx.methods() if f"`{name}`" not in guide] == ["cume"]
+    assert [name for name in sdrx.methods() if f"`{name}`" not in guide] == []
