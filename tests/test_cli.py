@@ -313,13 +313,30 @@ def test_a_scheduler_that_does_not_answer(capsys):
         assert_refused(f"{FIT} --scheduler {address}", address, capsys)
 
 
+def test_y_is_never_a_predictor(capsys):
+    assert_refused("fit data.nc -x index -y index -m ols -o model.nc", "predict itself", capsys)
+    DATA[["sst", "index"]].to_netcdf("both.nc")
+    (other := DATA["index"] + DATA.wind / 10).rename("index").to_netcdf("other.nc")
+    run("fit both.nc -y index --y-from other.nc -m ols -o model.nc")
+    assert_saved(sdrx.fit(DATA[["sst"]], other, method="ols"))
+
+
+def test_transform_takes_a_file_for_each_step():
+    run(FIT)
+    for step in range(3):
+        DATA.sst[step].to_netcdf(f"step{step}.nc")
+    run("transform model.nc 'step*.nc' --dim time -o scores.nc")
+    expected = sdrx.load("model.nc").transform(DATA.sst[:3])
+    xr.testing.assert_allclose(xr.load_dataarray("scores.nc"), expected)
+
+
 def test_fit_and_transform_on_a_scheduler(_cluster, capsys):
     where = f"--chunks time=60 --scheduler {_cluster.scheduler_address}"
     earlier = _cluster.scheduler.n_tasks
     run(f"{FIT} {where}")
-    assert earlier < (earlier := _cluster.scheduler.n_tasks)
+    fitted = _cluster.scheduler.n_tasks
     run(f"transform model.nc data.nc -o scores.nc {where}")
-    assert earlier < _cluster.scheduler.n_tasks
+    assert earlier < fitted < _cluster.scheduler.n_tasks
     assert_saved(expected := sdrx.fit(DATA.sst, DATA["index"], method="sir"))
     xr.testing.assert_allclose(xr.load_dataarray("scores.nc"), expected.transform(DATA.sst))
 

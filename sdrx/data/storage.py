@@ -11,6 +11,7 @@ import json
 import os
 import shutil
 import tempfile
+import time
 import zlib
 from pathlib import Path
 from typing import Any
@@ -37,13 +38,22 @@ def write_dataset(dataset: xr.Dataset, path: str | os.PathLike[str], mark: str =
     """Save a Dataset that has the attribute `mark`, replacing only another that has it."""
     target = check_destination(path, mark)
     dataset = dataset.assign_attrs({_WRITTEN: json.dumps(list(map(str, dataset.variables)))})
-    with tempfile.TemporaryDirectory(prefix=".sdrx-", dir=target.parent) as scratch:
-        fresh = Path(scratch, "new")
+    scratch = Path(tempfile.mkdtemp(prefix=".sdrx-", dir=target.parent))
+    try:
+        fresh = scratch / "new"
         if target.suffix == ".zarr":
             dataset.to_zarr(fresh, consolidated=False)
         else:
             dataset.to_netcdf(fresh, engine="netcdf4")
         replace_with(fresh, target)
+        scratch.rmdir()
+    finally:
+        # After an interrupt, Zarr's own threads finish the chunks that they were writing.
+        for _ in range(50):
+            if not scratch.exists():
+                break
+            shutil.rmtree(scratch, ignore_errors=True)
+            time.sleep(0.2)
 
 
 def check_destination(path: str | os.PathLike[str], mark: str = _VERSION) -> Path:
