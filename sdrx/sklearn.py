@@ -17,7 +17,7 @@ try:
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
-        "sdrx.sklearn needs scikit-learn 1.6 or later: pip install 'sdrx[sklearn]'"
+        "sdrx.sklearn needs scikit-learn 1.6 or later. In a clone: pip install '.[sklearn]'"
     ) from error
 
 from sdrx.errors import InputError

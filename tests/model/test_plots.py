@@ -403,4 +403,4 @@ def test_without_matplotlib_only_drawing_fails():
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "spectrum" in run.stdout
-    assert 'pip install "sdrx[plot]"' in run.stderr.splitlines()[-1]
+    assert 'pip install ".[plot]"' in run.stderr.splitlines()[-1]

@@ -25,7 +25,9 @@ def matplotlib(module: str) -> Any:
     try:
         return importlib.import_module(f"matplotlib.{module}")
     except ImportError as error:
-        raise ImportError('Plots need matplotlib. Run: pip install "sdrx[plot]"') from error
+        raise ImportError(
+            'Plots need matplotlib. In a clone, run: pip install ".[plot]"'
+        ) from error
 
 
 def is_single(ax: Any) -> bool:
