@@ -51,17 +51,18 @@ class Sums:
     @property
     def n(self) -> float:
         """The sample size: the sum of whole weights, or else the effective size."""
-        weight = float(self.total.weight[0])
-        return weight if self.whole_weights else weight**2 / self.square_weight
+        return float(self.total.weight[0]) if self.whole_weights else self._effective
+
+    @property
+    def _effective(self) -> float:
+        return float(self.total.weight[0]) ** 2 / self.square_weight
 
     def independent(self, p: int) -> float:
         """The sample size by which to regularise p features.
 
         Repeating a row adds no dimension, so large whole weights on few rows count as any others.
         """
-        if self.rows < 2 * p and self.n > 4 * self.rows:
-            return float(self.total.weight[0]) ** 2 / self.square_weight
-        return self.n
+        return self._effective if self.rows < 2 * p and self.n > 4 * self.rows else self.n
 
     @functools.cached_property
     def covariance(self) -> Array:

@@ -20,6 +20,7 @@ from sdrx.numerics.hashing import uniform
 from sdrx.numerics.linalg import inverse_root
 from sdrx.numerics.logistic import classify
 from sdrx.numerics.smoothing import MOST_LANDMARKS, PILOT_ROWS, Rows, smooth_rows
+from sdrx.pipeline.space import response_need
 from sdrx.plugin import Affine, Predictor, Problem, Responses, Slices, Softmax
 
 #: The smooth link's few hundred coefficients are settled by about this many rows.
@@ -85,7 +86,7 @@ LINKS = {"linear": linear_link, "smooth": smooth_link}
 
 
 def _labelled_sums(scores: Problem) -> Sums:
-    return scores.survey.find(Slices() if scores.response.n_classes else Responses())
+    return scores.survey.find(response_need(scores.response))
 
 
 def _on_arrays(function: Callable[[Array, Array, Array], Any], block: Block) -> Any:

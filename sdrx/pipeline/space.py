@@ -50,11 +50,16 @@ def response_of(
     return Response(table, target.size, 0 if target.levels is None else len(target.levels), learned)
 
 
+def response_need(response: Response) -> Need[Any]:
+    """The statistic that relates x to y: the classes' means, or the responses' moments."""
+    return Slices() if response.n_classes else Responses()
+
+
 def response_needs(response: Response, method: Method) -> list[Need[Any]]:
     """What the linear link and the checks on y use, if a pass over every row can give it."""
     if not response.size or method.traits.unlabelled:
         return []
-    return [Slices() if response.n_classes else Responses()]
+    return [response_need(response)]
 
 
 def first_needs(survey: Survey, methods: Sequence[Method], settings: Settings) -> list[Need[Any]]:
@@ -70,11 +75,10 @@ def first_needs(survey: Survey, methods: Sequence[Method], settings: Settings) -
 
 def check_response(survey: Survey) -> None:
     """Refuse a response that never changes."""
-    response = survey.response
-    if response.n_classes:
-        varies = np.count_nonzero(survey.find(Slices()).groups["classes"].weight) > 1
+    sums = survey.find(response_need(survey.response))
+    if survey.response.n_classes:
+        varies = np.count_nonzero(sums.groups["classes"].weight) > 1
     else:
-        sums = survey.find(Responses())
         varies = sums.covariance.diagonal()[sums.span("y")].any()
     if not varies:
         raise InputError("y is constant on the samples used, so there is nothing to explain.")

@@ -159,11 +159,6 @@ class Problem:
         """Every row once, shuffled, in blocks of `size` but for the last. Memory is bounded."""
         return batches(self._rows()[0], size, np.random.default_rng([self.seed, epoch]))
 
-    def time_steps(self, row: Array) -> Array | None:
-        """For a time series, the place in time of the rows with these numbers."""
-        clock = self._rows()[1]
-        return None if clock is None else clock(row)
-
     def standard_y(self) -> Callable[[Array], Array]:
         """A function of `block.y`: standardised responses less any constant, or centred classes."""
         moments = self.moments(Responses())
