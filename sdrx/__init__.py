@@ -8,6 +8,7 @@ from sdrx.errors import InputError, SDRWarning
 
 if TYPE_CHECKING:
     from sdrx import plugin
+    from sdrx.data.statistics import Statistics
     from sdrx.fitting import fit, fit_many, load, moments
     from sdrx.inference.bootstrap import bootstrap
     from sdrx.inference.dimension import select_dimension
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from sdrx.inference.validation import cross_validate
     from sdrx.model import Model
     from sdrx.model.distance import subspace_distance
-    from sdrx.pipeline.statistics import Statistics
     from sdrx.plugin.registry import method, methods
 
 __version__ = "0.1.0"
@@ -51,7 +51,7 @@ _HOMES = {
     "select_dimension": "inference.dimension",
     "subspace_distance": "model.distance",
     "Model": "model",
-    "Statistics": "pipeline.statistics",
+    "Statistics": "data.statistics",
 }
 
 

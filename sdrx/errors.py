@@ -16,6 +16,10 @@ class InputError(ValueError):
     """The data or an option cannot give a right answer. The message names the way out."""
 
 
+class MethodError(InputError, TypeError):
+    """A method broke the rules for plugins. The message names it."""
+
+
 class SDRWarning(UserWarning):
     """A result was computed, but there is a reason to doubt it."""
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from sdrx.data import storage
+from sdrx.data.blocks import period
+from sdrx.data.statistics import Statistics
 from sdrx.errors import InputError
-from sdrx.inference.dimension import solve_choosing
 from sdrx.model import Model, saving
+from sdrx.pipeline.arguments import MethodLike, Methods, data_of, parse, running
 from sdrx.pipeline.assemble import assemble
-from sdrx.pipeline.request import MethodLike, Request, check_moment_method
-from sdrx.pipeline.space import first_needs
-from sdrx.pipeline.statistics import Statistics
-from sdrx.pipeline.tall import new_survey, survey_data
+from sdrx.pipeline.fit import fit_rows
+from sdrx.pipeline.tall import first_needs, first_pass
+from sdrx.tuning.dimension import automatic
 
 
 def fit(
@@ -26,6 +28,9 @@ def fit(
     dim: Hashable | Sequence[Hashable] = None,
     n_components: int | Literal["auto"] | None = None,
     sample_weight: Any = None,
+    repeats: Any = None,
+    blocks: Any = None,
+    given: Any = None,
     feature_weight: Any = None,
     standardize: bool | None = None,
     missing: Literal["raise", "drop_samples", "drop_features"] = "raise",
@@ -55,8 +60,15 @@ def fit(
         An integer, or "auto" to choose it from the data. The default is "auto" for methods that
         cross-validate in the same pass, and otherwise 2, or fewer if the method identifies fewer.
     sample_weight
-        Paired by label. A weight of 2 gives the estimate of a repeated row. Weights that are not
-        whole numbers count by their effective sample size.
+        How much each sample counts, paired by label. The scale of the weights never matters.
+    repeats
+        Whole counts of independent samples that each row stands for, as in a table of frequencies.
+    blocks
+        Which samples belong together: labels, or the name of a variable or coordinate such as
+        "site" or "time.year". False says that they are independent. By default it is found from
+        the data.
+    given
+        Side variables, by name or paired by label, for a method that conditions on them.
     feature_weight
         A weight on each feature's variance, such as cell area, applied after standardising.
     standardize
@@ -89,6 +101,9 @@ def fit(
         "dim": dim,
         "n_components": n_components,
         "sample_weight": sample_weight,
+        "repeats": repeats,
+        "blocks": blocks,
+        "given": given,
         "feature_weight": feature_weight,
         "standardize": standardize,
         "missing": missing,
@@ -106,7 +121,7 @@ def fit_many(
     x: Any,
     y: Any = None,
     *,
-    methods: Sequence[MethodLike] | Mapping[str, MethodLike],
+    methods: Methods,
     **options: Any,
 ) -> dict[str, Model]:
     """Fit several methods. Those that need only moments share the reads of one.
@@ -114,18 +129,20 @@ def fit_many(
     `methods` is a list, or a mapping from your own labels. The options are those of `fit`, and a
     method's option goes to each method that has it. The models come back by label.
     """
-    request = Request.of(x, y, methods, options)
-    with request.running(", ".join(map(str, request.methods))):
-        pairs = zip(request.spaces(), request.methods.values(), strict=True)
-        solutions = [solve_choosing(space, method, request.settings) for space, method in pairs]
-        return dict(zip(request.methods, assemble(solutions, request.settings), strict=True))
+    chosen, parsed = parse(methods, options)
+    labels, table, statistics = data_of(x, y, options)
+    with running(", ".join(map(str, chosen)), labels, table, parsed):
+        fits = fit_rows(
+            labels, table, list(chosen.values()), parsed, choose=automatic, statistics=statistics
+        )
+        return {label: Model(own) for label, own in zip(chosen, assemble(fits), strict=True)}
 
 
 def moments(
     x: Any,
     y: Any = None,
     *,
-    methods: Sequence[MethodLike] | Mapping[str, MethodLike],
+    methods: Methods,
     like: Statistics | None = None,
     **options: Any,
 ) -> Statistics:
@@ -143,22 +160,24 @@ def moments(
         raise InputError(f"{min(later)} applies when fitting. Pass it to fit, not to moments.")
     if like is not None and not isinstance(like, Statistics):
         raise InputError(f"like must be statistics from sdrx.moments, not {type(like).__name__}.")
-    request = Request.of(x, y, methods, options, like, declared=True)
-    data, settings, chosen = request.data, request.settings, list(request.methods.values())
-    for method in chosen:
-        check_moment_method(method)
-        settings.check(method, data.target)
-    learned = None
-    if like is not None:
-        if difference := like.mismatch(data.layout, data.target):
-            raise InputError(f"The data does not match the statistics in like=: {difference}.")
-        learned = like.surveyed.survey.response.learned
-    needs = functools.partial(first_needs, methods=chosen, settings=settings)
-    with request.running("moments"):
-        start = new_survey(data, data.table, learned)
-        surveyed = survey_data(data, start, needs, settings.missing, learned)
-    survey = surveyed.survey
-    return Statistics.of(surveyed, survey.passes[0], survey.response.learned, data.samples.period())
+    chosen, parsed = parse(methods, options)
+    known = None if like is None else like.labels
+    labels, table, _ = data_of(x, y, options, like=known, declared=True)
+    if table is None:
+        raise InputError("This needs the rows of the data. Pass x and y, not their statistics.")
+    for method in chosen.values():
+        parsed.check(method, labels, has_rows=False)
+    if known is not None and (difference := known.mismatch(labels)):
+        raise InputError(f"The data does not match the statistics in like=: {difference}.")
+    needs = functools.partial(first_needs, methods=list(chosen.values()), options=parsed)
+    with running("moments", labels, table, parsed):
+        learned = None if like is None else like.learned
+        labels, _, response, statistics, _ = first_pass(
+            labels, table, needs, parsed, learned=learned
+        )
+    # They keep nothing that grows with the rows.
+    kept = replace(labels, samples=None, groupings={})
+    return replace(statistics, labels=kept, learned=response.learned, period=period(labels))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -167,6 +186,6 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         if tree["kind"] == "statistics":
             return Statistics.from_tree(tree)
-        return Model(**saving.model_fields(tree))
+        return Model(saving.model_from(tree))
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is truncated or damaged: {error!r}") from error

@@ -22,8 +22,9 @@ except ImportError as error:
 
 from sdrx.errors import InputError
 from sdrx.fitting import fit
+from sdrx.model import parameters_of
 from sdrx.numerics import Array
-from sdrx.pipeline.request import MethodLike
+from sdrx.pipeline.arguments import MethodLike
 from sdrx.plugin import Traits
 from sdrx.plugin.registry import configure
 
@@ -131,8 +132,9 @@ class SDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         self.n_components_ = self._n_features_out = self.model_.n_components
         self._column = np.shape(y)[1:] == (1,)
         self.__dict__.pop("classes_", None)
-        if self.model_.target is not None and self.model_.target.levels is not None:
-            self.classes_ = np.array(self.model_.target.levels)
+        target = parameters_of(self.model_).y
+        if target is not None and target.levels is not None:
+            self.classes_ = np.array(target.levels)
         return self
 
     def transform(self, X: Any) -> Array:

@@ -1,9 +1,12 @@
 """Helpers that tests of several areas share."""
 
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
 
 import sdrx
+from sdrx.model import parameters_of
 
 
 class Counted:
@@ -33,9 +36,17 @@ class Counted:
         )
 
 
+def altered(model, **changes):
+    """The model with some of its parameters replaced."""
+    return sdrx.Model(replace(parameters_of(model), **changes))
+
+
 def installed(**traits):
-    """The default form of each installed method that has these traits."""
-    found = [sdrx.method(name) for name in sdrx.methods()]
+    """The default form of each installed method that has these traits.
+
+    `smooth_sir` is left out, because by design its answer depends on the labels.
+    """
+    found = [sdrx.method(name) for name in sdrx.methods() if name != "smooth_sir"]
     return [m for m in found if all(getattr(m.traits, k) == v for k, v in traits.items())]
 
 

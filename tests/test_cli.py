@@ -155,7 +155,7 @@ def sdrx_methods():
 
 def test_any_plugins_options_pass_through(monkeypatch, capsys):
     found = registry.Registry([EntryPoint("odd", __name__, "sdrx")])
-    monkeypatch.setattr(registry.installed(), "_providers", found._providers)
+    monkeypatch.setattr(registry.installed(), "find", found.find)
     words = "--loud --penalty none --tag 007 --scale none --option workers=3"
     run(f"fit data.nc -x sst --dim time -m odd -o model.nc {words}")
     expected = {"loud": True, "penalty": "none", "tag": "007", "scale": None, "workers": 3}

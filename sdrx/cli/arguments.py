@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import argparse
 import ast
+import contextlib
 import dataclasses
 import functools
 import inspect
+import re
 from importlib.metadata import metadata
 from typing import Any, NoReturn
 
 from sdrx.cli import commands
 from sdrx.errors import InputError, unknown
-from sdrx.pipeline.settings import Settings
+from sdrx.pipeline.options import Options
+from sdrx.plugin.method import option_fields
 from sdrx.plugin.registry import installed
 
 _WORDS = {"true": True, "false": False, "none": None}
@@ -66,7 +69,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         command = found[arguments.run.__name__]
         if not (flags := [word.partition("=")[0] for word in extra if word.startswith("-")]):
             command.error(f"unrecognised arguments: {' '.join(extra)}")
-        known = [flag for flag in _flags(command) if flag.startswith("--") and "_" not in flag]
+        known = set(re.findall(r"--[a-z][a-z-]*\b", command.format_usage()))
         raise UsageError(str(unknown("option", flags[0], known)))
     arguments.options = dict(getattr(arguments, "option", ())) | {
         key[1:]: value for key, value in vars(arguments).items() if key.startswith("=")
@@ -114,40 +117,41 @@ def _add_fit(parser: argparse.ArgumentParser, words: list[str]) -> None:
         metavar="NAME=VALUE",
         help="any option of the method, even one named like an argument here",
     )
-    for field in dataclasses.fields(Settings):
-        _add_field(parser, parser, field, _HELP.get(field.name, "see sdrx.fit"))
+    for field in dataclasses.fields(Options):
+        _add_field(parser, field, _HELP.get(field.name, "see sdrx.fit"))
     first = _Parser(prog=parser.prog, add_help=False)
     first.add_argument("-m", "--method")
     if words[:1] == ["fit"] and (name := first.parse_known_args(words)[0].method):
         group = parser.add_argument_group(f"options of {name}".replace("%", "%%"))
-        for field in dataclasses.fields(installed().find(name)):
+        for field in option_fields(installed().find(name)):
             shown = "" if field.default is dataclasses.MISSING else f"default: {field.default!r}"
-            _add_field(parser, group, field, shown.replace("%", "%%"))
+            _add_field(group, field, shown.replace("%", "%%"))
 
 
-def _add_field(
-    parser: argparse.ArgumentParser, group: Any, field: dataclasses.Field[Any], text: str
-) -> None:
+def _add_field(group: Any, field: dataclasses.Field[Any], text: str) -> None:
     """A flag that is passed on only if it is given, so that the defaults stay the library's."""
     flags = list(dict.fromkeys([f"--{field.name.replace('_', '-')}", f"--{field.name}"]))
-    if set(flags) & set(_flags(parser)):
-        return
     kind = field.type.__name__ if inspect.isclass(field.type) else str(field.type)
-    common = {"dest": f"={field.name}", "default": argparse.SUPPRESS, "help": text}
+    common: dict[str, Any] = {"dest": f"={field.name}", "default": argparse.SUPPRESS, "help": text}
     if kind in ("bool", "bool | None"):
-        group.add_argument(*flags, action=argparse.BooleanOptionalAction, **common)
+        common |= {"action": argparse.BooleanOptionalAction}
     else:
-        group.add_argument(*flags, type=functools.partial(_value, kind), metavar="VALUE", **common)
-
-
-def _flags(parser: argparse.ArgumentParser) -> list[str]:
-    return [flag for action in parser._actions for flag in action.option_strings]
+        common |= {"type": functools.partial(_value, kind), "metavar": "VALUE"}
+    # A field named like an argument that is already there is set with --option.
+    with contextlib.suppress(argparse.ArgumentError):
+        group.add_argument(*flags, **common)
 
 
 def _value(kind: str, text: str) -> Any:
-    """A Python literal if it is one, unless the field's type says that it is a word."""
+    """A Python literal if it is one, unless the field's type says that it is a word.
+
+    A sequence may also be its items with commas between.
+    """
     if kind == "str" or repr(text) in kind:
         return text
+    sequence = re.match(r"(?:\w+\.)*(?:tuple|list|Sequence)\[(\w+)", kind)
+    if sequence and not text.startswith(("[", "(")) and text.lower() != "none":
+        return tuple(_value(sequence[1], item) for item in text.split(","))
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     try:

@@ -14,11 +14,12 @@ import xarray as xr
 from sdrx import engine, fitting
 from sdrx.cli.files import Files, expand, pick
 from sdrx.data import storage
+from sdrx.data.statistics import Statistics
 from sdrx.errors import InputError
-from sdrx.model import Model
-from sdrx.pipeline.settings import Settings
-from sdrx.pipeline.statistics import Statistics
+from sdrx.model import Model, parameters_of
+from sdrx.pipeline.options import Options
 from sdrx.plugin import registry
+from sdrx.plugin.method import option_fields
 
 #: What `sdrx transform` can write, and the model's function for each.
 RESULTS = {
@@ -34,10 +35,10 @@ _MARK = "sdrx_result"
 def fit(arguments: Namespace) -> None:
     """Fit a model to data or to saved statistics, and save it."""
     own = dict(arguments.options)
-    names = [field.name for field in dataclasses.fields(Settings)]
+    names = [field.name for field in dataclasses.fields(Options)]
     options = {name: own.pop(name) for name in names if name in own}
     options["progress"] = arguments.progress
-    Settings(**options)
+    Options(**options)
     method = registry.method(arguments.method, **own)
     storage.check_destination(arguments.output)
     paths, y_paths = expand(arguments.inputs), expand(arguments.y_from or [])
@@ -51,7 +52,7 @@ def fit(arguments: Namespace) -> None:
         else:
             inputs = _variables(files, parts, y_paths, arguments)
             if not arguments.y:
-                Settings(**options).check(method, None)
+                Options(**options).check_response(method, None)
             stack.enter_context(_running(arguments))
         model = fitting.fit(**inputs, method=method, **options)
     model.save(arguments.output)
@@ -72,11 +73,11 @@ def transform(arguments: Namespace) -> None:
         files = Files(stack, arguments.engine, arguments.chunks)
         parts = [files.open(path) for path in expand(arguments.inputs)]
         names = arguments.x or _predictors(model, parts)
-        features = {dim for field in model.layout.fields for dim in field.dims}
+        features = {dim for field in parameters_of(model).x.fields for dim in field.dims}
         used = [part[name] for part in parts for name in names if name in part.variables]
         samples = list({dim: None for array in used for dim in array.dims if dim not in features})
         x = pick(files.join(parts, arguments.dim or samples), names)
-        if isinstance(x, xr.DataArray) and len(model.layout.fields) > 1:
+        if isinstance(x, xr.DataArray) and len(parameters_of(model).x.fields) > 1:
             x = x.to_dataset()
         stack.enter_context(engine.reporting("transform", arguments.progress))
         result = getattr(model, RESULTS[arguments.result])(x, **options)
@@ -100,7 +101,7 @@ def methods(arguments: Namespace) -> None:
         return
     found = registry.installed().find(arguments.name)
     print(inspect.getdoc(found))
-    for i, field in enumerate(dataclasses.fields(found)):
+    for i, field in enumerate(option_fields(found)):
         default = "" if field.default is dataclasses.MISSING else f"  (default: {field.default!r})"
         print("\nOptions:\n" * (i == 0) + f"  --{field.name.replace('_', '-')}{default}")
 
@@ -147,7 +148,7 @@ def _statistics(paths: list[str], arguments: Namespace) -> Statistics:
 
 def _predictors(model: Model, parts: list[xr.Dataset]) -> list[Hashable]:
     """The variables that the model was fitted on, or the inputs' only one."""
-    names = [field.name for field in model.layout.fields]
+    names = [field.name for field in parameters_of(model).x.fields]
     present = list({name: None for part in parts for name in part.data_vars})
     if len(names) > 1 or any(names[0] in part.variables for part in parts):
         return names

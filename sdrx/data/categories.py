@@ -21,8 +21,11 @@ def find_levels(variable: Variable, array: Any, role: str, declared: bool) -> tu
 
     With `declared`, a pandas categorical's unused levels count too.
     """
-    who, task = describe(variable.name, role), engine.Task(_count_levels, array.ndim)
-    counts: dict[Any, int] = engine.reduce([engine.Job(task, [array])]) or {}
+    who, task = (
+        describe(variable.name, role),
+        engine.Task(function=_count_levels, sample_axes=array.ndim),
+    )
+    counts: dict[Any, int] = engine.reduce([(task, [array])]) or {}
     if declared and variable.declared is not None:
         counts = dict.fromkeys(variable.declared.tolist(), 0) | counts
     try:
@@ -36,6 +39,21 @@ def find_levels(variable: Variable, array: Any, role: str, declared: bool) -> tu
             "holds categories, make it a pandas categorical."
         )
     return levels, sum(counts.values())
+
+
+def predictor_levels(variable: Variable, array: Any, role: str, declared: bool) -> Array:
+    """The levels of a variable that is to become indicators. An identifier is refused."""
+    who = describe(variable.name, role)
+    levels, count = find_levels(variable, array, role, declared)
+    if not count:
+        raise InputError(f"{who} has no values. Leave it out.")
+    if variable.declared is None and len(levels) > max(MANY_LEVELS, count / 2):
+        raise InputError(
+            f"{who} holds text with {len(levels)} different values in {count} cells, such as "
+            f"{levels[-1]!r}. If it holds numbers, convert it; if it names the samples, make it "
+            "the index or leave it out."
+        )
+    return levels
 
 
 def _are_measurements(levels: Array) -> bool:

@@ -30,7 +30,7 @@ def distinct_names() -> Iterator[None]:
         ) from error
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Coords:
     """The labels along dimensions, their attributes, and any other coordinates."""
 
@@ -46,14 +46,16 @@ class Coords:
         }
         levels = {name for index in indexes.values() if index.nlevels > 1 for name in index.names}
         others = {k: v for k, v in variables.items() if k not in indexes and k not in levels}
-        return cls(indexes, {dim: variables[dim].attrs for dim in indexes}, others)
+        return cls(
+            indexes=indexes, attrs={dim: variables[dim].attrs for dim in indexes}, others=others
+        )
 
     def along(self, dims: Collection[Hashable], scalars: bool = False) -> Coords:
         """Those that need no other dimensions than `dims`."""
         return Coords(
-            {dim: index for dim, index in self.indexes.items() if dim in dims},
-            {dim: attrs for dim, attrs in self.attrs.items() if dim in dims},
-            {
+            indexes={dim: index for dim, index in self.indexes.items() if dim in dims},
+            attrs={dim: attrs for dim, attrs in self.attrs.items() if dim in dims},
+            others={
                 name: variable
                 for name, variable in self.others.items()
                 if (variable.dims or scalars) and all(dim in dims for dim in variable.dims)
@@ -63,7 +65,7 @@ class Coords:
     def __or__(self, other: Coords) -> Coords:
         indexes = {**self.indexes, **other.indexes}
         others = {k: v for k, v in {**self.others, **other.others}.items() if k not in indexes}
-        return Coords(indexes, {**self.attrs, **other.attrs}, others)
+        return Coords(indexes=indexes, attrs={**self.attrs, **other.attrs}, others=others)
 
     def other_grid(self, other: Coords, along: Mapping[Hashable, Array]) -> Hashable:
         """The name of a coordinate on which two grids disagree, or None.

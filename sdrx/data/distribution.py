@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
-from sdrx.data.scan import refuse_few_rows
-from sdrx.data.table import Block, Table
+from sdrx.data.table import Block, Table, refuse_few_rows
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
-from sdrx.numerics.slicing import Atoms, slice_targets
+from sdrx.numerics.slicing import Atoms
 
 #: The most values of a chunked y that are brought to the client at once.
 GATHER_LIMIT = 2**20
@@ -19,66 +19,64 @@ GATHER_LIMIT = 2**20
 BOUNDARIES = 2**13
 
 
-class Distribution:
-    """A table's values that `pick` puts in the one column of a block's y."""
+#: Puts the values in question in the one column of a block's y.
+Pick: TypeAlias = Callable[[Block], Block]
 
-    def __init__(self, table: Table, pick: Callable[[Block], Block]) -> None:
-        self._table, self._pick = table, pick
-        # Until something is read, all of y is in the one gap below infinity.
-        self.atoms = Atoms(np.array([np.inf]), np.zeros(1), np.ones(1))
-        self._gap_rows = np.array([table.size])
-        if table.size <= GATHER_LIMIT or not table.is_lazy:
-            block = table.gather(self._pick)
-            if block is None or not len(block):
-                refuse_few_rows()
-            self.atoms = Atoms.of(block.y[:, 0], block.weight)
-        else:
-            self._refine(np.array([0]))
 
-    def quantiles(self, targets: Callable[[Atoms], Array]) -> Array:
-        """The atoms at some cumulative weights, which may depend on the ties that come to light."""
-        while len(gaps := self.atoms.unresolved(wanted := targets(self.atoms))):
-            self._refine(gaps)
-        return self.atoms.locate(wanted)
-
-    def slice_ends(self, count: int) -> Array:
-        """The last atom of each of about `count` slices."""
-        return np.unique(self.quantiles(lambda atoms: slice_targets(atoms, count)))
-
-    def edges(self, count: int) -> Array:
-        """The upper edges of all those slices but the last."""
-        at = self.slice_ends(count)
-        return np.asarray(self.atoms.values[at[:-1]])
-
-    def _refine(self, gaps: Array) -> None:
-        """Learn the values in these gaps, or if they are too many, divide them."""
-        old, rows = self.atoms, self._gap_rows[gaps].sum()
-        assert old.gaps is not None
-        share = 1.0 if rows <= GATHER_LIMIT else BOUNDARIES / rows
-        bounds = np.stack([np.append(-np.inf, old.values)[gaps], old.values[gaps]], axis=1)
-        pick = functools.partial(_in_gaps, self._pick, bounds.ravel(), share, len(old.values))
-        block = self._table.gather(pick)
-        if block is None:
+def distribution(table: Table, pick: Pick) -> Atoms:
+    """The values: all of them, or for a large chunked y, enough to `resolve` any quantile."""
+    if table.size <= GATHER_LIMIT or not table.is_lazy:
+        block = table.gather(pick)
+        if block is None or not len(block):
             refuse_few_rows()
-        if share < 1:
-            values = np.union1d(old.values, block.y[:, 0])
-            weight, count = self._table.reduce(functools.partial(_count, self._pick, values))
-            self.atoms, self._gap_rows = Atoms(values, weight[1::2], weight[::2]), count[::2]
-            return
-        new = Atoms.of(block.y[:, 0], block.weight)
-        at = np.searchsorted(old.values, new.values)
-        emptied = np.isin(np.arange(len(old.values)), gaps)
-        self._gap_rows = np.insert(np.where(emptied, 0, self._gap_rows), at, 0)
-        self.atoms = Atoms(
-            np.insert(old.values, at, new.values),
-            np.insert(old.mass.astype(float), at, new.mass),
-            np.insert(np.where(emptied, 0, old.gaps), at, 0),
-        )
+        return Atoms.of(block.y[:, 0], block.weight)
+    # Until something is read, all of y is in the one gap below infinity.
+    unread = Atoms(
+        values=np.array([np.inf]),
+        mass=np.zeros(1),
+        gaps=np.ones(1),
+        gap_rows=np.array([table.size]),
+    )
+    return _refined(table, pick, unread, np.array([0]))
 
 
-def _in_gaps(
-    pick: Callable[[Block], Block], bounds: Array, share: float, seed: int, block: Block
-) -> Block:
+def resolve(
+    table: Table, pick: Pick, atoms: Atoms, targets: Callable[[Atoms], Array]
+) -> tuple[Atoms, Array]:
+    """The atoms, refined until some are at these cumulative weights; and which those are.
+
+    The targets may depend on the ties that come to light.
+    """
+    while len(gaps := atoms.unresolved(wanted := targets(atoms))):
+        atoms = _refined(table, pick, atoms, gaps)
+    return atoms, atoms.locate(wanted)
+
+
+def _refined(table: Table, pick: Pick, old: Atoms, gaps: Array) -> Atoms:
+    """Learn the values in these gaps, or if they are too many, divide them."""
+    assert old.gaps is not None and old.gap_rows is not None
+    rows = old.gap_rows[gaps].sum()
+    share = 1.0 if rows <= GATHER_LIMIT else BOUNDARIES / rows
+    bounds = np.stack([np.append(-np.inf, old.values)[gaps], old.values[gaps]], axis=1)
+    block = table.gather(functools.partial(_in_gaps, pick, bounds.ravel(), share, len(old.values)))
+    if block is None:
+        refuse_few_rows()
+    if share < 1:
+        values = np.union1d(old.values, block.y[:, 0])
+        weight, count = table.reduce(functools.partial(_count, pick, values))
+        return Atoms(values=values, mass=weight[1::2], gaps=weight[::2], gap_rows=count[::2])
+    new = Atoms.of(block.y[:, 0], block.weight)
+    at = np.searchsorted(old.values, new.values)
+    emptied = np.isin(np.arange(len(old.values)), gaps)
+    return Atoms(
+        values=np.insert(old.values, at, new.values),
+        mass=np.insert(old.mass.astype(float), at, new.mass),
+        gaps=np.insert(np.where(emptied, 0, old.gaps), at, 0),
+        gap_rows=np.insert(np.where(emptied, 0, old.gap_rows), at, 0),
+    )
+
+
+def _in_gaps(pick: Pick, bounds: Array, share: float, seed: int, block: Block) -> Block:
     """A share of the values that lie strictly inside the pairs of bounds."""
     block = pick(block)
     if share < 1:
@@ -93,7 +91,7 @@ def _in_gaps(
     return block[(at % 2 == 1) & (y != bounds[np.minimum(at, len(bounds) - 1)])]
 
 
-def _count(pick: Callable[[Block], Block], values: Array, block: Block) -> tuple[Array, Array]:
+def _count(pick: Pick, values: Array, block: Block) -> tuple[Array, Array]:
     """The weight and the rows in each gap and at each value, alternately."""
     block = pick(block)
     y = block.y[:, 0]

@@ -1,50 +1,221 @@
-"""Assigns rows to cross-validation folds."""
+"""The one maker of folds: from a count, from labels, or from lists of training and test rows."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from sdrx.data.distribution import Distribution
-from sdrx.data.response import Response
-from sdrx.data.samples import Clock
-from sdrx.data.table import Block, Table
+from sdrx import engine
+from sdrx.data.blocks import Blocks, labelled_blocks
+from sdrx.data.labels import Labels
+from sdrx.data.table import Block, Table, refuse_few_rows
+from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import content_keys, uniform
 
+#: Up to this many rows are dealt into folds of equal size. More are as even by a hash alone.
+DEALT_ROWS = 2**16
+# A longer series or a larger map is cut between no more than this many bins of cells.
+_BINS = 2**16
+_TRAIN, _TEST = 1, 2
 
-def time_folds(table: Table, clock: Clock, count: int) -> Callable[[Array], Array]:
-    """A function of the row numbers: contiguous spans of time with equal weight."""
-    edges = Distribution(table.without_x(), functools.partial(_as_time, clock)).edges(count)
-    return functools.partial(_by_time, clock, edges)
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Splits:
+    """Rows fall into parts, and each fold trains on some parts and holds out others."""
+
+    labels: pd.Index
+    #: Gives each row's part from its number.
+    part: Callable[[Array], Array]
+    #: What each fold does with each part. With None, fold k holds out part k and trains on the
+    #: others, of which the last has the rows that belong to no fold.
+    roles: Array | None = None
+
+    @property
+    def parts(self) -> int:
+        return len(self.labels) + 1 if self.roles is None else int(self.roles.shape[1])
+
+    def held_out(self, fold: int) -> Array:
+        """A mask of the parts."""
+        found = np.arange(self.parts) == fold if self.roles is None else self.roles[fold] == _TEST
+        return np.asarray(found)
+
+    def training(self, fold: int) -> Array:
+        """A mask of the parts."""
+        return ~self.held_out(fold) if self.roles is None else self.roles[fold] == _TRAIN
+
+    def rows_in(self, parts: Array) -> Callable[[Array], Array]:
+        """A function of the row numbers that picks these parts, for `Table.weighted`."""
+        return functools.partial(_looked_up, parts, self.part)
 
 
-def order_free_folds(
-    table: Table, response: Response, clock: Clock | None, count: int
+def of_count(
+    count: int, table: Table, blocks: Blocks, *, seed: int, by_class: bool = False
+) -> Splits:
+    """Stretches or tiles of equal weight; or else rows or groups, dealt out under the seed."""
+    labels = pd.RangeIndex(1, count + 1)
+    if blocks.ordered:
+        return _contiguous(labels, table, blocks)
+    # Another stream than any that a fit draws its samples of rows with.
+    stream = -2 - seed
+    if table.size > DEALT_ROWS and (blocks.kind == "rows" or blocks.count > DEALT_ROWS):
+        return Splits(labels=labels, part=functools.partial(_hashed, count, stream, blocks.cell))
+    if table.size > DEALT_ROWS:
+        cells, classes = np.arange(blocks.shape[0]), None
+    else:
+        rows = _labelled_rows(table)
+        cells, first = np.unique(blocks.cell(rows.row), return_index=True)
+        classes = rows.y[first, 0] if by_class else None
+    order = np.argsort(uniform(np.arange(len(cells)), stream))
+    order = order if classes is None else order[np.argsort(classes[order], kind="stable")]
+    return dealt(count, cells[order], blocks)
+
+
+def dealt(count: int, cells: Array, blocks: Blocks) -> Splits:
+    """These cells given to the folds in turn."""
+    _check_enough(count, len(cells), "samples" if blocks.kind == "rows" else "blocks")
+    order = np.argsort(cells)
+    part = functools.partial(_dealt_part, cells[order], order % count, count, blocks.cell)
+    return Splits(labels=pd.RangeIndex(1, count + 1), part=part)
+
+
+def of_labels(codes: Array, labels: pd.Index) -> Splits:
+    """Each label held out in turn. `codes` has the number of each row's, or -1."""
+    if len(labels) < 2:
+        raise InputError(f"folds needs at least 2 different labels, and has {labels.tolist()}.")
+    codes = np.where(codes < 0, len(labels), codes).astype(np.min_scalar_type(len(labels)))
+    return Splits(labels=labels, part=functools.partial(np.take, codes))
+
+
+def of_splitter(splitter: Any, labels: Labels, table: Table) -> Splits:
+    """A scikit-learn splitter's folds. It sees the samples that have a y, in the order of x."""
+    rows, groups = _labelled_rows(replace(table, weight=None, repeats=None)), None
+    if "groups" in labels.groupings:
+        groups = labels.groupings["groups"][0][rows.row]
+        if (groups < 0).any():
+            place = labels.place(int(rows.row[groups.argmin()]))
+            raise InputError(f"groups has no label for {place}. It must cover every sample.")
+    arguments = np.zeros((len(rows), 1)), rows.y[:, 0] if rows.y.shape[1] == 1 else rows.y, groups
+    try:
+        count, size = splitter.get_n_splits(*arguments), table.size
+        engine.check_memory(count * size / 2, f"{count} splits of {size} samples", "Use fewer.")
+        roles = [_roles(rows.row, size, *pair) for pair in splitter.split(*arguments)]
+    except ValueError as error:
+        name = type(splitter).__name__
+        raise InputError(f"{name} cannot split these samples: {error}") from error
+    if not roles:
+        raise InputError(f"{type(splitter).__name__} gave no splits.")
+    return _of_roles(pd.RangeIndex(1, len(roles) + 1), roles, np.asarray)
+
+
+def folds_while_reading(
+    labels: Labels, table: Table, quantiles: Iterable[Array], count: int
 ) -> Callable[[Block], Array]:
-    """Folds that do not depend on the order of the rows, and keep repeats of a row together.
+    """Each row's fold from its block alone, whatever the order of the rows.
 
-    A time series is cut into contiguous spans. Otherwise rows are dealt out in the order of y,
-    or, where y has large ties, by a hash of x.
+    Rows that are independent are dealt out by the quantiles of the first response without large
+    ties, or else by a hash of x. Either way, copies of a row stay together.
     """
-    if clock is not None:
-        return functools.partial(_on_rows, time_folds(table, clock, count))
-    for column in range(0 if response.n_classes else response.size):
-        edges, repeats = np.unique(response.quantiles(column), return_counts=True)
+    blocks = labelled_blocks(labels)
+    if blocks.kind != "rows" and math.prod(blocks.shape) >= count:
+        return functools.partial(_on_rows, of_count(count, table, blocks, seed=0).part)
+    for column, steps in enumerate(quantiles):
+        edges, repeats = np.unique(steps, return_counts=True)
         if repeats.max() * 4 * count <= repeats.sum():
             return functools.partial(_by_rank, column, edges, count)
     return functools.partial(_by_content, count)
 
 
-def _as_time(clock: Clock, block: Block) -> Block:
-    return replace(block, y=clock(block.row)[:, None].astype(float))
+def _contiguous(labels: pd.Index, table: Table, blocks: Blocks) -> Splits:
+    count, most = len(labels), round(_BINS ** (1 / len(blocks.shape)))
+    _check_enough(count, math.prod(blocks.shape), "time steps")
+    shape = tuple(min(size, most) for size in blocks.shape)
+    bin_of = functools.partial(_bin, blocks, shape)
+    weight = table.without_x().reduce(functools.partial(_weights, bin_of, math.prod(shape)))
+    if weight is None:
+        refuse_few_rows()
+    order = np.arange(len(weight))
+    if len(shape) == 2:
+        # Going to and fro along a few strips gives tiles that are about square.
+        down, across = np.unravel_index(order, shape)
+        strip = down * round(math.sqrt(count)) // shape[0]
+        order = np.lexsort((down, np.where(strip % 2, -across, across), strip))
+    before = (np.cumsum(weight[order]) - weight[order]) / weight.sum()
+    fold = np.empty(len(order), np.intp)
+    fold[order] = np.minimum(before * (count * (1 + 1e-12)), count - 1)
+    return Splits(labels=labels, part=functools.partial(_looked_up, fold, bin_of))
 
 
-def _by_time(clock: Clock, edges: Array, row: Array) -> Array:
-    return np.searchsorted(edges, clock(row))
+def _of_roles(labels: pd.Index, roles: list[Array], unit: Callable[[Array], Array]) -> Splits:
+    """From each fold's use of each unit. Units that all the folds use alike become one part."""
+    codes = np.zeros(len(roles[0]), np.intp)
+    for own in roles:
+        codes = pd.factorize(3 * codes + own)[0]
+    first = np.unique(codes, return_index=True)[1]
+    part = functools.partial(_looked_up, codes.astype(np.min_scalar_type(len(first))), unit)
+    return Splits(labels=labels, part=part, roles=np.stack([own[first] for own in roles]))
+
+
+def _roles(row: Array, size: int, train: Any, test: Any) -> Array:
+    used = np.concatenate([train, test]).astype(np.intp)
+    if used.max(initial=0) >= len(row):
+        raise InputError(
+            f"it names sample {used.max()}, and only {len(row)} have a y. Pass the labels "
+            "themselves as folds=."
+        )
+    if np.bincount(used, minlength=1).max() > 1:
+        raise InputError("a sample is used twice in one split. Keep the two sides apart.")
+    # Rows without a y help a method that can use them, unless the splitter leaves rows out.
+    roles = np.full(size, _TRAIN * (len(used) == len(row)), np.int8)
+    roles[row[used]] = np.repeat([_TRAIN, _TEST], [len(train), len(test)])
+    return roles
+
+
+def _check_enough(count: int, available: int, what: str) -> None:
+    if count > available:
+        raise InputError(
+            f"{count} folds need {count} {what}, and there are {available}. Use fewer."
+        )
+
+
+def _labelled_rows(table: Table) -> Block:
+    rows = table.without_x().with_unlabelled(False).gather()
+    if rows is None:
+        refuse_few_rows()
+    return rows
+
+
+def _looked_up(values: Array, index: Callable[[Array], Array], row: Array) -> Array:
+    return np.asarray(values[index(row)])
+
+
+def _dealt_part(
+    cells: Array, folds: Array, count: int, cell: Callable[[Array], Array], row: Array
+) -> Array:
+    own = cell(row)
+    at = np.minimum(np.searchsorted(cells, own), len(cells) - 1)
+    return np.where(cells[at] == own, folds[at], count)
+
+
+def _hashed(count: int, seed: int, cell: Callable[[Array], Array], row: Array) -> Array:
+    return (uniform(cell(row), seed) * count).astype(np.intp)
+
+
+def _bin(blocks: Blocks, shape: tuple[int, ...], row: Array) -> Array:
+    if shape == blocks.shape:
+        return blocks.cell(row)
+    places = zip(np.unravel_index(blocks.cell(row), blocks.shape), shape, blocks.shape, strict=True)
+    return np.ravel_multi_index([place * bins // size for place, bins, size in places], shape)
+
+
+def _weights(bin_of: Callable[[Array], Array], size: int, block: Block) -> Array:
+    return np.bincount(bin_of(block.row), block.w, size)
 
 
 def _on_rows(function: Callable[[Array], Array], block: Block) -> Array:

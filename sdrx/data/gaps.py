@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from sdrx import engine
-from sdrx.data.table import CellError, Pieces, Table
+from sdrx.data.pieces import Pieces
+from sdrx.data.table import CellError, Table
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 
@@ -18,12 +19,12 @@ T = TypeVar("T")
 MISSING = ("raise", "drop_samples", "drop_features")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Gaps:
     """What blocks have seen of NaN."""
 
     #: The number of NaN in each feature of the blocks that have any.
-    holes: Pieces | None = None
+    holes: Pieces
     #: Rows that are NaN across a block, each with the block's width.
     blank: list[tuple[Array, int]] = field(default_factory=list)
     #: Rows with a NaN in a feature that is not always NaN.
@@ -32,38 +33,44 @@ class Gaps:
     place: tuple[int, int] | None = None
 
     def __add__(self, other: Gaps) -> Gaps:
-        holes = engine.add(self.holes, other.holes)
         return Gaps(
-            holes, self.blank + other.blank, self.holed + other.holed, self.place or other.place
+            holes=self.holes + other.holes,
+            blank=self.blank + other.blank,
+            holed=self.holed + other.holed,
+            place=self.place or other.place,
         )
 
 
-@dataclass(frozen=True)
-class Inspector:
-    """Looks for NaN in a block. `suspects` marks features known to be missing only sometimes."""
+#: From a block of x, and its row and feature numbers, to its complete columns and its gaps.
+Inspect: TypeAlias = Callable[[Array, Array, Array], tuple[Array, Gaps | None]]
 
-    suspects: Array | None = None
-    list_rows: bool = False
 
-    def __call__(self, x: Array, row: Array, features: Array) -> tuple[Array, Gaps]:
-        """Which columns are complete, and the block's gaps."""
-        nan: Any = np.isnan(x)
-        some: Array = nan.any(axis=0)
-        if not some.any():
-            return ~some, Gaps()
-        suspect = some & (False if self.suspects is None else self.suspects[features])
-        if np.array_equal(some, nan.all(axis=0)) and not suspect.any():
-            blanks = [(row, x.shape[1])] if some.all() else []
-            return ~some, Gaps(Pieces.of(features, len(x) * some), blanks)
-        blank = nan.all(axis=1)
-        holes = Pieces.of(features, nan.sum(axis=0))
-        stray = nan & ~blank[:, None] & ~nan[~blank].all(axis=0) | nan & suspect
-        holed = np.flatnonzero(stray.any(axis=1))
-        place = None
-        if len(holed):
-            place = int(row[holed[0]]), int(features[stray[holed[0]].argmax()])
-        rows = [row[holed]] if self.list_rows else []
-        return ~some, Gaps(holes, [(row[blank], x.shape[1])], rows, place)
+def find_gaps(
+    x: Array, row: Array, features: Array, *, suspects: Array | None = None, list_rows: bool = False
+) -> tuple[Array, Gaps | None]:
+    """Which columns of a block are complete, and its gaps.
+
+    `suspects` marks the features that are known to be missing only sometimes.
+    """
+    nan: Any = np.isnan(x)
+    some: Array = nan.any(axis=0)
+    if not some.any():
+        return ~some, None
+    suspect = some & (False if suspects is None else suspects[features])
+    if np.array_equal(some, nan.all(axis=0)) and not suspect.any():
+        blanks = [(row, x.shape[1])] if some.all() else []
+        return ~some, Gaps(holes=Pieces.of(features, len(x) * some), blank=blanks)
+    blank, holes = nan.all(axis=1), Pieces.of(features, nan.sum(axis=0))
+    masked = nan[~blank].all(axis=0)
+    unexplained = ~blank[:, None] & ~masked
+    stray = nan & (unexplained | suspect)
+    holed = np.flatnonzero(stray.any(axis=1))
+    place = None
+    if len(holed):
+        place = int(row[holed[0]]), int(features[stray[holed[0]].argmax()])
+    return ~some, Gaps(
+        holes=holes, blank=[(row[blank], x.shape[1])], holed=[row[holed]] * list_rows, place=place
+    )
 
 
 def refuse_infinite(x: Array, row: Array, features: Array) -> None:
@@ -74,18 +81,18 @@ def refuse_infinite(x: Array, row: Array, features: Array) -> None:
 
 
 def read_complete(
-    table: Table, missing: str, read: Callable[[Table, Inspector], tuple[T, Gaps, int]]
+    table: Table, missing: str, read: Callable[[Table, Inspect], tuple[T, Gaps | None, int]]
 ) -> tuple[T, Table, list[str]]:
     """Read until the rows are settled. Gives the result, the table less bad rows, and notes.
 
     `read` uses only the features that are complete, and also gives the gaps and its row count.
     Complete data, or data with a fixed mask, is read once.
     """
-    inspector = Inspector(list_rows=missing == "drop_samples")
+    inspect = functools.partial(find_gaps, list_rows=missing == "drop_samples")
     empty_rows = holed_rows = 0
     while True:
-        result, gaps, rows = read(table, inspector)
-        if gaps.holes is None:
+        result, gaps, rows = read(table, inspect)
+        if gaps is None:
             masked = partial = np.zeros(0, bool)
             break
         holes = gaps.holes.assemble(table.width)
@@ -100,7 +107,7 @@ def read_complete(
                 'missing="drop_samples" or missing="drop_features", or fill the gaps first.',
             )
         if partial.any() and missing != "drop_features":
-            inspector = Inspector(partial, inspector.list_rows)
+            inspect = functools.partial(inspect, suspects=partial)
             drop = np.unique(np.concatenate([empty, *gaps.holed]))
         elif not len(empty):
             break

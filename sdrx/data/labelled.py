@@ -23,7 +23,7 @@ _PIECE_BYTES = 2**26
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Variable:
     """One array of the input: NumPy, Dask, or an xarray variable still in its file."""
 
@@ -55,7 +55,7 @@ class Variable:
         return data
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Labelled:
     """An input. `kind` is "array" (no labels), "table" (pandas), "dataarray" or "dataset"."""
 
@@ -74,7 +74,11 @@ def labelled(obj: Any, role: str, across: Hashable = FEATURE) -> Labelled:
     """Any input, in the common form. `across` names the second axis of one without dimensions."""
     obj = xr.DataArray(obj) if isinstance(obj, xr.Variable) else obj
     if isinstance(obj, xr.DataArray):
-        return Labelled([_of_xarray(obj.name, obj.variable, role)], Coords.of(obj), "dataarray")
+        return Labelled(
+            variables=[_of_xarray(obj.name, obj.variable, role)],
+            coords=Coords.of(obj),
+            kind="dataarray",
+        )
     if isinstance(obj, xr.Dataset):
         skipped = _metadata_variables(obj)
         variables = [
@@ -82,7 +86,7 @@ def labelled(obj: Any, role: str, across: Hashable = FEATURE) -> Labelled:
             for name in obj.data_vars
             if name not in skipped
         ]
-        return Labelled(variables, Coords.of(obj), "dataset", several=True)
+        return Labelled(variables=variables, coords=Coords.of(obj), kind="dataset", several=True)
     if isinstance(obj, pd.Series | pd.DataFrame):
         return _of_pandas(obj, role, across)
     if hasattr(obj, "to_dask_array"):
@@ -95,7 +99,9 @@ def labelled(obj: Any, role: str, across: Hashable = FEATURE) -> Labelled:
     if variable.data.ndim > 2:
         variable = replace(variable, data=variable.data.reshape(len(variable.data), -1))
     return Labelled(
-        [replace(variable, dims=(SAMPLE, across)[: variable.data.ndim])], _NONE, "array"
+        variables=[replace(variable, dims=(SAMPLE, across)[: variable.data.ndim])],
+        coords=_NONE,
+        kind="array",
     )
 
 
@@ -169,7 +175,9 @@ def _variable(name: Hashable, data: Any, dims: tuple[Hashable, ...], role: str) 
             "categories. Convert it, or leave it out."
         )
     categorical |= data.dtype.kind in ("OSUTb" if role == "y" else "OSUT")
-    return Variable(name, data, dims, {}, categorical, declared=declared)
+    return Variable(
+        name=name, data=data, dims=dims, attrs={}, categorical=categorical, declared=declared
+    )
 
 
 def filled(data: Any) -> Array:
@@ -181,9 +189,15 @@ def filled(data: Any) -> Array:
 
 
 def _of_xarray(name: Hashable, variable: xr.Variable, role: str) -> Variable:
-    in_file = variable.chunks is None and not variable._in_memory and variable.dtype.kind != "O"
-    data = variable if in_file and variable.nbytes > _PIECE_BYTES / 4 else variable.data
+    large = variable.nbytes > _PIECE_BYTES / 4 and variable.dtype.kind != "O"
+    data = variable if large and variable.chunks is None and _in_file(variable) else variable.data
     return replace(_variable(name, data, variable.dims, role), attrs=variable.attrs)
+
+
+def _in_file(variable: xr.Variable) -> bool:
+    """Whether each look at a value reads it anew, as opposed to seeing one array in memory."""
+    corner = (slice(1),) * variable.ndim
+    return not np.may_share_memory(variable[corner].values, variable[corner].values)
 
 
 def _in_pieces(variable: xr.Variable, samples: Sequence[Hashable]) -> Any:
@@ -225,18 +239,24 @@ def _of_pandas(obj: pd.Series | pd.DataFrame, role: str, across: Hashable) -> La
         if isinstance(dim, str) and dim not in (across, *getattr(obj, "columns", ()))
         else SAMPLE
     )
-    coords = Coords({dim: obj.index})
+    coords = Coords(indexes={dim: obj.index})
     if isinstance(obj, pd.Series):
-        return Labelled([_variable(obj.name, obj.array, (dim,), role)], coords, "table")
+        return Labelled(
+            variables=[_variable(obj.name, obj.array, (dim,), role)], coords=coords, kind="table"
+        )
     dtypes = list(obj.dtypes)
     if all(dtype.kind in ("iufb" if role == "x" else "iuf") for dtype in dtypes):
         plain = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype)
         values = obj.to_numpy() if plain else obj.to_numpy(np.float64, na_value=np.nan)
         precision = None if plain else np.array([precision_of(dtype) for dtype in dtypes])
-        variable = Variable(None, values, (dim, across), precision=precision)
-        return Labelled([variable], coords | Coords({across: obj.columns}), "table")
+        variable = Variable(name=None, data=values, dims=(dim, across), precision=precision)
+        return Labelled(
+            variables=[variable],
+            coords=coords | Coords(indexes={across: obj.columns}),
+            kind="table",
+        )
     if not obj.columns.is_unique:
         repeated = obj.columns[obj.columns.duplicated()][0]
         raise InputError(f"{role} has two columns called {repeated!r}. Rename one.")
     variables = [_variable(name, column.array, (dim,), role) for name, column in obj.items()]
-    return Labelled(variables, coords, "table", several=True)
+    return Labelled(variables=variables, coords=coords, kind="table", several=True)

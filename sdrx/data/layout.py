@@ -1,7 +1,11 @@
-"""Where each feature came from, so that results get labels and new data is matched by label."""
+"""Where each column came from, so that results get labels and new data is matched by label."""
 
 from __future__ import annotations
 
+import bisect
+import functools
+import itertools
+import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,9 +14,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from sdrx import engine
+from sdrx.data.categories import encode
 from sdrx.data.coords import Coords, distinct_names, show
 from sdrx.data.labelled import FEATURE, describe
-from sdrx.data.table import Part
 from sdrx.numerics import Array
 
 # Features are named one by one, in `basis`, up to this many.
@@ -24,9 +29,9 @@ def kept_attrs(attrs: Mapping[Any, Any]) -> dict[str, str]:
     return {key: str(attrs[key]) for key in ("units", "long_name") if key in attrs}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Field:
-    """One variable of x: its feature dimensions, and its levels if it is categorical."""
+    """One variable: the dimensions of its cells, and its levels if it is categorical."""
 
     name: Hashable
     dims: tuple[Hashable, ...]
@@ -35,36 +40,100 @@ class Field:
     attrs: Mapping[str, str] = field(default_factory=dict)
 
     @property
-    def part(self) -> Part:
-        return Part(self.shape, self.levels, describe(self.name, "x"))
+    def depth(self) -> int:
+        """The number of columns for each cell: one, or an indicator for each level."""
+        return 1 if self.levels is None else len(self.levels)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape) * self.depth
+
+    def matrix(self, block: Array, sample_axes: int) -> Array:
+        """A block of the variable as (rows, columns)."""
+        rows = math.prod(block.shape[:sample_axes])
+        if self.levels is None:
+            return block.reshape(rows, -1)
+        codes = encode(self.levels, describe(self.name, "x"), block).reshape(rows, -1, 1)
+        indicators: Array = (codes == np.arange(self.depth)).astype(np.float64)
+        indicators[np.isnan(codes[..., 0])] = np.nan
+        return indicators.reshape(rows, -1)
+
+    def columns(self, window: engine.Window) -> Array:
+        """The numbers of the columns that a window of the cells gives."""
+        return engine.flat_index((*window, slice(0, self.depth)), (*self.shape, self.depth))
 
     def axes(self, coords: Coords) -> tuple[tuple[Hashable, ...], tuple[int, ...], Coords]:
         """The dimensions, shape and coordinates of this variable's results."""
         if self.levels is None:
             return self.dims, self.shape, coords.along(self.dims)
         dim = "level" if self.name is None else f"{self.name}_level"
-        labels = coords.along(self.dims) | Coords({dim: pd.Index(self.levels)})
+        labels = coords.along(self.dims) | Coords(indexes={dim: pd.Index(self.levels)})
         return (*self.dims, dim), (*self.shape, len(self.levels)), labels
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Layout:
-    """The features: the fields in order, each in C order, with a column for each level."""
+    """Numbered columns and their labels: the fields in order, each in C order.
+
+    The features of x have a layout, and so do the responses, the side variables and the samples.
+    """
 
     fields: tuple[Field, ...]
     coords: Coords
     #: Whether results are Datasets.
-    several: bool
+    several: bool = False
+
+    @classmethod
+    def of(cls, dims: Sequence[Hashable], shape: Sequence[int], coords: Coords) -> Layout:
+        """The cells of one grid."""
+        grid = Field(name=None, dims=tuple(dims), shape=tuple(shape))
+        return cls(fields=(grid,), coords=coords)
+
+    @functools.cached_property
+    def _starts(self) -> list[int]:
+        return list(itertools.accumulate((field.width for field in self.fields), initial=0))
 
     @property
     def size(self) -> int:
-        return sum(field.part.width for field in self.fields)
+        return self._starts[-1]
+
+    @property
+    def first(self) -> Field:
+        """The first field, which for the samples and the responses is the only one."""
+        return self.fields[0]
+
+    @property
+    def dims(self) -> tuple[Hashable, ...]:
+        return self.first.dims
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.first.shape
+
+    @property
+    def cells(self) -> int:
+        """The first field's cells, however many levels each has: the number of responses."""
+        return math.prod(self.shape)
+
+    @property
+    def levels(self) -> Array | None:
+        return self.first.levels
+
+    def place(self, cell: int) -> str:
+        """A cell of the first field as it reads in a message, such as `time=2001, member=3`."""
+        return ", ".join(self.coords.place(self.dims, self.shape, cell))
+
+    def locate(self, column: int) -> tuple[Field, int, int]:
+        """A column's field, and its cell and level there."""
+        number = bisect.bisect_right(self._starts, column) - 1
+        item = self.fields[number]
+        return item, *divmod(column - self._starts[number], item.depth)
 
     def spans(self) -> Iterator[tuple[Field, slice]]:
         """Each field, with its features."""
         start = 0
         for item in self.fields:
-            yield item, slice(start, start := start + item.part.width)
+            yield item, slice(start, start := start + item.width)
 
     @distinct_names()
     def label(
@@ -89,20 +158,27 @@ class Layout:
             arrays[item.name] = labels.label(data, order, name, item.attrs if in_units else None)
         return xr.Dataset(arrays) if self.several else arrays[self.fields[0].name]
 
+    def label_cells(self, values: Any, dims: Sequence[Hashable], coords: Coords) -> xr.DataArray:
+        """Values like y's, in its units, from an array whose last axis is its cells."""
+        shaped = values.reshape(values.shape[:-1] + self.shape) if self.dims else values[..., 0]
+        name, attrs = self.first.name, self.first.attrs
+        return (coords | self.coords).label(shaped, (*dims, *self.dims), name, attrs)
+
     def flat_coords(self) -> Coords:
         """Labels for a single `feature` dimension, where features have short names."""
         (first, *others), coords = self.fields, self.coords
         if not others and len(first.dims) == 1 and first.levels is None and not self.several:
             index = coords.indexes.get(first.dims[0])
-            return Coords({} if index is None else {FEATURE: index})
+            return Coords(indexes={} if index is None else {FEATURE: index})
         if self.size > _NAMED_FEATURES:
             return Coords()
-        return Coords({FEATURE: pd.Index([self.name_of(i) for i in range(self.size)], object)})
+        return Coords(
+            indexes={FEATURE: pd.Index([self.name_of(i) for i in range(self.size)], object)}
+        )
 
     def name_of(self, feature: int) -> str:
         """A feature's short name, such as `weight`, `origin=Japan` or `sst[lat=5.0, lon=10.0]`."""
-        item, span = next(pair for pair in self.spans() if feature < pair[1].stop)
-        cell, level = divmod(feature - span.start, item.part.depth)
+        item, cell, level = self.locate(feature)
         place = ", ".join(self.coords.place(item.dims, item.shape, cell))
         name = place
         if len(item.dims) == 1 and (index := self.coords.indexes.get(item.dims[0])) is not None:
@@ -117,17 +193,18 @@ class Layout:
         numbered = name.startswith(f"{FEATURE}=")
         return name.replace("=", " ", 1) if numbered else f"the feature {name!r}"
 
-    def difference(self, other: Layout) -> str | None:
+    def difference(self, other: Layout, role: str = "x") -> str | None:
         """How another layout differs from this one, in words, or None if it does not."""
         if len(self.fields) != len(other.fields):
             return f"{len(self.fields)} variables against {len(other.fields)}"
         for a, b in zip(self.fields, other.fields, strict=True):
+            named = self.several or (role == "y" and None not in (a.name, b.name))
             if found := _first_difference(
-                describe(a.name, "x"),
-                ("name", a.name if self.several else None, b.name if self.several else None),
+                describe(a.name, role),
+                ("name", a.name if named else None, b.name if named else None),
                 ("dimensions", a.dims, b.dims),
                 ("shape", a.shape, b.shape),
-                ("levels", _listed(a.levels), _listed(b.levels)),
+                ("classes" if role == "y" else "levels", _listed(a.levels), _listed(b.levels)),
                 ("units", a.attrs.get("units"), b.attrs.get("units")),
             ):
                 return found
@@ -146,39 +223,3 @@ def _first_difference(who: str, *pairs: tuple[str, Any, Any]) -> str | None:
 
 def _listed(levels: Array | None) -> list[Any] | None:
     return None if levels is None else list(levels.tolist())
-
-
-@dataclass(frozen=True)
-class Target:
-    """The response's labels: its name and units, and its classes or its several responses."""
-
-    name: Hashable
-    attrs: Mapping[str, str]
-    levels: Array | None = None
-    #: The dimension that holds several responses, or None for one.
-    dim: Hashable = None
-    size: int = 1
-    coords: Coords = field(default_factory=Coords)
-
-    def difference(self, other: Target) -> str | None:
-        """How another response differs from this one, in words, or None if it does not."""
-        named = self.name is not None and other.name is not None
-        labels = [[index.tolist() for index in t.coords.indexes.values()] for t in (self, other)]
-        return _first_difference(
-            "y",
-            ("name", self.name if named else None, other.name if named else None),
-            ("size", self.size, other.size),
-            ("labels", labels[0], labels[1]),
-            ("classes", _listed(self.levels), _listed(other.levels)),
-            ("units", self.attrs.get("units"), other.attrs.get("units")),
-        )
-
-    def label(
-        self, values: Any, dims: Sequence[Hashable], coords: Coords, name: Hashable = None
-    ) -> xr.DataArray:
-        """An array whose last axis is the responses. One response gives no dimension."""
-        attrs = self.attrs if name is None else None
-        name = self.name if name is None else name
-        if self.dim is None:
-            return coords.label(values[..., 0], dims, name, attrs)
-        return (coords | self.coords).label(values, (*dims, self.dim), name, attrs)

@@ -13,21 +13,21 @@ import xarray as xr
 
 from sdrx import engine
 from sdrx.data.coords import Coords, positions
-from sdrx.data.labelled import COMPONENT, SAMPLE, Labelled, Variable, describe, labelled
+from sdrx.data.labelled import COMPONENT, FEATURE, SAMPLE, Labelled, Variable, describe, labelled
 from sdrx.data.layout import Field, Layout
-from sdrx.data.table import Part, side_by_side
+from sdrx.data.table import side_by_side
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Matched:
     """New data: its arrays with the sample axes first, and the feature that each column is."""
 
     dims: tuple[Hashable, ...]
     coords: Coords
     arrays: list[Any]
-    parts: list[Part]
+    fields: list[Field]
     #: For each array, the feature number of each of its columns, or -1.
     features: list[Array]
 
@@ -41,13 +41,23 @@ class Matched:
         width = sum(map(len, slots))
         if alike and 1 < len(slots) > width / 64 and not any(map(engine.is_lazy, self.arrays)):
             # Many narrow variables, as in a table, are multiplied together.
-            rows = functools.partial(_on_rows, product, self.parts, axes, np.concatenate(slots))
-            return engine.project(engine.Task(rows, axes, "rows", 2**20, width), self.arrays, size)
+            rows = functools.partial(_on_rows, product, self.fields, axes, np.concatenate(slots))
+            return engine.project(
+                engine.Task(function=rows, sample_axes=axes, cut="rows", values=2**20, width=width),
+                self.arrays,
+                size,
+            )
         pieces = []
-        for array, part, own in zip(self.arrays, self.parts, slots, strict=True):
-            tile = functools.partial(_on_tile, product, part, axes, own)
+        for array, field, own in zip(self.arrays, self.fields, slots, strict=True):
+            tile = functools.partial(_on_tile, product, field, axes, own)
             pieces.append(
-                engine.project(engine.Task(tile, axes, "tiles", 2**21 // part.depth), [array], size)
+                engine.project(
+                    engine.Task(
+                        function=tile, sample_axes=axes, cut="tiles", values=2**21 // field.depth
+                    ),
+                    [array],
+                    size,
+                )
             )
         return sum(pieces[1:], pieces[0])
 
@@ -57,24 +67,24 @@ _Product = Callable[[Array, Array], Array]
 
 def _on_rows(
     product: _Product,
-    parts: list[Part],
+    fields: list[Field],
     axes: int,
     slots: Array,
     blocks: list[Array],
     _: engine.Window,
 ) -> Array:
-    return product(side_by_side(parts, blocks, axes), slots)
+    return product(side_by_side(fields, blocks, axes), slots)
 
 
 def _on_tile(
     product: _Product,
-    part: Part,
+    field: Field,
     axes: int,
     slots: Array,
     blocks: list[Array],
     window: engine.Window,
 ) -> Array:
-    return product(part.matrix(blocks[0], axes), slots[part.columns(window[axes:])])
+    return product(field.matrix(blocks[0], axes), slots[field.columns(window[axes:])])
 
 
 def _product(centre: Array, weights: Array, x: Array, slots: Array) -> Array:
@@ -101,9 +111,13 @@ def match(layout: Layout, x: Any, needed: Array) -> Matched:
     source = _in_layout_form(layout, x)
     if source.kind == "array":
         (variable,) = source.variables
-        part = Part((layout.size,))
+        field = Field(name=None, dims=(FEATURE,), shape=(layout.size,))
         return Matched(
-            variable.dims[:-1], Coords(), [variable.data], [part], [np.arange(part.width)]
+            dims=variable.dims[:-1],
+            coords=Coords(),
+            arrays=[variable.data],
+            fields=[field],
+            features=[np.arange(field.width)],
         )
     by_name = {variable.name: variable for variable in source.variables}
     if len(layout.fields) == 1 and not source.several:
@@ -130,11 +144,11 @@ def match(layout: Layout, x: Any, needed: Array) -> Matched:
     if COMPONENT in dims:
         raise InputError(f"x has a dimension called {COMPONENT!r}, as the results do. Rename it.")
     return Matched(
-        dims,
-        source.coords.along(dims, scalars=True),
-        [variable.array(dims, field.dims) for field, variable, _ in found],
-        [replace(f.part, shape=tuple(v.sizes[dim] for dim in f.dims)) for f, v, _ in found],
-        [features for *_, features in found],
+        dims=dims,
+        coords=source.coords.along(dims, scalars=True),
+        arrays=[variable.array(dims, field.dims) for field, variable, _ in found],
+        fields=[replace(f, shape=tuple(v.sizes[dim] for dim in f.dims)) for f, v, _ in found],
+        features=[features for *_, features in found],
     )
 
 
@@ -158,7 +172,12 @@ def _in_layout_form(layout: Layout, x: Any) -> Labelled:
             x = x[[field.name for field in layout.fields if field.name in x.columns]]
             columns = [labelled(column, "x") for _, column in x.items()]
             coords = columns[0].coords if columns else Coords()
-            return Labelled([column.variables[0] for column in columns], coords, "table", True)
+            return Labelled(
+                variables=[column.variables[0] for column in columns],
+                coords=coords,
+                kind="table",
+                several=True,
+            )
         if len(first.dims) != 1:
             raise InputError(f"x must have the dimensions {first.dims}, which a table has not.")
         if index is not None and not x.columns.equals(index):
@@ -183,7 +202,9 @@ def _in_layout_form(layout: Layout, x: Any) -> Labelled:
         len(given) > 2 and len(first.shape) > 1 and given[1:] != first.shape
     ):
         raise InputError(f"x has the shape {given}, but the model has {layout.size} features.")
-    return replace(source, variables=[Variable(None, data, (SAMPLE, None)[-data.ndim :])])
+    return replace(
+        source, variables=[Variable(name=None, data=data, dims=(SAMPLE, None)[-data.ndim :])]
+    )
 
 
 def _one_row(layout: Layout, x: pd.Series) -> bool:
@@ -213,8 +234,8 @@ def _features_of(
         raise InputError(f"The new data is on another grid: its coordinate {name!r} differs.")
     number, extra = np.zeros((), np.intp), np.zeros((), bool)
     for index, size in zip(
-        (*along.values(), np.arange(field.part.depth)),
-        (*field.shape, field.part.depth),
+        (*along.values(), np.arange(field.depth)),
+        (*field.shape, field.depth),
         strict=True,
     ):
         number, extra = number[..., None] * size + index, extra[..., None] | (index < 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +13,8 @@ import xarray as xr
 
 from sdrx import engine
 from sdrx.data.coords import Coords, positions, show
-from sdrx.data.labelled import RESPONSE, Labelled
-from sdrx.data.samples import Samples
+from sdrx.data.labelled import RESPONSE, Labelled, Variable, labelled
+from sdrx.data.layout import Layout
 from sdrx.errors import InputError, warn
 from sdrx.numerics import Array
 
@@ -66,7 +66,7 @@ def _is_from(own: Any, y: Any) -> bool:
     return False
 
 
-def with_dims(other: Labelled, x: Labelled, samples: Samples, role: str) -> Labelled:
+def with_dims(other: Labelled, x: Labelled, samples: Layout, role: str) -> Labelled:
     """y or the weights, with the names of the sample dimensions where it had none of its own."""
     (variable,) = other.variables
     if other.kind != "array" and any(dim in samples.dims for dim in variable.dims):
@@ -92,10 +92,14 @@ def with_dims(other: Labelled, x: Labelled, samples: Samples, role: str) -> Labe
         )
     first, *rest = variable.dims
     indexes = {dims[0] if d == first else d: i for d, i in other.coords.indexes.items()}
-    return Labelled([replace(variable, dims=(*dims, *rest))], Coords(indexes), other.kind)
+    return Labelled(
+        variables=[replace(variable, dims=(*dims, *rest))],
+        coords=Coords(indexes=indexes),
+        kind=other.kind,
+    )
 
 
-def pair(samples: Samples, other: Labelled, role: str) -> dict[Hashable, Array]:
+def pair(samples: Layout, other: Labelled, role: str) -> dict[Hashable, Array]:
     """For each sample dimension on which `other` differs from x, where each sample is in it."""
     found = {}
     for dim, size in zip(samples.dims, samples.shape, strict=True):
@@ -118,7 +122,7 @@ def pair(samples: Samples, other: Labelled, role: str) -> dict[Hashable, Array]:
 
 
 def overlap(
-    samples: Samples, y: Labelled, found: dict[Hashable, Array]
+    samples: Layout, y: Labelled, found: dict[Hashable, Array]
 ) -> tuple[engine.Window | None, list[str]]:
     """The box of x that holds every sample that y has, and what the summary says of it."""
     window, notes = [], []
@@ -136,17 +140,56 @@ def overlap(
     return (tuple(window) if notes else None), notes
 
 
-def cropped(samples: Samples, window: engine.Window) -> Samples:
+def cropped(samples: Layout, window: engine.Window) -> Layout:
     cuts = dict(zip(samples.dims, window, strict=True))
     coords = Coords(
-        {dim: index[cuts[dim]] for dim, index in samples.coords.indexes.items()},
-        samples.coords.attrs,
-        {name: v.isel(cuts, missing_dims="ignore") for name, v in samples.coords.others.items()},
+        indexes={dim: index[cuts[dim]] for dim, index in samples.coords.indexes.items()},
+        attrs=samples.coords.attrs,
+        others={
+            name: v.isel(cuts, missing_dims="ignore") for name, v in samples.coords.others.items()
+        },
     )
-    return Samples(samples.dims, tuple(cut.stop - cut.start for cut in window), coords)
+    return Layout.of(samples.dims, [cut.stop - cut.start for cut in window], coords)
 
 
-def taken(array: Any, samples: Samples, found: dict[Hashable, Array]) -> Any:
+def beside(
+    values: Any,
+    role: str,
+    x: Labelled,
+    whole: Layout,
+    window: engine.Window | None,
+    optional: Mapping[Hashable, Array] | None,
+) -> list[tuple[Variable, Any]]:
+    """Each variable of something with a value for each sample, and its array in the order of x.
+
+    `whole` has all the samples of x, and `window` those in use. Labels may be absent only where
+    `optional` marks them, or with None anywhere, and the array has NaN there.
+    """
+    source, found_arrays = labelled(values, role, RESPONSE), []
+    samples = whole if window is None else cropped(whole, window)
+    for variable in source.variables:
+        one = with_dims(replace(source, variables=[variable]), x, whole, role)
+        (variable,), found = one.variables, pair(whole, one, role)
+        array = variable.array(whole.dims, [dim for dim in variable.dims if dim not in whole.dims])
+        for axis, dim in enumerate(whole.dims):
+            cut = slice(None) if window is None else window[axis]
+            if dim in found:
+                at = found[dim] = found[dim][cut]
+                if (
+                    optional is not None
+                    and (absent := (at < 0) & ~optional.get(dim, np.False_)).any()
+                ):
+                    label = show(samples.coords.indexes[dim][int(absent.argmax())])
+                    raise InputError(f"{role} lacks {dim}={label}. It must cover every sample.")
+                if optional is not None:
+                    found[dim] = np.where(at < 0, at.max(), at)
+            elif dim in variable.dims:
+                array = array[(slice(None),) * axis + (cut,)]
+        found_arrays.append((variable, taken(array, samples, found)))
+    return found_arrays
+
+
+def taken(array: Any, samples: Layout, found: dict[Hashable, Array]) -> Any:
     """An array with the sample axes first, in the order of x, and NaN where it has no value."""
     for dim, at in found.items():
         axis = samples.dims.index(dim)

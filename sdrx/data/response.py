@@ -5,17 +5,19 @@ from __future__ import annotations
 import functools
 import math
 import numbers
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sdrx.data.distribution import Distribution
-from sdrx.data.table import Block, Table
+from sdrx.data.distribution import Pick, distribution, resolve
+from sdrx.data.folds import folds_while_reading
+from sdrx.data.labels import Labels
+from sdrx.data.table import Block, Table, read_only, required
 from sdrx.errors import InputError, check_count
 from sdrx.numerics import Array
-from sdrx.numerics.slicing import Slicer
+from sdrx.numerics.slicing import Atoms, slice_count, slice_numbers, slice_targets
 
 #: The quantile table has this many steps.
 STEPS = 256
@@ -36,59 +38,55 @@ def check_slices(slices: Any) -> None:
         raise InputError(f"slices must be a count or increasing edges, not {slices!r}.")
 
 
-@dataclass(frozen=True)
-class Ranks:
-    """Gives each response its mid-rank in (0, 1), from a table of quantiles."""
-
-    tables: Sequence[Array]
-
-    def __call__(self, y: Array) -> Array:
-        pairs = zip(y.T, self.tables, strict=True)
-        return np.stack([np.interp(column, table[0], table[1]) for column, table in pairs], axis=1)
+def as_columns(n_classes: int, y: Array) -> Array:
+    """Numeric responses as they are, or class numbers as indicators."""
+    return (y == np.arange(n_classes)).astype(np.float64) if n_classes else y
 
 
 class Response:
     """The response's kind and distribution. y is read when something is first asked for."""
 
     def __init__(
-        self,
-        table: Table | None,
-        size: int,
-        n_classes: int,
-        learned: dict[str, list[Array]] | None = None,
+        self, labels: Labels, table: Table | None, learned: Mapping[str, list[Array]] | None = None
     ) -> None:
+        self._labels = labels
         self._table = None if table is None else table.without_x().with_unlabelled(False)
         #: The number of columns of y: 1 for classes, and 0 without a response.
-        self.size = size
+        self.size = 0 if labels.y is None else labels.y.cells
         #: The number of classes, or 0 for numbers.
-        self.n_classes = n_classes
+        self.n_classes = 0 if labels.y is None or labels.y.levels is None else len(labels.y.levels)
         #: All that has been worked out. It is saved with statistics, and `like=` reuses it.
         self.learned = dict(learned or {})
-        self._distributions: dict[int, Distribution] = {}
+        self._first: Atoms | None = None
 
     def quantiles(self, column: int = 0) -> Array:
         """The exact weighted quantiles of one response at 0, 1/256, ..., 1."""
-        return np.asarray(self._tables()[column][0])
+        return read_only(self._tables()[column][0])
 
     def grid(self) -> Array:
         """Every response's quantiles, shaped like a block of y."""
         return np.stack([table[0] for table in self._tables()], axis=1)
 
-    def ranks(self) -> Ranks:
-        """A function of y that gives mid-ranks. It is exact at the quantiles and big ties."""
-        tables = self._tables()
-        return Ranks([table[:, np.unique(table[0], return_index=True)[1]] for table in tables])
+    def ranks(self) -> Callable[[Array], Array]:
+        """A function of y: each response's mid-rank in (0, 1), exact at quantiles and big ties."""
+        tables = [table[:, np.unique(table[0], return_index=True)[1]] for table in self._tables()]
+        return functools.partial(_ranks, tables)
 
     def histogram(self, count: int, column: int = 0) -> list[Array]:
         """One response rounded up to about `count` of its quantiles: those, and their shares."""
 
         def compute() -> list[Array]:
-            distribution = self._distribution(column)
-            at = distribution.slice_ends(count)
-            values, cumulative = distribution.atoms.values, distribution.atoms.cumulative
-            return [values[at], np.diff(cumulative[at], prepend=0) / cumulative[-1]]
+            atoms, ends = self._resolve(column, functools.partial(slice_targets, count=count))
+            ends = np.unique(ends)
+            shares = np.diff(atoms.cumulative[ends], prepend=0) / atoms.cumulative[-1]
+            return [read_only(atoms.values[ends]), read_only(shares)]
 
         return self._learn(f"histogram={count},{column}", compute)
+
+    def folds(self, count: int) -> Callable[[Block], Array]:
+        """A function that gives a block's folds as x is read, whatever the order of the rows."""
+        quantiles = (self.quantiles(j) for j in range(0 if self.n_classes else self.size))
+        return folds_while_reading(self._labels, self._rows(), quantiles, count)
 
     def slice_key(self, slices: int | Sequence[float]) -> str:
         """A name for a slicing, equal for requests that give the same one."""
@@ -98,14 +96,22 @@ class Response:
             raise InputError("Slice edges need one numeric response. Give slices as a count.")
         return f"edges={np.asarray(slices, float).tolist()}"
 
-    def slicer(self, slices: int | Sequence[float]) -> Slicer:
-        """A function of y that gives each row's slice. Classes are their own slices."""
+    def slice_edges(self, slices: int | Sequence[float]) -> list[Array]:
+        """For each response, a row of upper edges within each slice of those before it."""
         key = self.slice_key(slices)
         if self.n_classes:
-            return Slicer([np.arange(self.n_classes - 1.0)[None]])
+            return [np.arange(self.n_classes - 1.0)[None]]
         if not isinstance(slices, numbers.Integral):
-            return Slicer([np.asarray(slices, float)[None]])
-        return Slicer(self._learn(key, lambda: self._edges(int(slices))))
+            return [np.asarray(slices, float)[None]]
+        return self._learn(key, lambda: self._edges(int(slices)))
+
+    def slicer(self, slices: int | Sequence[float]) -> Callable[[Array], Array]:
+        """A function of y that gives each row's slice. Classes are their own slices."""
+        return functools.partial(slice_numbers, self.slice_edges(slices))
+
+    def slice_count(self, slices: int | Sequence[float]) -> int:
+        """How many numbers the slicer may give. Some of the slices may be empty."""
+        return slice_count(self.slice_edges(slices))
 
     def _learn(self, key: str, compute: Callable[[], list[Array]]) -> list[Array]:
         if key not in self.learned:
@@ -117,15 +123,20 @@ class Response:
             self.learned[key] = compute()
         return self.learned[key]
 
-    def _distribution(self, column: int) -> Distribution:
-        assert self._table is not None
-        if column not in self._distributions:
+    def _rows(self) -> Table:
+        return required(self._table)
+
+    def _resolve(
+        self, column: int, targets: Callable[[Atoms], Array], within: Pick | None = None
+    ) -> tuple[Atoms, Array]:
+        """One response's distribution, and its atoms at some cumulative weights."""
+        pick = within or functools.partial(_column, column)
+        known = None if column else self._first
+        atoms, at = resolve(self._rows(), pick, known or distribution(self._rows(), pick), targets)
+        if not column:
             # Only the first is used twice, and each may be as large as y.
-            found = Distribution(self._table, functools.partial(_column, column))
-            if column:
-                return found
-            self._distributions[column] = found
-        return self._distributions[column]
+            self._first = atoms
+        return atoms, at
 
     def _tables(self) -> list[Array]:
         return self._learn("quantiles", lambda: [self._tabulate(j) for j in range(self.size)])
@@ -133,33 +144,30 @@ class Response:
     def _tabulate(self, column: int) -> Array:
         """Two rows: the quantiles, and their mid-ranks."""
         steps = np.maximum(np.arange(STEPS + 1) / STEPS, 1e-300)
-        distribution = self._distribution(column)
-        at = distribution.quantiles(lambda atoms: steps * atoms.cumulative[-1])
-        atoms = distribution.atoms
+        atoms, at = self._resolve(column, lambda atoms: steps * atoms.cumulative[-1])
         ranks = (atoms.cumulative[at] - atoms.mass[at] / 2) / atoms.cumulative[-1]
         return np.stack([atoms.values[at], ranks])
 
     def _edges(self, count: int) -> list[Array]:
         """Slice the first response, then the next within each slice, and so on."""
-        assert self._table is not None
         varying = [True]
         if self.size > 1:
-            varying = [table[0, 0] < table[0, -1] for table in self._tables()]
+            varying = [bool(table[0, 0] < table[0, -1]) for table in self._tables()]
             count = max(2, math.ceil(count ** (1 / max(1, sum(varying))) - 1e-9))
-            if count ** sum(varying) > min(max(count**2, self._table.size / 2), 4096):
+            if count ** sum(varying) > min(max(count**2, self._rows().size / 2), 4096):
                 raise InputError(
                     f"Slicing {sum(varying)} responses jointly gives {count}^{sum(varying)} "
                     "slices, which is too many. Use fewer responses, or a method without slices."
                 )
         levels: list[Array] = []
-        parents = [0]
+        parents, targets = [0], functools.partial(slice_targets, count=count)
         for column, varies in enumerate(varying):
-            before, rows = Slicer(tuple(levels)), {}
+            before, rows = tuple(levels), {}
             for parent in parents if varies else []:
                 pick = functools.partial(_in_slice, before, parent, column)
-                found = Distribution(self._table, pick) if column else self._distribution(0)
-                rows[parent] = found.edges(count)
-            level = np.full((before.size, max(map(len, rows.values()), default=0)), np.inf)
+                atoms, ends = self._resolve(column, targets, pick if column else None)
+                rows[parent] = atoms.values[np.unique(ends)[:-1]]
+            level = np.full((slice_count(before), max(map(len, rows.values()), default=0)), np.inf)
             for parent, edges in rows.items():
                 level[parent, : len(edges)] = edges
             stride = level.shape[1] + 1
@@ -168,9 +176,14 @@ class Response:
         return levels
 
 
+def _ranks(tables: Sequence[Array], y: Array) -> Array:
+    pairs = zip(y.T, tables, strict=True)
+    return np.stack([np.interp(column, table[0], table[1]) for column, table in pairs], axis=1)
+
+
 def _column(column: int, block: Block) -> Block:
     return replace(block, y=block.y[:, column : column + 1])
 
 
-def _in_slice(slicer: Slicer, number: int, column: int, block: Block) -> Block:
-    return _column(column, block[slicer(block.y) == number])
+def _in_slice(edges: Sequence[Array], number: int, column: int, block: Block) -> Block:
+    return _column(column, block[slice_numbers(edges, block.y) == number])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,17 +21,51 @@ _STRATA = 32
 _THINNING = 8
 
 
-def sample(table: Table, size: int, n_rows: int, seed: int) -> Block:
-    """The `size` rows with the smallest random keys, in the order of the keys."""
-    # So few rows beyond `size` pass this that little is moved, and enough do but once in 1e20.
-    share = (size + 10 * math.sqrt(size) + 100) / n_rows
-    block = table.gather(functools.partial(_lucky, share, seed))
+@dataclass(frozen=True, kw_only=True)
+class Draw:
+    """The `size` rows with the smallest random keys, in the order of the keys.
+
+    Draws from blocks add with `+`, so any pass can take one. The keys are a hash of the row
+    numbers: chunks do not matter, and a smaller draw is the start of a larger one.
+    """
+
+    block: Block
+    size: int
+    seed: int
+    #: The number of rows that it was drawn from, and their weight.
+    count: int
+    weight: float
+
+    @classmethod
+    def of(cls, block: Block, *, size: int, seed: int, among: int = 1) -> Draw:
+        """The draw from one block. Knowing how many rows it is `among` saves copying most."""
+        # So few rows beyond `size` pass this that little is moved, and enough do but once in 1e20.
+        share = (size + 10 * math.sqrt(size) + 100) / among
+        keys = uniform(block.row, seed)
+        lucky = np.flatnonzero(keys < share)
+        drawn = block[lucky[np.argsort(keys[lucky])[:size]]]
+        return cls(block=drawn, size=size, seed=seed, count=len(block), weight=float(block.w.sum()))
+
+    def __add__(self, other: Draw) -> Draw:
+        both = Draw.of(Block.joined([self.block, other.block]), size=self.size, seed=self.seed)
+        return replace(both, count=self.count + other.count, weight=self.weight + other.weight)
+
+
+def sample(table: Table, *, size: int, seed: int, among: int) -> Block:
+    """One pass: a `Draw` from a table that has `among` rows."""
+    if table.numbers is not None:
+        # Rows in memory are drawn by position, as they would be if they were all the data.
+        block = table.gather()
+        assert block is not None
+        return block[np.argsort(uniform(np.arange(len(block)), seed))[:size]]
+    draw = functools.partial(Draw.of, size=size, seed=seed, among=among)
+    block = table.gather(functools.partial(_drawn_rows, draw))
     assert block is not None
-    return block[np.argsort(uniform(block.row, seed))[:size]]
+    return draw(block, among=1).block
 
 
-def _lucky(share: float, seed: int, block: Block) -> Block:
-    return block if share >= 1 else block[uniform(block.row, seed) < share]
+def _drawn_rows(draw: Callable[[Block], Draw], block: Block) -> Block:
+    return draw(block).block
 
 
 def batches(table: Table, size: int, rng: np.random.Generator) -> Iterator[Block]:
@@ -56,9 +91,9 @@ def _loads(table: Table, rng: np.random.Generator) -> Iterator[Block | None]:
     Up to `_THINNING` loads are plain random samples, at a pass each. More are in groups of about
     that many, and each group shares out the rows of its own ranges.
     """
-    length = table.reader.shape[0]
+    length = table.shape[0]
     loads = math.ceil(table.size * (table.width + 2) / BUFFER_VALUES)
-    if loads == 1:
+    if loads == 1 or table.numbers is not None:
         yield table.gather()
         return
     groups = max(1, min(math.ceil(loads / _THINNING), length // _STRATA))

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from sdrx.data.coords import Coords
-from sdrx.data.layout import Field, Layout, Target
+from sdrx.data.layout import Field, Layout
 
 
 def layout_tree(layout: Layout) -> dict[str, Any]:
@@ -24,20 +24,25 @@ def layout_tree(layout: Layout) -> dict[str, Any]:
 
 def layout_from(tree: dict[str, Any]) -> Layout:
     fields = tuple(Field(**field) for field in tree["fields"])
-    return Layout(fields, _coords_from(tree["coords"]), tree["several"])
+    return Layout(fields=fields, coords=_coords_from(tree["coords"]), several=tree["several"])
 
 
-def target_tree(target: Target | None) -> dict[str, Any] | None:
+def target_tree(target: Layout | None) -> dict[str, Any] | None:
     if target is None:
         return None
-    tree = {name: getattr(target, name) for name in ("name", "attrs", "levels", "dim", "size")}
-    return tree | {"coords": _coords_tree(target.coords)}
+    tree = {name: getattr(target.first, name) for name in ("name", "attrs", "levels")}
+    dim = target.dims[0] if target.dims else None
+    return tree | {"dim": dim, "size": target.cells, "coords": _coords_tree(target.coords)}
 
 
-def target_from(tree: dict[str, Any] | None) -> Target | None:
+def target_from(tree: dict[str, Any] | None) -> Layout | None:
     if tree is None:
         return None
-    return Target(coords=_coords_from(tree.pop("coords")), **tree)
+    dims, shape = ((), ()) if tree["dim"] is None else ((tree["dim"],), (tree["size"],))
+    own = {name: tree[name] for name in ("name", "attrs", "levels")}
+    return Layout(
+        fields=(Field(dims=dims, shape=shape, **own),), coords=_coords_from(tree["coords"])
+    )
 
 
 def _coords_tree(coords: Coords) -> dict[str, Any]:
@@ -65,9 +70,9 @@ def _coords_from(tree: dict[str, Any]) -> Coords:
         index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
         indexes[item["dim"]] = index.set_names(item["names"])
     return Coords(
-        indexes,
-        {item["dim"]: item["attrs"] for item in tree["indexes"]},
-        {v["name"]: xr.Variable(v["dims"], v["values"], v["attrs"]) for v in tree["others"]},
+        indexes=indexes,
+        attrs={item["dim"]: item["attrs"] for item in tree["indexes"]},
+        others={v["name"]: xr.Variable(v["dims"], v["values"], v["attrs"]) for v in tree["others"]},
     )
 
 

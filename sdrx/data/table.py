@@ -6,12 +6,13 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
 from sdrx import engine
-from sdrx.data.categories import encode
+from sdrx.data.labelled import FEATURE
+from sdrx.data.layout import Field
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 
@@ -23,6 +24,10 @@ class CellError(InputError):
         super().__init__(problem, row, feature, way_out)
 
 
+def refuse_few_rows() -> NoReturn:
+    raise InputError("Fewer than 2 samples have a response and a positive weight. A fit needs 2.")
+
+
 @dataclass(frozen=True)
 class Block:
     """Some rows of the data."""
@@ -31,104 +36,68 @@ class Block:
     x: Array
     #: The responses, (rows, responses). Classes are one column of their numbers from 0.
     y: Array
-    #: Positive sample weights, or None if the data has none.
+    #: Positive sample weights times the repeats, or None if the data has neither.
     weight: Array | None
-    #: Each row's number in the whole, which does not depend on the chunks.
+    #: Each row's number among the samples. It is the same in any chunking, fold or resample.
     row: Array
+    #: How many independent rows each stands for, or None for one.
+    repeats: Array | None = None
+    #: The side variables, (rows, columns), with an indicator for each level; or None.
+    given: Array | None = None
 
     def __len__(self) -> int:
         return len(self.row)
 
     def __getitem__(self, rows: Any) -> Block:
-        weight = None if self.weight is None else self.weight[rows]
-        return Block(self.x[rows], self.y[rows], weight, self.row[rows])
+        return Block(*(None if part is None else part[rows] for part in self._parts))  # type: ignore[arg-type]
+
+    def __add__(self, other: Block) -> Block:
+        return Block.joined([self, other])
+
+    @property
+    def _parts(self) -> tuple[Array | None, ...]:
+        return self.x, self.y, self.weight, self.row, self.repeats, self.given
 
     @property
     def w(self) -> Array:
-        """The sample weights, or ones."""
+        """The weights, or ones."""
         return np.ones(len(self.row)) if self.weight is None else self.weight
 
     @property
+    def square_weight(self) -> float:
+        """The sum of the squared weights, with each repeat as a row of its own."""
+        if self.weight is None:
+            return float(len(self))
+        each = self.weight if self.repeats is None else self.weight / self.repeats
+        return float(each @ self.weight)
+
+    @property
     def nbytes(self) -> int:
-        return self.x.nbytes + self.y.nbytes + 2 * self.row.nbytes
+        return sum(part.nbytes for part in self._parts if part is not None)
+
+    def read_only(self) -> Block:
+        """The same rows, as views that cannot be written to."""
+        return Block(*(None if part is None else read_only(part) for part in self._parts))  # type: ignore[arg-type]
 
     @classmethod
     def joined(cls, blocks: Sequence[Block]) -> Block:
         """The rows of all the blocks."""
         if len(blocks) == 1:
             return blocks[0]
-        weighted = any(block.weight is not None for block in blocks)
-        return cls(
-            np.concatenate([block.x for block in blocks]),
-            np.concatenate([block.y for block in blocks]),
-            np.concatenate([block.w for block in blocks]) if weighted else None,
-            np.concatenate([block.row for block in blocks]),
-        )
+        columns: Any = zip(*(block._parts for block in blocks), strict=True)
+        return cls(*(None if parts[0] is None else np.concatenate(parts) for parts in columns))  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True)
-class Pieces:
-    """Partial sums for some of the rows or features. Pieces for the same ones add as they meet."""
-
-    pieces: dict[tuple[int, int, int], tuple[Array, Array]]
-
-    @classmethod
-    def of(cls, index: Array, values: Array) -> Pieces:
-        return cls({(int(index[0]), int(index[-1]), len(index)): (index, values)})
-
-    def __add__(self, other: Pieces) -> Pieces:
-        pieces = dict(self.pieces)
-        for key, (index, values) in other.pieces.items():
-            pieces[key] = index, (pieces[key][1] + values if key in pieces else values)
-        return Pieces(pieces)
-
-    @property
-    def nbytes(self) -> int:
-        return sum(index.nbytes + values.nbytes for index, values in self.pieces.values())
-
-    def assemble(self, size: int) -> Array:
-        """The whole array. The pieces are let go of as it fills."""
-        out = np.zeros((size, *next(iter(self.pieces.values()))[1].shape[1:]))
-        while self.pieces:
-            index, values = self.pieces.popitem()[1]
-            out[index] += values
-        return out
+def read_only(array: Array) -> Array:
+    """A view that cannot be written to."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
-@dataclass(frozen=True)
-class Part:
-    """How one variable's cells become columns: as they are, or as an indicator for each level."""
-
-    shape: tuple[int, ...]
-    levels: Array | None = None
-    who: str = "x"
-
-    @property
-    def depth(self) -> int:
-        return 1 if self.levels is None else len(self.levels)
-
-    @property
-    def width(self) -> int:
-        return math.prod(self.shape) * self.depth
-
-    def matrix(self, block: Array, sample_axes: int) -> Array:
-        """A block of the variable as (rows, columns)."""
-        rows = math.prod(block.shape[:sample_axes])
-        if self.levels is None:
-            return block.reshape(rows, -1)
-        codes = encode(self.levels, self.who, block).reshape(rows, -1, 1)
-        indicators: Array = (codes == np.arange(self.depth)).astype(np.float64)
-        indicators[np.isnan(codes[..., 0])] = np.nan
-        return indicators.reshape(rows, -1)
-
-    def columns(self, window: engine.Window) -> Array:
-        """The numbers of the columns that a window of the feature axes gives."""
-        return engine.flat_index((*window, slice(0, self.depth)), (*self.shape, self.depth))
-
-
-def side_by_side(parts: Sequence[Part], blocks: Sequence[Array], sample_axes: int) -> Array:
-    """The first blocks, one for each part, as one (rows, columns) matrix."""
-    pieces = [part.matrix(block, sample_axes) for part, block in zip(parts, blocks, strict=False)]
+def side_by_side(fields: Sequence[Field], blocks: Sequence[Array], sample_axes: int) -> Array:
+    """The first blocks, one for each field, as one (rows, columns) matrix."""
+    pieces = [item.matrix(block, sample_axes) for item, block in zip(fields, blocks, strict=False)]
     if len(pieces) == 1:
         return pieces[0]
     width = sum(piece.shape[1] for piece in pieces)
@@ -138,12 +107,23 @@ def side_by_side(parts: Sequence[Part], blocks: Sequence[Array], sample_axes: in
     return np.concatenate(pieces, axis=1, out=out) if pieces else out
 
 
-@dataclass(frozen=True)
-class Reader:
-    """Turns the engine's raw blocks into a `Block`, leaving out the rows that do not count."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Table:
+    """Some rows and their weights: arrays with the sample axes first, and which rows count."""
 
     shape: tuple[int, ...]
-    parts: tuple[Part, ...]
+    #: The variables of x, and an array for each.
+    fields: tuple[Field, ...]
+    x: tuple[Any, ...]
+    #: With the responses along one last axis, or None.
+    y: Any = None
+    weight: Any = None
+    repeats: Any = None
+    #: The side variables, and an array for each.
+    given_fields: tuple[Field, ...] = ()
+    given: tuple[Any, ...] = ()
+    #: For a copy in memory of some rows, the numbers that they have among all the samples.
+    numbers: Array | None = None
     #: Row numbers to leave out, ascending.
     dropped: Array | None = None
     #: Functions of the row numbers that multiply the weights.
@@ -152,92 +132,57 @@ class Reader:
     #: Functions applied in turn to the rows of x that are kept.
     maps: tuple[Callable[[Array], Array], ...] = ()
 
-    def __call__(
-        self, function: Callable[[Block], Any], blocks: list[Array], window: engine.Window
-    ) -> Any:
-        axes = len(self.shape)
-        row = engine.flat_index(window, self.shape)
-        x = side_by_side(self.parts, blocks, axes)
-        y, *weights = blocks[len(self.parts) :]
-        y = np.asarray(y.reshape(len(row), y.shape[-1]), np.float64)
-        weight = np.asarray(weights[0].reshape(len(row)), np.float64) if weights else None
-        keep = None
-        if weight is not None:
-            keep = weight > 0
-        for factor in self.factors:
-            multiplier = factor(row)
-            keep = (multiplier > 0) if keep is None else keep & (multiplier > 0)
-            if multiplier.dtype != bool:
-                weight = np.asarray(multiplier if weight is None else weight * multiplier, float)
-        if self.dropped is not None:
-            start, stop = np.searchsorted(self.dropped, [row[0], row[-1] + 1])
-            present = ~np.isin(row, self.dropped[start:stop])
-            keep = present if keep is None else keep & present
-        if not np.isfinite(y).all():
-            keep = np.ones(len(row), bool) if keep is None else keep
-            if (infinite := keep & np.isinf(y).any(axis=1)).any():
-                way_out = "Replace it with NaN to leave the sample out."
-                raise CellError("y is infinite", int(row[infinite][0]), None, way_out)
-            if not self.keep_unlabelled:
-                keep &= ~np.isnan(y).any(axis=1)
-        block = Block(x, y, weight, row)
-        if keep is not None and not keep.all():
-            block = block[keep]
-        if not len(block):
-            return None
-        for step in self.maps:
-            block = replace(block, x=step(block.x))
-        return function(block)
-
-
-@dataclass(frozen=True)
-class Table:
-    """The variables of x, the responses and the weights, all with the sample axes first."""
-
-    reader: Reader
-    x: tuple[Any, ...]
-    #: With the responses along one last axis, or None.
-    y: Any = None
-    weight: Any = None
-
     @classmethod
     def of_block(cls, block: Block) -> Table:
-        """A table of in-memory rows, numbered afresh. NaN in y is kept."""
-        reader = Reader((len(block),), (Part(block.x.shape[1:]),), keep_unlabelled=True)
-        return cls(reader, (block.x,), block.y, block.weight)
+        """A table of rows in memory, which keep their numbers. NaN in y is kept."""
+        weight, repeats = block.weight, block.repeats
+        given = () if block.given is None else (block.given,)
+        return cls(
+            shape=(len(block),),
+            fields=(_plain_field(block.x),),
+            x=(block.x,),
+            y=block.y,
+            weight=weight if weight is None or repeats is None else weight / repeats,
+            repeats=repeats,
+            given_fields=tuple(map(_plain_field, given)),
+            given=given,
+            numbers=block.row,
+            keep_unlabelled=True,
+        )
 
     @property
     def size(self) -> int:
         """The number of rows, before any is left out."""
-        return math.prod(self.reader.shape)
+        return math.prod(self.shape)
 
     @property
     def width(self) -> int:
-        return sum(part.width for part in self.reader.parts)
+        return sum(item.width for item in self.fields)
 
     @property
     def is_lazy(self) -> bool:
-        return any(map(engine.is_lazy, (*self.x, self.y, self.weight)))
+        return any(map(engine.is_lazy, (*self.x, *self.given, self.y, self.weight, self.repeats)))
 
     def without_x(self) -> Table:
         """The same rows, for passes that need only y and the weights."""
-        return replace(self, reader=replace(self.reader, parts=(), maps=()), x=())
+        return replace(self, fields=(), x=(), maps=())
 
     def without_rows(self, rows: Array) -> Table:
-        dropped = np.union1d(rows, rows if self.reader.dropped is None else self.reader.dropped)
-        return replace(self, reader=replace(self.reader, dropped=dropped))
+        return replace(
+            self, dropped=np.union1d(rows, rows if self.dropped is None else self.dropped)
+        )
 
     def weighted(self, factor: Callable[[Array], Array]) -> Table:
         """Multiply the weights by a function of the row numbers. A boolean one picks a subset."""
-        return replace(self, reader=replace(self.reader, factors=(*self.reader.factors, factor)))
+        return replace(self, factors=(*self.factors, factor))
 
     def mapped(self, function: Callable[[Array], Array]) -> Table:
         """The table whose rows of x are a function of the present ones."""
-        return replace(self, reader=replace(self.reader, maps=(*self.reader.maps, function)))
+        return replace(self, maps=(*self.maps, function))
 
     def with_unlabelled(self, keep: bool) -> Table:
         """Keep, or leave out, the rows whose y is NaN."""
-        return replace(self, reader=replace(self.reader, keep_unlabelled=keep))
+        return self if keep == self.keep_unlabelled else replace(self, keep_unlabelled=keep)
 
     def reduce(
         self,
@@ -249,12 +194,17 @@ class Table:
 
         With `spans`, only blocks that meet those ranges of the first sample axis are read.
         """
-        y = np.empty((*self.reader.shape, 0)) if self.y is None else self.y
-        arrays = [*self.x, y] + ([] if self.weight is None else [self.weight])
-        width = self.width + y.shape[-1] + 1
-        read = functools.partial(self.reader, function)
-        task = engine.Task(read, len(self.reader.shape), "rows", values, width)
-        return engine.reduce([engine.Job(task, arrays, spans)])
+        y = np.empty((*self.shape, 0)) if self.y is None else self.y
+        counts = {"weight": self.weight, "repeats": self.repeats}
+        counts = {name: array for name, array in counts.items() if array is not None}
+        task = engine.Task(
+            function=functools.partial(self._reader()._read, function, tuple(counts)),
+            sample_axes=len(self.shape),
+            values=values,
+            width=self.width + y.shape[-1] + 1,
+            spans=spans,
+        )
+        return engine.reduce([(task, [*self.x, *self.given, y, *counts.values()])])
 
     def gather(
         self,
@@ -263,10 +213,12 @@ class Table:
     ) -> Block | None:
         """All the rows in memory and in order, each block through `function` first."""
         blocks = self.reduce(functools.partial(_listed, function), 2**22, spans)
-        if not blocks:
-            return None
+        return self.in_order(blocks) if blocks else None
+
+    def in_order(self, blocks: Sequence[Block]) -> Block:
+        """The blocks of a pass as one, in the order of the table."""
         block = Block.joined(blocks)
-        return block if len(self.reader.shape) == 1 else block[np.argsort(block.row)]
+        return block if len(self.shape) == 1 else block[np.argsort(block.row)]
 
     def reduce_tiles(
         self,
@@ -276,33 +228,101 @@ class Table:
         values: int = 2**20,
     ) -> Any:
         """One pass over x: the sum of `function(tile, positions in rows, feature numbers)`."""
-        shape, jobs, first = self.reader.shape, [], 0
-        for part, array in zip(self.reader.parts, self.x, strict=True):
-            read = functools.partial(_read_tile, function, part, first, shape, rows)
-            task = engine.Task(read, len(shape), cut, max(1, values // part.depth))
-            jobs.append(engine.Job(task, [array]))
-            first += part.width
+        jobs, first, reader = [], 0, replace(self._reader(), fields=())
+        for item, array in zip(self.fields, self.x, strict=True):
+            task = engine.Task(
+                function=functools.partial(reader._read_tile, function, item, first, rows),
+                sample_axes=len(self.shape),
+                cut=cut,
+                values=max(1, values // item.depth),
+            )
+            jobs.append((task, [array]))
+            first += item.width
         return engine.reduce(jobs)
+
+    def _reader(self) -> Table:
+        """The table to put in a task. One that may go to a worker leaves its arrays behind."""
+        if not self.is_lazy:
+            return self
+        return replace(self, x=(), y=None, weight=None, repeats=None, given=())
+
+    def _row_numbers(self, window: engine.Window) -> Array:
+        if self.numbers is not None:
+            return self.numbers[window[0]]
+        return engine.flat_index(window[: len(self.shape)], self.shape)
+
+    def _read(
+        self,
+        function: Callable[[Block], Any],
+        count_names: Sequence[str],
+        blocks: list[Array],
+        window: engine.Window,
+    ) -> Any:
+        """The function of the engine's raw blocks, less the rows that do not count."""
+        axes, row = len(self.shape), self._row_numbers(window)
+        x, rest = side_by_side(self.fields, blocks, axes), blocks[len(self.fields) :]
+        given = side_by_side(self.given_fields, rest, axes) if self.given_fields else None
+        y, *counts = (
+            np.asarray(block, np.float64).reshape(len(row), block.size // len(row))
+            for block in rest[len(self.given_fields) :]
+        )
+        repeats = counts[-1][:, 0] if "repeats" in count_names else None
+        multipliers = [count[:, 0] for count in counts] + [f(row) for f in self.factors]
+        tests: list[Any] = [multiplier > 0 for multiplier in multipliers]
+        weights = [multiplier for multiplier in multipliers if multiplier.dtype != bool]
+        weight = np.asarray(functools.reduce(np.multiply, weights), float) if weights else None
+        if self.dropped is not None:
+            start, stop = np.searchsorted(self.dropped, [row.min(), row.max() + 1])
+            tests.append(~np.isin(row, self.dropped[start:stop]))
+        if given is not None:
+            tests.append(np.isfinite(given).all(axis=1))
+        if not np.isfinite(y).all():
+            if (infinite := np.all([*tests, np.isinf(y).any(axis=1)], axis=0)).any():
+                way_out = "Replace it with NaN to leave the sample out."
+                raise CellError("y is infinite", int(row[infinite][0]), None, way_out)
+            if not self.keep_unlabelled:
+                tests.append(~np.isnan(y).any(axis=1))
+        block = Block(x, y, weight, row, repeats, given)
+        if tests and not (keep := functools.reduce(np.logical_and, tests)).all():
+            block = block[keep]
+        if not len(block):
+            return None
+        for step in self.maps:
+            block = replace(block, x=step(block.x))
+        return function(block)
+
+    def _read_tile(
+        self,
+        function: Callable[[Array, Array, Array], Any],
+        item: Field,
+        first: int,
+        rows: Array,
+        blocks: list[Array],
+        window: engine.Window,
+    ) -> Any:
+        row = self._row_numbers(window)
+        position = np.minimum(np.searchsorted(rows, row), len(rows) - 1)
+        used = rows[position] == row
+        if not used.any():
+            return None
+        x = item.matrix(blocks[0], len(self.shape))
+        columns = first + item.columns(window[len(self.shape) :])
+        return function(x if used.all() else x[used], position[used], columns)
+
+
+def required(table: Table | None) -> Table:
+    """The table, for work that statistics cannot do."""
+    if table is None:
+        raise InputError(
+            "This needs the rows of the data, or a statistic that was not gathered. Name the "
+            "method, with the same options, in sdrx.moments(methods=...), or fit on x and y."
+        )
+    return table
+
+
+def _plain_field(matrix: Array) -> Field:
+    return Field(name=None, dims=(FEATURE,), shape=matrix.shape[1:])
 
 
 def _listed(function: Callable[[Block], Block] | None, block: Block) -> list[Block]:
     return [block if function is None else function(block)]
-
-
-def _read_tile(
-    function: Callable[[Array, Array, Array], Any],
-    part: Part,
-    first: int,
-    shape: tuple[int, ...],
-    rows: Array,
-    blocks: list[Array],
-    window: engine.Window,
-) -> Any:
-    row = engine.flat_index(window[: len(shape)], shape)
-    position = np.minimum(np.searchsorted(rows, row), len(rows) - 1)
-    used = rows[position] == row
-    if not used.any():
-        return None
-    x = part.matrix(blocks[0], len(shape))
-    columns = first + part.columns(window[len(shape) :])
-    return function(x if used.all() else x[used], position[used], columns)

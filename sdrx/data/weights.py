@@ -62,7 +62,7 @@ def _per_feature(layout: Layout, weight: Any) -> Array:
         raise InputError("feature_weight has a dimension that is not a feature dimension of x.")
     return np.concatenate(
         [
-            np.ones(field.part.width) if values is None else values
+            np.ones(field.width) if values is None else values
             for field, values in zip(layout.fields, spread, strict=True)
         ]
     )
@@ -78,7 +78,7 @@ def _spread(layout: Layout, field: Field, weight: Any) -> Array | None:
             raise InputError(
                 f"feature_weight for {field.name!r} must have the shape {field.shape}."
             )
-        return np.repeat(np.broadcast_to(filled(weight), field.shape).ravel(), field.part.depth)
+        return np.repeat(np.broadcast_to(filled(weight), field.shape).ravel(), field.depth)
     source = labelled(weight, "feature_weight")
     values = np.asarray(source.variables[0].array((), field.dims), np.float64)
     along = {}
@@ -95,4 +95,4 @@ def _spread(layout: Layout, field: Field, weight: Any) -> Array | None:
             values = values.take(at, axis)
     if (name := source.coords.other_grid(layout.coords, along)) is not None:
         raise InputError(f"feature_weight is on another grid: its coordinate {name!r} differs.")
-    return np.repeat(np.broadcast_to(values, field.shape).ravel(), field.part.depth)
+    return np.repeat(np.broadcast_to(values, field.shape).ravel(), field.depth)

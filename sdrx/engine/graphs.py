@@ -35,7 +35,7 @@ _CARRIED_BYTES = 2**21
 _FAN_IN = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Partial:
     """A partial result that tells a worker its true size, so that it spills in time."""
 
@@ -59,11 +59,11 @@ def reduce(jobs: Sequence[Job]) -> Any:
     """The sum of the tasks' results. Jobs share one computation, and so their reads."""
     started, chunks = monotonic(), 0
     rounds: list[list[Any]] = []
-    for job in jobs:
-        for turn, (arrays, offset) in enumerate(_layouts(job)):
+    for task, given in jobs:
+        for turn, (arrays, offset) in enumerate(_layouts(task, given)):
             if turn == len(rounds):
                 rounds.append([])
-            if (partials := _partials(job, arrays, offset)) is not None:
+            if (partials := _partials(task, arrays, offset)) is not None:
                 rounds[turn].append(_tree(partials))
                 chunks += partials.size
     result = total(box.item().value for trees in rounds for box in scheduler.compute(trees))
@@ -129,16 +129,16 @@ def _project_chunk(
     return out.reshape(*out.shape[:-1], *(1,) * (chunk.ndim - task.sample_axes), width)
 
 
-def _layouts(job: Job) -> Iterator[tuple[list[Any], int]]:
-    """The job's arrays, chunked as its task needs, and their offset on the first feature axis."""
-    axes, cut = job.task.sample_axes, job.task.cut
-    lead = next(array for array in job.arrays if isinstance(array, da.Array))
+def _layouts(task: Task, arrays: Sequence[Any]) -> Iterator[tuple[list[Any], int]]:
+    """The arrays, chunked as the task needs, and their offset on the first feature axis."""
+    axes, cut = task.sample_axes, task.cut
+    lead = next(array for array in arrays if isinstance(array, da.Array))
     if cut == "tiles":
         yield [lead], 0
     elif cut == "rows":
-        lead = max(job.arrays, key=lambda array: isinstance(array, da.Array) * (1 + array.size))
+        lead = max(arrays, key=lambda array: isinstance(array, da.Array) * (1 + array.size))
         samples = _joined(lead, range(axes, lead.ndim)).chunks[:axes]
-        yield [_chunked(array, samples + array.shape[axes:]) for array in job.arrays], 0
+        yield [_chunked(array, samples + array.shape[axes:]) for array in arrays], 0
     else:
         held = math.prod([*lead.shape[:axes], *map(max, lead.chunks[axes:])]) * lead.dtype.itemsize
         if held <= _SLAB_BYTES or lead.ndim == axes or math.prod(lead.numblocks[:axes]) == 1:
@@ -176,14 +176,14 @@ def _chunked(array: Any, chunks: tuple[Any, ...]) -> Any:
     return scheduler.sent_once(array, chunks)
 
 
-def _partials(job: Job, arrays: list[Any], offset: int) -> Any:
-    """An array with a partial result for each chunk that the job wants, or None for no chunks."""
+def _partials(task: Task, arrays: list[Any], offset: int) -> Any:
+    """An array with a partial result for each chunk that the task wants, or None for no chunks."""
     lazy = [array for array in arrays if isinstance(array, da.Array)]
     carried = [None if isinstance(array, da.Array) else array for array in arrays]
     widest = max(lazy, key=lambda array: array.ndim)
     index, starts = tuple(range(widest.ndim)), _starts(widest)
     if offset:
-        starts[job.task.sample_axes] += offset
+        starts[task.sample_axes] += offset
     meta = np.empty((0,) * widest.ndim, object)
     packed = da.blockwise(
         pack,
@@ -194,12 +194,12 @@ def _partials(job: Job, arrays: list[Any], offset: int) -> Any:
         dtype=object,
         meta=meta,
     )
-    run = functools.partial(_run_chunk, job.task, starts, carried)
+    run = functools.partial(_run_chunk, task, starts, carried)
     partials = _on_chunks(run, packed, meta=meta)
-    if job.spans is None:
+    if task.spans is None:
         return partials
     wanted = np.zeros(widest.numblocks[0], bool)
-    for start, stop in job.spans:
+    for start, stop in task.spans:
         wanted |= (starts[0][1:] > start) & (starts[0][:-1] < stop)
     runs = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2).tolist()
     return da.concatenate([partials[start:stop] for start, stop in runs]) if runs else None
@@ -216,7 +216,7 @@ def _run_chunk(
     sizes = chunks[0].shape[: task.sample_axes]
     rows = tuple(slice(start, start + size) for start, size in zip(origin, sizes, strict=False))
     blocks = [np.asarray(next(given)) if array is None else array[rows] for array in carried]
-    return _Partial(task.run(blocks, task.windows(blocks[0].shape), origin))
+    return _Partial(value=task.run(blocks, task.windows(blocks[0].shape), origin))
 
 
 def _tree(partials: Any) -> Any:
@@ -241,7 +241,7 @@ def _sum(nested: Any) -> Any:
     """Nested lists of partial results as one. Dask also calls this on an empty array."""
     if not isinstance(nested, list):
         return nested
-    return _Partial(total(_sum(item).value for item in nested))
+    return _Partial(value=total(_sum(item).value for item in nested))
 
 
 def _boxed_sum(ndim: int, nested: Any) -> Any:

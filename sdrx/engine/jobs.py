@@ -12,10 +12,11 @@ import numpy as np
 
 from sdrx.numerics import Array
 
+#: A box of an array's cells.
 Window: TypeAlias = tuple[slice, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Task:
     """A block function, and the shape of the blocks that it wants.
 
@@ -30,6 +31,8 @@ class Task:
     values: int = 2**20
     #: For whole rows: how many numbers a row stands for.
     width: int = 1
+    #: Limits the pass to blocks that meet these ranges of axis 0.
+    spans: Sequence[tuple[int, int]] | None = None
 
     def windows(self, shape: Sequence[int]) -> list[Window]:
         """The blocks of an in-memory array of this shape."""
@@ -58,13 +61,8 @@ class Task:
         return total(self.call(arrays, window, origin) for window in windows)
 
 
-@dataclass(frozen=True)
-class Job:
-    """A task and its arrays. `spans` limits it to blocks that meet these ranges of axis 0."""
-
-    task: Task
-    arrays: Sequence[Any]
-    spans: Sequence[tuple[int, int]] | None = None
+#: A task, and the arrays that it reads.
+Job: TypeAlias = tuple[Task, Sequence[Any]]
 
 
 def split(shape: Sequence[int], limit: int) -> list[Window]:

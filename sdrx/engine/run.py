@@ -50,8 +50,10 @@ def with_axes(array: Any, axes: Sequence[int]) -> Any:
 def reduce(jobs: Sequence[Job]) -> Any:
     """One pass: the sum of every job's results over all its blocks, or None if there are none."""
     current().begin_pass()
-    lazy = [job for job in jobs if any(map(is_lazy, job.arrays))]
-    result = total(threads.reduce(job) for job in jobs if not any(map(is_lazy, job.arrays)))
+    lazy = [(task, arrays) for task, arrays in jobs if any(map(is_lazy, arrays))]
+    result = total(
+        threads.reduce(task, arrays) for task, arrays in jobs if not any(map(is_lazy, arrays))
+    )
     if not lazy:
         return result
     from sdrx.engine import graphs

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sdrx.engine.jobs import Job, Task, Window, total
+from sdrx.engine.jobs import Task, Window, total
 from sdrx.engine.progress import current
 from sdrx.numerics import Array
 
@@ -83,18 +83,18 @@ def _in_runs(function: Callable[[Iterable[T]], R], items: Sequence[T]) -> Iterat
                 wanted = False  # after an error or Ctrl-C, each thread stops at its next block
 
 
-def reduce(job: Job) -> Any:
+def reduce(task: Task, arrays: Sequence[Array]) -> Any:
     """The sum of the task's results over in-memory arrays."""
-    shape = job.arrays[0].shape
-    if job.spans is None:
-        windows = job.task.windows(shape)
+    shape = arrays[0].shape
+    if task.spans is None:
+        windows = task.windows(shape)
     else:
         windows = [
             (slice(start + first.start, start + first.stop), *rest)
-            for start, stop in job.spans
-            for first, *rest in job.task.windows((stop - start, *shape[1:]))
+            for start, stop in task.spans
+            for first, *rest in task.windows((stop - start, *shape[1:]))
         ]
-    return total(_in_runs(functools.partial(job.task.run, job.arrays), windows))
+    return total(_in_runs(functools.partial(task.run, arrays), windows))
 
 
 def project(

@@ -23,7 +23,7 @@ _FORMS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Grouping:
     """Each group's feature numbers, and a function that labels a value for each group."""
 
@@ -50,26 +50,26 @@ class Grouping:
         members = [
             cell
             for field, span in layout.spans()
-            for cell in np.arange(span.start, span.stop).reshape(-1, field.part.depth)
+            for cell in np.arange(span.start, span.stop).reshape(-1, field.depth)
         ]
         if layout.several:
             return cls._along(FEATURE, [_cell_name(layout, cell[0]) for cell in members], members)
         (field,) = layout.fields
         coords = layout.coords.along(field.dims)
-        return cls(members, lambda values: coords.label(values.reshape(field.shape), field.dims))
+        return cls(
+            members=members,
+            label=lambda values: coords.label(values.reshape(field.shape), field.dims),
+        )
 
     @classmethod
     def _along(cls, dim: str, labels: list[Any], members: list[Array]) -> Grouping:
-        coords = Coords({dim: pd.Index(labels, tupleize_cols=False)})
-        return cls(members, functools.partial(coords.label, dims=[dim]))
+        coords = Coords(indexes={dim: pd.Index(labels, tupleize_cols=False)})
+        return cls(members=members, label=functools.partial(coords.label, dims=[dim]))
 
 
 def _cell_name(layout: Layout, feature: int) -> str:
     """A feature's name, less its level."""
-    field, name = (
-        next(f for f, span in layout.spans() if feature < span.stop),
-        layout.name_of(feature),
-    )
+    field, name = layout.locate(feature)[0], layout.name_of(feature)
     return name if field.levels is None else name.removesuffix(f"={field.levels[0]}")
 
 

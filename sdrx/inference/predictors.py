@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from sdrx.errors import InputError, check_choice, warn
-from sdrx.inference.asymptotic import dependent, tabulate
-from sdrx.inference.dimension import choose
 from sdrx.inference.grouping import Grouping
-from sdrx.inference.study import Study, studying
-from sdrx.inference.variation import Variation, check_linear
+from sdrx.inference.setup import check_linear, prepared
+from sdrx.inference.variation import Variation
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import inverse_root, orthonormal
-from sdrx.pipeline.request import MethodLike
-from sdrx.pipeline.solve import Solution
+from sdrx.pipeline.arguments import MethodLike
+from sdrx.pipeline.options import Options
+from sdrx.pipeline.solve import solve
+from sdrx.plugin import Method, Problem
+from sdrx.tuning.asymptotic import check_asymptotic, dependent, tabulate
+from sdrx.tuning.choice import crowded
+from sdrx.tuning.dimension import choose
 
 #: What a group that adds nothing to the other features gets.
 _REDUNDANT = {"statistic": 0.0, "df": 0.0, "p_value": 1.0, "scale": 1.0}
@@ -67,30 +71,32 @@ def predictor_tests(
     [True, False, False]
     """
     check_choice("criterion", criterion, (None, "weighted_chi2", "bootstrap"))
-    with studying(x, y, method, options, resamples, block_length) as study:
-        _check(study)
-        grouping = Grouping.of(study.space.layout, groups)
-        whitener, spans = _spans(study, grouping.members)
+    with prepared(x, y, method, options, resamples, block_length) as (problem, chosen, parsed):
+        _check(problem, chosen)
+        grouping = Grouping.of(problem.labels.x, groups)
+        whitener, spans = _spans(problem, grouping.members)
         tested = [i for i, span in enumerate(spans) if span.size]
-        columns, facts = _tests(study, criterion, whitener, [spans[i] for i in tested])
-    masked = [not np.isin(members, study.space.kept).any() for members in grouping.members]
+        spans = [spans[i] for i in tested]
+        columns, facts = _by_theory(problem, chosen, criterion, spans) or _by_bootstrap(
+            problem, chosen, parsed, resamples, whitener, spans
+        )
+    masked = [not np.isin(members, problem.projection.kept).any() for members in grouping.members]
     variables = {}
     for name, found in columns.items():
         values = np.where(masked, np.nan, _REDUNDANT[name])
         values[tested] = found
         variables[name] = grouping.label(values)
-    return xr.Dataset(variables, attrs={"method": study.method.name, **facts})
+    return xr.Dataset(variables, attrs={"method": chosen.name, **facts})
 
 
-def _check(study: Study) -> None:
-    check_linear(study, "predictor tests")
-    method, problem = study.method, study.problem
+def _check(problem: Problem, method: Method) -> None:
+    check_linear(method, "predictor tests")
     if not (method.traits.needs_y and method.traits.unit_scores):
         raise InputError(
             f"{method.name} gives weight to predictors that say nothing more about y, so it cannot "
             "test them. Use a method that seeks a sufficient reduction, or sdrx.bootstrap."
         )
-    if study.crowded:
+    if crowded(problem):
         raise InputError(
             f"Predictor tests do not hold for a regularised fit or few samples ({problem.n:.6g} "
             f"samples of {problem.n_features} features). Compare sets of predictors with "
@@ -98,14 +104,14 @@ def _check(study: Study) -> None:
         )
 
 
-def _spans(study: Study, members: list[Array]) -> tuple[Array, list[Array]]:
+def _spans(problem: Problem, members: list[Array]) -> tuple[Array, list[Array]]:
     """A whitener of the standardised features, and the directions that each group alone adds."""
-    space, frame = study.space, study.problem.frame
-    whitener = frame.rotation
+    projection = problem.projection
+    whitener = projection.rotation
     if whitener is None:
-        deviation = np.sqrt(study.problem.covariance.diagonal())
-        whitener = inverse_root(study.problem.covariance / deviation / deviation[:, None])
-    axes, features, spans = orthonormal(whitener), space.kept[frame.columns], []
+        deviation = np.sqrt(problem.covariance.diagonal())
+        whitener = inverse_root(problem.covariance / deviation / deviation[:, None])
+    axes, features, spans = orthonormal(whitener), projection.kept[projection.used], []
     for group in members:
         own = np.isin(features, group)
         # Combinations of the group that take part in a dependence on other features add nothing.
@@ -114,29 +120,34 @@ def _spans(study: Study, members: list[Array]) -> tuple[Array, list[Array]]:
     return whitener, spans
 
 
-def _tests(
-    study: Study, criterion: str | None, whitener: Array, spans: list[Array]
-) -> tuple[dict[str, Array], dict[str, Any]]:
-    own = study.method.theory().coordinates
+def _by_theory(
+    problem: Problem, method: Method, criterion: str | None, spans: list[Array]
+) -> tuple[dict[str, Array], dict[str, Any]] | None:
+    own = method.theory().coordinates
     if own is None and criterion == "weighted_chi2":
-        raise InputError(f"{study.method.name} has no test of its own. Use criterion='bootstrap'.")
+        raise InputError(f"{method.name} has no test of its own. Use criterion='bootstrap'.")
     if own is None or criterion == "bootstrap":
-        return _by_bootstrap(study, whitener, spans)
-    study.check_asymptotic("The asymptotic test", "Use criterion='bootstrap'.", False)
-    if study.block_length is not None or dependent(study):
+        return None
+    check_asymptotic(problem, "The asymptotic test", "Use criterion='bootstrap'.", False)
+    if problem.labels.block_length is not None or dependent(problem):
         if criterion is None:
-            return _by_bootstrap(study, whitener, spans)
+            return None
         warn(
             "This test needs samples independent in time, each with its own y. "
             "Use criterion='bootstrap'."
         )
-    tests = own(study.problem, spans) if spans else []
+    tests = own(problem, spans) if spans else []
     assumes = {"assumes": tests[0].assumes} if tests else {}
     return tabulate(tests), {"criterion": "weighted_chi2", **assumes}
 
 
 def _by_bootstrap(
-    study: Study, whitener: Array, spans: list[Array]
+    problem: Problem,
+    method: Method,
+    options: Options,
+    draws: int | None,
+    whitener: Array,
+    spans: list[Array],
 ) -> tuple[dict[str, Array], dict[str, Any]]:
     """The summed squares of the directions' parts in each span, over their bootstrap variances."""
     from scipy.special import fdtrc
@@ -144,21 +155,15 @@ def _by_bootstrap(
     columns = {
         name: np.full(len(spans), _REDUNDANT[name]) for name in ("statistic", "df", "p_value")
     }
-    count = study.settings.components or choose(study)[1].selected
+    count = options.components or choose(problem, method, options)[1].selected
     facts = {"criterion": "bootstrap", "n_components": count}
     if not count:
         return columns, facts
-    features = study.problem.frame.columns
-    inverse = np.linalg.pinv(whitener) * np.sqrt(study.space.variance[features])
-
-    def whitened(fit: Solution) -> Array:
-        return np.asarray(inverse @ fit.weights[features])
-
-    variation = Variation.of(study, study.fit(count))
-    basis, freedom = whitened(variation.fit), variation.freedom
-    deviations = variation.deviations(
-        [whitened(fit) @ turn for fit, turn, _ in variation.aligned()]
-    )
+    features = problem.projection.used
+    inverse = np.linalg.pinv(whitener) * np.sqrt(problem.projection.variance[features])
+    variation = Variation.of(solve(problem, method, replace(options, n_components=count)), draws)
+    basis, freedom = inverse @ variation.fit.weights[features], variation.freedom
+    deviations = variation.deviations([inverse @ own[features] for own, _ in variation.resamples()])
     for i, span in enumerate(spans):
         spread = (span.T @ deviations).reshape(len(deviations), -1)
         error = np.maximum(np.linalg.norm(spread, axis=0), 1e-9)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import numbers
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -13,27 +14,30 @@ import pandas as pd
 import xarray as xr
 
 from sdrx import engine
-from sdrx.data.align import Data
+from sdrx.data import folds as making
+from sdrx.data.blocks import labelled_blocks
 from sdrx.data.coords import show
-from sdrx.data.gaps import Gaps, Inspector, read_complete, refuse_infinite
-from sdrx.data.scan import refuse_few_rows
-from sdrx.data.splits import Splits, make_splits, named_labels
-from sdrx.data.table import Block, CellError, Table
-from sdrx.errors import InputError
-from sdrx.inference.validation_fits import Count, Key, Predictors, fit_fold
+from sdrx.data.folds import Splits
+from sdrx.data.gaps import Gaps, Inspect, read_complete, refuse_infinite
+from sdrx.data.labels import Labels
+from sdrx.data.table import Block, CellError, Table, refuse_few_rows
+from sdrx.errors import InputError, check_count
 from sdrx.inference.validation_moments import Pool, can_pool
 from sdrx.inference.validation_scores import Baseline, Tally, losses_on_rows
 from sdrx.numerics import Array
-from sdrx.pipeline.prepare import prepare
-from sdrx.pipeline.request import MethodLike, Request
-from sdrx.pipeline.settings import Settings
+from sdrx.pipeline.arguments import MethodLike, Methods, data_of, parse, running
+from sdrx.pipeline.options import Options
+from sdrx.pipeline.routes import prepare
+from sdrx.plugin import Method
+from sdrx.tuning.dimension import automatic
+from sdrx.tuning.sweep import Count, Key, Scorer, fit_fold
 
 
 def cross_validate(
     x: Any,
     y: Any,
     *,
-    method: MethodLike | Sequence[MethodLike] | Mapping[str, MethodLike],
+    method: MethodLike | Methods,
     n_components: int | str | Iterable[int | str] | None = None,
     folds: Any = 5,
     groups: Any = None,
@@ -80,16 +84,29 @@ def cross_validate(
     'save'
     """
     counts = _counts(n_components)
-    x, folds = named_labels(x, folds, "folds")
-    x, groups = named_labels(x, groups, "groups")
-    request = Request.of(x, y, method, options)
-    data, settings = request.data, request.settings
-    if data.target is None:
-        raise InputError("cross_validate scores predictions, so it needs a response. Pass y.")
-    for chosen in request.methods.values():
-        settings.check(chosen, data.target)
-    with request.running("cross_validate"):
-        run = _Run(request, make_splits(x, data, folds, groups, settings.seed))
+    methods, parsed = parse(method, options)
+    is_splitter = hasattr(folds, "split") and hasattr(folds, "get_n_splits")
+    if groups is not None and not is_splitter:
+        raise InputError("groups= is for a splitter. To hold out each group, pass it as folds=.")
+    if is_count := folds is None or isinstance(folds, numbers.Number | np.bool_):
+        check_count("folds", folds, 2)
+    groupings = {"groups": groups, "folds": None if is_splitter or is_count else folds}
+    labels, table, _ = data_of(
+        x, y, options, groupings={k: v for k, v in groupings.items() if v is not None}
+    )
+    if table is None or labels.y is None:
+        raise InputError("cross_validate scores predictions, so it needs a response. Pass x and y.")
+    for chosen in methods.values():
+        parsed.check(chosen, labels)
+    with running("cross_validate", labels, table, parsed):
+        if is_splitter:
+            splits = making.of_splitter(folds, labels, table)
+        elif is_count:
+            blocks, by_class = labelled_blocks(labels), labels.y.levels is not None
+            splits = making.of_count(folds, table, blocks, seed=parsed.seed, by_class=by_class)
+        else:
+            splits = making.of_labels(*labels.groupings["folds"])
+        run = _Run(labels, table, list(methods.values()), parsed, splits)
         held_out = [run.splits.held_out(fold) for fold in run.folds]
         baseline = Baseline.of(run.tally, held_out, run.classes)
         losses = run.losses(counts)
@@ -105,10 +122,10 @@ def cross_validate(
         {
             "score": (dims, score, attrs | {"definition": baseline.definition}),
             "pooled_score": (dims[:2], pooled, attrs),
-            "n_samples": ("fold", [int(run.tally.rows[cells].sum()) for cells in held_out]),
+            "n_samples": ("fold", [int(run.tally.rows[parts].sum()) for parts in held_out]),
         },
         {
-            "method": pd.Index(list(request.methods), object, tupleize_cols=False),
+            "method": pd.Index(list(methods), object, tupleize_cols=False),
             "n_components": pd.Index(["default" if count is None else count for count in counts]),
             "fold": run.splits.labels[run.folds],
         },
@@ -123,7 +140,7 @@ def _counts(given: Any) -> list[Count]:
     counts: list[Count] = []
     for entry in given if several else [given]:
         entry = entry.item() if hasattr(entry, "item") else entry
-        counts.append(Settings(n_components=entry).n_components)
+        counts.append(Options(n_components=entry).n_components)
     if not counts or len(set(counts)) < len(counts):
         raise InputError(f"n_components must list each number once, not {given!r}.")
     return counts
@@ -132,28 +149,28 @@ def _counts(given: Any) -> list[Count]:
 class _Run:
     """The data with its missing values settled, and the folds that hold any of it."""
 
-    def __init__(self, request: Request, splits: Splits) -> None:
-        data, self.settings, self.splits = request.data, request.settings, splits
-        methods = dict(enumerate(request.methods.values()))
-        self.pooled = {i: m for i, m in methods.items() if can_pool(data, splits, m)}
-        self.refitted = {i: m for i, m in methods.items() if i not in self.pooled}
-        self.pool = Pool(data, splits, self.settings.missing) if self.pooled else None
+    def __init__(
+        self, labels: Labels, table: Table, methods: list[Method], options: Options, splits: Splits
+    ) -> None:
+        self.options, self.splits = options, splits
+        self.pooled = {i: m for i, m in enumerate(methods) if can_pool(labels, table, splits, m)}
+        self.refitted = {i: m for i, m in enumerate(methods) if i not in self.pooled}
+        self.pool = Pool(labels, table, splits, options) if self.pooled else None
         if self.pool is None:
-            table, self.complete = _settled(data.table, self.settings.missing)
+            table, complete = _settled(table, options.missing)
         else:
-            survey = self.pool.surveyed.survey
-            table = survey.rows
-            self.complete = np.isin(np.arange(table.width), survey.passes[0].features)
+            table = self.pool.table
+            complete = np.isin(np.arange(table.width), self.pool.statistics.features)
         # A feature that only held-out samples lack must not enter their fit.
-        weight = data.feature_weight
-        if self.settings.missing == "drop_features":
-            weight = np.where(self.complete, 1.0 if weight is None else weight, 0.0)
-        self.data: Data = replace(data, table=table, feature_weight=weight)
-        self.classes = data.target is not None and data.target.levels is not None
+        if options.missing == "drop_features":
+            weight = 1.0 if labels.feature_weight is None else labels.feature_weight
+            labels = replace(labels, feature_weight=np.where(complete, weight, 0.0))
+        self.labels, self.table = labels, table
+        self.classes = labels.y is not None and labels.y.levels is not None
         self.tally = Tally.of(table, splits)
         if splits.roles is None and self.tally.rows[-1]:
-            strays = table.without_x().weighted(splits.rows_in(splits.held_out(splits.cells - 1)))
-            place = data.samples.name_of(min(strays.reduce(_first_row)))
+            strays = table.without_x().weighted(splits.rows_in(splits.held_out(splits.parts - 1)))
+            place = labels.place(min(strays.reduce(_first_row)))
             raise InputError(f"folds has no label for {place}. It must cover every sample.")
         everyone = range(len(splits.labels))
         self.folds = [fold for fold in everyone if self.tally.rows[splits.held_out(fold)].any()]
@@ -162,19 +179,20 @@ class _Run:
         """(methods, counts, folds, responses). A fit that any fold lacks is NaN in all."""
         found: dict[tuple[int, Key], Array] = {}
         # Pooled fits that moments cannot score wait, to share one more pass.
-        waiting: dict[int, list[Predictors]] = {}
+        waiting: dict[int, list[Scorer]] = {}
         for fold in engine.iterations(self.folds, "fold"):
             with self._naming(fold):
+                training = self.table.weighted(self.splits.rows_in(self.splits.training(fold)))
+                on_rows = functools.partial(prepare, self.labels, training)
                 if self.pool is not None:
-                    spaces = self.pool.spaces(fold, self.tally)
-                    for fit in fit_fold(spaces, self.pooled, counts, self.settings, self.complete):
+                    statistics, probe = self.pool.training(fold, self.tally)
+                    pooled = functools.partial(on_rows, statistics=statistics, probe=probe)
+                    for fit in fit_fold(pooled, self.pooled, counts, self.options, automatic):
                         if (errors := self.pool.squared_errors(fold, fit)) is None:
                             waiting.setdefault(fold, []).append(fit)
                         found |= {(fold, key): value for key, value in (errors or {}).items()}
                 if self.refitted:
-                    training = self.data.weighted(self.splits.rows_in(self.splits.training(fold)))
-                    spaces = functools.partial(prepare, training)
-                    fits = fit_fold(spaces, self.refitted, counts, self.settings, self.complete)
+                    fits = fit_fold(on_rows, self.refitted, counts, self.options, automatic)
                     found |= self._on_rows({fold: fits})
         found |= self._on_rows(waiting)
         shape = len(self.pooled) + len(self.refitted), len(counts), len(self.folds)
@@ -183,10 +201,10 @@ class _Run:
             losses[i, j, k] = found.get((self.folds[k], (i, counts[j])), np.nan)
         return np.where(np.isnan(losses).any(axis=2, keepdims=True), np.nan, losses)
 
-    def _on_rows(self, fits: dict[int, list[Predictors]]) -> dict[tuple[int, Key], Array]:
+    def _on_rows(self, fits: dict[int, list[Scorer]]) -> dict[tuple[int, Key], Array]:
         if not any(fits.values()):
             return {}
-        return losses_on_rows(self.data.table, self.splits, fits, self.classes)
+        return losses_on_rows(self.table, self.splits, fits, self.classes)
 
     @contextmanager
     def _naming(self, fold: int) -> Iterator[None]:
@@ -206,8 +224,8 @@ def _first_row(block: Block) -> list[int]:
 def _settled(table: Table, missing: str) -> tuple[Table, Array]:
     """The table less the rows that a fit would drop, and a mask of the features that it keeps."""
 
-    def read(table: Table, inspector: Inspector) -> tuple[Array, Gaps, int]:
-        found = table.reduce(functools.partial(_inspect, inspector))
+    def read(table: Table, inspect: Inspect) -> tuple[Array, Gaps | None, int]:
+        found = table.reduce(functools.partial(_inspect, inspect))
         if found is None:
             refuse_few_rows()
         gaps, rows, holed = found
@@ -217,8 +235,8 @@ def _settled(table: Table, missing: str) -> tuple[Table, Array]:
     return table, complete
 
 
-def _inspect(inspector: Inspector, block: Block) -> tuple[Gaps, int, Array]:
-    complete, gaps = inspector(block.x, block.row, np.arange(block.x.shape[1]))
+def _inspect(inspect: Inspect, block: Block) -> tuple[Gaps | None, int, Array]:
+    complete, gaps = inspect(block.x, block.row, np.arange(block.x.shape[1]))
     if (np.isinf(block.x).any(axis=0) & complete).any():
         refuse_infinite(block.x[:, complete], block.row, np.flatnonzero(complete))
     return gaps, len(block), (~complete).astype(np.intp)

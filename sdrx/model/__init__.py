@@ -1,5 +1,5 @@
 """A fitted model: plain data that transforms, predicts, describes itself and saves."""
 
-from sdrx.model.model import Model
+from sdrx.model.model import Model, parameters_of
 
-__all__ = ["Model"]
+__all__ = ["Model", "parameters_of"]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,102 +15,102 @@ from sdrx import engine
 from sdrx.data import storage
 from sdrx.data.coords import Coords, distinct_names, positions
 from sdrx.data.labelled import COMPONENT, FEATURE, RESPONSE, labelled
-from sdrx.data.layout import Layout, Target
+from sdrx.data.layout import Layout
 from sdrx.data.matching import Matched, match
 from sdrx.errors import InputError, check_number
 from sdrx.model import saving
-from sdrx.model.plots import Plots
 from sdrx.model.summary import Summary, summarize
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Affine, Chain, Predictor, run
+from sdrx.parameters import Parameters
+from sdrx.plot.accessor import Plots
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
     """A fitted reduction. It is immutable, pickles, and runs without the plugin that made it."""
 
-    #: The method's name and options.
-    method: str
-    options: Mapping[str, Any]
-    #: How it predicts: "linear", "smooth", the method's "own" way, or None.
-    link: str | None
-    #: The number of samples that the fit used.
-    n_samples: int
-    #: What the summary says about how the data was treated.
-    notes: tuple[str, ...]
+    __slots__ = ("_fitted",)
 
-    # The rest is the model without labels. Arrays have a row for each of the `kept` features.
-    layout: Layout
-    target: Target | None
-    kept: Array
-    centre: Array
-    # Standard deviations, but 0 for a feature that has no weight.
-    deviation: Array
-    weights: Array
-    embedding: Chain
-    loadings: Array
-    spectrum: Array | None
-    predictor: Predictor | None
-    # Linear coefficients, where the prediction does not go through the scores.
-    slopes: Array | None
-    facts: Mapping[str, Any]
+    def __init__(self, parameters: Parameters) -> None:
+        self._fitted = parameters
 
-    def __post_init__(self) -> None:
-        for value in vars(self).values():
-            if isinstance(value, np.ndarray):
-                value.flags.writeable = False
+    @property
+    def method(self) -> str:
+        """The method's name."""
+        return self._fitted.method
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The method's options."""
+        return dict(self._fitted.options)
+
+    @property
+    def link(self) -> str | None:
+        """How it predicts: "linear", "smooth", the method's "own" way, or None."""
+        return self._fitted.link
+
+    @property
+    def n_samples(self) -> int:
+        """The number of samples that the fit used."""
+        return self._fitted.n_samples
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the summary says about how the data was treated."""
+        return self._fitted.notes
 
     @property
     def n_components(self) -> int:
-        return int(self.loadings.shape[1])
+        """The number of components."""
+        return self._fitted.n_components
 
     @property
     def mean(self) -> xr.DataArray | xr.Dataset:
         """The mean of x, labelled like it."""
-        return self.layout.label(self._on_grid(self.centre), "mean", in_units=True)
+        return self._fitted.x.label(self._fitted.on_grid(self._fitted.mean), "mean", in_units=True)
 
     @property
     def directions(self) -> xr.DataArray | xr.Dataset:
         """Like x, plus `component`. The scores are `(x - mean) . directions`."""
-        values = self._on_grid(self._directions())
-        return self.layout.label(values, "directions", [COMPONENT], self._components())
+        return self._fitted.labelled("directions")
 
     @property
     def basis(self) -> xr.DataArray:
         """The directions as one `(feature, component)` array, with NaN for masked features."""
-        coords = self.layout.flat_coords() | self._components()
-        return coords.label(self._on_grid(self._directions()), (FEATURE, COMPONENT), "basis")
+        coords = self._fitted.x.flat_coords() | self._fitted.components()
+        return coords.label(
+            self._fitted.on_grid(self._fitted.directions), (FEATURE, COMPONENT), "basis"
+        )
 
     @property
     def patterns(self) -> xr.DataArray | xr.Dataset:
         """The regression of each feature on the scores: the map to read."""
-        values = self._on_grid(self.loadings)
-        return self.layout.label(values, "patterns", [COMPONENT], self._components())
+        return self._fitted.labelled("patterns")
 
     @property
     def eigenvalues(self) -> xr.DataArray | None:
         """The method's whole spectrum, largest magnitude first, or None if it has none."""
-        if self.spectrum is None:
+        if self._fitted.eigenvalues is None:
             return None
-        coords = self._components(len(self.spectrum))
-        return coords.label(self.spectrum.copy(), [COMPONENT], "eigenvalues")
+        coords = self._fitted.components(len(self._fitted.eigenvalues))
+        return coords.label(self._fitted.eigenvalues.copy(), [COMPONENT], "eigenvalues")
 
     @property
     def coefficients(self) -> xr.DataArray | xr.Dataset:
         """For a linear predictor: `predict(x)` is `x . coefficients + intercept`."""
-        target, values = self._target(), self._on_grid(self._linear()[0])
-        if target.dim is None:
-            return self.layout.label(values[:, 0], "coefficients")
+        target, values = self._target(), self._fitted.on_grid(self._linear()[0])
+        if not target.dims:
+            return self._fitted.x.label(values[:, 0], "coefficients")
         dim, coords = self._response_axis()
-        return self.layout.label(values, "coefficients", [dim], coords)
+        return self._fitted.x.label(values, "coefficients", [dim], coords)
 
     @property
     def intercept(self) -> xr.DataArray:
         """See `coefficients`."""
         slopes, at_centre = self._linear()
         dim, coords = self._response_axis()
-        values = at_centre - self.centre @ slopes
-        if self._target().dim is None:
+        values = at_centre - self._fitted.mean @ slopes
+        if not self._target().dims:
             return xr.DataArray(values[0], name="intercept")
         return coords.label(values, [dim], "intercept")
 
@@ -119,16 +118,19 @@ class Model:
     def details(self) -> xr.Dataset:
         """What is particular to the method, and the rank and regularisation of x."""
         found = {}
-        for name, fact in self.facts.items():
-            dims, values = fact if isinstance(fact, tuple) else ((), fact)
+        for name, fact in self._fitted.details.items():
+            dims, values, *along = fact if isinstance(fact, tuple) else ((), fact)
             dims, values = [dims] if isinstance(dims, str) else list(dims), np.array(values)
-            if dims == [FEATURE] and not self.layout.several:
-                found[name] = self.layout.label(self._on_grid(values), name)
-                continue
-            coords = self._components().along(dims)
-            if dims == [FEATURE]:
-                values, coords = self._on_grid(values), self.layout.flat_coords()
-            if RESPONSE in dims and self._target().dim is None:
+            coords = self._fitted.components().along(dims)
+            if along:
+                coords = Coords(indexes={dims[0]: pd.Index(along[0])})
+            elif dims[:1] == [FEATURE] and len(values) == len(self._fitted.kept):
+                values, layout = self._fitted.on_grid(values), self._fitted.x
+                if not layout.several:
+                    found[name] = layout.label(values, name, dims[1:], coords)
+                    continue
+                coords |= layout.flat_coords()
+            if RESPONSE in dims and not self._target().dims:
                 values, dims = (
                     values.squeeze(dims.index(RESPONSE)),
                     [d for d in dims if d != RESPONSE],
@@ -137,33 +139,36 @@ class Model:
                 dims[dims.index(RESPONSE)], labels = self._response_axis()
                 coords |= labels
             if len(dims) == 1 and not coords.indexes:
-                coords = Coords({dims[0]: pd.RangeIndex(1, len(values) + 1)})
+                coords = Coords(indexes={dims[0]: pd.RangeIndex(1, len(values) + 1)})
             found[name] = coords.label(values, dims)
         return _merged(found)
 
     def transform(self, x: Any) -> xr.DataArray:
         """The scores of new data, matched to the features by label. Lazy if x is."""
         data, scores = self._scores(x)
-        coords = data.coords | self._components()
+        coords = data.coords | self._fitted.components()
         return coords.label(scores, (*data.dims, COMPONENT), "scores")
 
     def inverse_transform(self, scores: Any) -> xr.DataArray | xr.Dataset:
         """The linear estimate of x from its scores, which may be those of some components."""
         source = labelled(scores, "scores", COMPONENT)
-        variable, loadings = source.variables[0], self.loadings
+        variable, loadings = source.variables[0], self._fitted.patterns
         if source.several or COMPONENT not in variable.dims:
             raise InputError(f"scores must be an array with the dimension {COMPONENT!r}.")
-        given, own = source.coords.indexes.get(COMPONENT), self._components().indexes[COMPONENT]
+        given, own = (
+            source.coords.indexes.get(COMPONENT),
+            self._fitted.components().indexes[COMPONENT],
+        )
         if given is not None and (source.kind == "dataarray" or given.isin(own).all()):
             at = positions(given, own, COMPONENT, "the scores and the model")
             loadings = loadings if at is None else loadings[:, at[at >= 0]]
         if variable.sizes[COMPONENT] != loadings.shape[1]:
             raise InputError(f"The scores do not match the components 1 to {self.n_components}.")
         dims = [dim for dim in variable.dims if dim != COMPONENT]
-        stage = Affine(self._on_grid(loadings).T, self._on_grid(self.centre))
-        values = engine.map_rows(stage, variable.array(dims, [COMPONENT]), self.layout.size)
-        name, coords = self.layout.fields[0].name, source.coords.along(dims, scalars=True)
-        return self.layout.label(values, name, dims, coords, features_first=False, in_units=True)
+        stage = Affine(self._fitted.on_grid(loadings).T, self._fitted.on_grid(self._fitted.mean))
+        values = engine.map_rows(stage, variable.array(dims, [COMPONENT]), self._fitted.x.size)
+        name, coords = self._fitted.x.fields[0].name, source.coords.along(dims, scalars=True)
+        return self._fitted.x.label(values, name, dims, coords, features_first=False, in_units=True)
 
     def predict(self, x: Any) -> xr.DataArray:
         """y in its own units, or the likeliest class. Lazy if x is."""
@@ -174,13 +179,16 @@ class Model:
             levels = target.levels.astype(object) if engine.is_lazy(scores) else target.levels
             choose = functools.partial(_likeliest, predictor.chain, levels)
             values = engine.map_rows(choose, scores, 1, levels.dtype)
-        elif self.slopes is not None:
-            data = match(self.layout, x, self.kept)
-            values = data.project(self.kept, self.centre, self.slopes) + self._linear()[1]
+        elif self._fitted.slopes is not None:
+            data = match(self._fitted.x, x, self._fitted.kept)
+            values = (
+                data.project(self._fitted.kept, self._fitted.mean, self._fitted.slopes)
+                + self._linear()[1]
+            )
         else:
             data, scores = self._scores(x)
-            values = engine.map_rows(functools.partial(run, predictor.chain), scores, target.size)
-        return target.label(values, data.dims, data.coords)
+            values = engine.map_rows(functools.partial(run, predictor.chain), scores, target.cells)
+        return target.label_cells(values, data.dims, data.coords)
 
     def predict_proba(self, x: Any) -> xr.DataArray:
         """The probability of each class, along `class`. Lazy if x is."""
@@ -189,7 +197,7 @@ class Model:
             raise InputError("predict_proba needs classes, but y held numbers. Use predict.")
         data, scores = self._scores(x)
         values = engine.map_rows(functools.partial(run, chain), scores, len(levels))
-        coords = data.coords | Coords({"class": pd.Index(levels)})
+        coords = data.coords | Coords(indexes={"class": pd.Index(levels)})
         return coords.label(values, (*data.dims, "class"), "probability")
 
     def predict_interval(self, x: Any, level: float = 0.9) -> xr.DataArray:
@@ -204,13 +212,13 @@ class Model:
         noise = np.interp([(1 - level) / 2, (1 + level) / 2], *predictor.noise)
         data, scores = self._scores(x)
         limits = functools.partial(_limits, predictor.chain, predictor.spread, noise)
-        coords = data.coords | Coords({"bound": pd.Index(["lower", "upper"], object)})
+        coords = data.coords | Coords(indexes={"bound": pd.Index(["lower", "upper"], object)})
         values = engine.map_rows(limits, scores, 2)[..., None]
-        return target.label(values, (*data.dims, "bound"), coords)
+        return target.label_cells(values, (*data.dims, "bound"), coords)
 
     def summary(self) -> Summary:
         """A text account of the fit, of what was done to the data, and of the leading results."""
-        return summarize(self)
+        return summarize(self._fitted)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -221,13 +229,17 @@ class Model:
     @property
     def plot(self) -> Plots:
         """The plots: `summary`, `scores`, `residuals`, `spectrum`, `directions` and `patterns`."""
-        return Plots(self)
+        return Plots(model=self._fitted)
 
     def to_dataset(self) -> xr.Dataset:
         """The results as one Dataset. For a Dataset x, names are like `patterns_sst`."""
         found: dict[str, Any] = {str(name): array for name, array in self.details.items()}
-        linear = self.link == "linear" and "score_coefficients" in self.facts and not self.embedding
-        names = ["mean", "patterns"] + ["directions"] * (not self.embedding)
+        linear = (
+            self.link == "linear"
+            and "score_coefficients" in self._fitted.details
+            and not self._fitted.embedding
+        )
+        names = ["mean", "patterns"] + ["directions"] * (not self._fitted.embedding)
         for name in names + ["coefficients", "intercept"] * linear:
             value = getattr(self, name)
             several = isinstance(value, xr.Dataset)
@@ -241,61 +253,49 @@ class Model:
 
         The write is atomic, and replaces nothing but an earlier model or statistics.
         """
-        storage.write(saving.model_tree(self), path)
+        storage.write(saving.model_tree(self._fitted), path)
 
     def _scores(self, x: Any) -> tuple[Matched, Any]:
-        data = match(self.layout, x, self.kept)
-        scores = data.project(self.kept, self.centre, self.weights)
-        if self.embedding:
-            embed = functools.partial(run, self.embedding)
+        data = match(self._fitted.x, x, self._fitted.kept)
+        scores = data.project(self._fitted.kept, self._fitted.mean, self._fitted.weights)
+        if self._fitted.embedding:
+            embed = functools.partial(run, self._fitted.embedding)
             scores = engine.map_rows(embed, scores, self.n_components)
         return data, scores
 
-    def _components(self, count: int | None = None) -> Coords:
-        return Coords({COMPONENT: pd.RangeIndex(1, (count or self.n_components) + 1)})
-
-    def _on_grid(self, values: Array) -> Array:
-        """A row for every feature, with NaN for those that are masked."""
-        full = np.full((self.layout.size, *values.shape[1:]), np.nan)
-        full[self.kept] = values
-        return full
-
-    def _directions(self) -> Array:
-        if self.embedding:
-            raise InputError(
-                f"{self.method} embeds x nonlinearly, so it has no directions. Use transform for "
-                "the scores, and patterns for their relation to the features."
-            )
-        return self.weights
-
-    def _target(self) -> Target:
-        if self.target is None:
+    def _target(self) -> Layout:
+        if self._fitted.y is None:
             raise InputError(
                 f'This {self.method} model was fitted without y. Fit it with y and link="linear" '
                 'or link="smooth" to predict.'
             )
-        return self.target
+        return self._fitted.y
 
     def _response_axis(self) -> tuple[Hashable, Coords]:
         """The responses' dimension and labels, renamed if the features have names like theirs."""
-        target, grid = self._target(), self.layout.coords
-        index = target.coords.indexes.get(target.dim)
+        target, grid = self._target(), self._fitted.x.coords
+        own = target.dims[0] if target.dims else None
+        index = target.coords.indexes.get(own)
         levels = [] if index is None or index.nlevels == 1 else index.names
-        taken = {COMPONENT, *grid.others, *(d for field in self.layout.fields for d in field.dims)}
-        if taken.isdisjoint([target.dim, *levels, *target.coords.others]):
-            return target.dim, target.coords
-        dim = f"{RESPONSE}_{target.dim}" if target.dim in taken else target.dim
+        taken = {
+            COMPONENT,
+            *grid.others,
+            *(d for field in self._fitted.x.fields for d in field.dims),
+        }
+        if taken.isdisjoint([own, *levels, *target.coords.others]):
+            return own, target.coords
+        dim = f"{RESPONSE}_{own}" if own in taken else own
         if index is not None and levels:
             index = index.set_names([f"{RESPONSE}_{name}" for name in levels])
-        return dim, Coords({} if index is None else {dim: index})
+        return dim, Coords(indexes={} if index is None else {dim: index})
 
     def _predictor(self) -> Predictor:
-        if self.predictor is None:
+        if self._fitted.predictor is None:
             raise InputError(
                 f'This {self.method} model only reduces x. Fit it with y and link="linear" or '
                 'link="smooth" to predict.'
             )
-        return self.predictor
+        return self._fitted.predictor
 
     def _linear(self) -> tuple[Array, Array]:
         """The coefficients of the kept features, and the prediction at their mean."""
@@ -304,8 +304,17 @@ class Model:
             raise InputError(
                 'Only a linear prediction of numbers has coefficients. Fit with link="linear".'
             )
-        slopes = self._directions() @ stage.matrix if self.slopes is None else self.slopes
+        slopes = (
+            self._fitted.directions @ stage.matrix
+            if self._fitted.slopes is None
+            else self._fitted.slopes
+        )
         return slopes, np.asarray(stage.bias)
+
+
+def parameters_of(model: Model) -> Parameters:
+    """A model's arrays, for the rest of the package."""
+    return model._fitted
 
 
 @distinct_names()

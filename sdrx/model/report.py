@@ -16,7 +16,7 @@ _WIDTH = 88
 _LISTED = 12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Section:
     """A heading, and any of: named values, a table, and sentences that are never rewrapped."""
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sdrx.data import schema
 from sdrx.numerics.stages import Activation, Affine, Chain, Gaussian, Predictor, Softmax, Stage
+from sdrx.parameters import Parameters
 
-if TYPE_CHECKING:
-    from sdrx.model.model import Model
-
-_PLAIN = (
-    *("method", "options", "link", "n_samples", "notes", "facts"),
-    *("kept", "centre", "deviation", "weights", "loadings", "spectrum", "slopes"),
-)
+# Each plain field's key in the file.
+_KEYS = {
+    **{name: name for name in ("method", "options", "link", "n_samples", "notes")},
+    **{name: name for name in ("kept", "deviation", "weights", "slopes")},
+    "mean": "centre",
+    "patterns": "loadings",
+    "eigenvalues": "spectrum",
+    "details": "facts",
+}
 _STAGES: dict[str, tuple[type[Stage], tuple[str, ...]]] = {
     "affine": (Affine, ("matrix", "bias")),
     "activation": (Activation, ("name",)),
@@ -22,10 +25,10 @@ _STAGES: dict[str, tuple[type[Stage], tuple[str, ...]]] = {
 }
 
 
-def model_tree(model: Model) -> dict[str, Any]:
-    tree = {name: getattr(model, name) for name in _PLAIN}
+def model_tree(model: Parameters) -> dict[str, Any]:
+    tree = {key: getattr(model, name) for name, key in _KEYS.items()}
     tree |= {"kind": "model", "embedding": _chain_tree(model.embedding), "predictor": None}
-    tree |= {"layout": schema.layout_tree(model.layout), "target": schema.target_tree(model.target)}
+    tree |= {"layout": schema.layout_tree(model.x), "target": schema.target_tree(model.y)}
     if (predictor := model.predictor) is not None:
         tree["predictor"] = {
             "chain": _chain_tree(predictor.chain),
@@ -35,16 +38,15 @@ def model_tree(model: Model) -> dict[str, Any]:
     return tree
 
 
-def model_fields(tree: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of `Model`."""
-    fields = {name: tree[name] for name in _PLAIN}
+def model_from(tree: dict[str, Any]) -> Parameters:
+    fields = {name: tree[key] for name, key in _KEYS.items()}
     fields |= {"embedding": _chain_from(tree["embedding"]), "predictor": None}
-    fields["layout"] = schema.layout_from(tree["layout"])
-    fields["target"] = schema.target_from(tree["target"])
+    fields["x"] = schema.layout_from(tree["layout"])
+    fields["y"] = schema.target_from(tree["target"])
     if (saved := tree["predictor"]) is not None:
         spread = None if saved["spread"] is None else _chain_from(saved["spread"])
         fields["predictor"] = Predictor(_chain_from(saved["chain"]), spread, saved["noise"])
-    return fields
+    return Parameters(**fields)
 
 
 def _chain_tree(chain: Chain) -> list[dict[str, Any]]:

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sdrx.data.labelled import COMPONENT, FEATURE, RESPONSE
-from sdrx.model.naming import inverse_deviation, largest, response_names
 from sdrx.model.report import Section, as_html, column, tabulate, words
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Affine
-
-if TYPE_CHECKING:
-    from sdrx.model.model import Model
+from sdrx.parameters import Parameters, largest, response_names
 
 # Every feature is listed if there are up to _ALL_FEATURES, and otherwise the _FEW largest.
 _ALL_FEATURES, _FEW = 25, 10
@@ -37,11 +34,11 @@ class Summary(str):
         return self._html
 
 
-def summarize(model: Model) -> Summary:
+def summarize(model: Parameters) -> Summary:
     facts = _facts(model)
     parts = [
         _overview(model),
-        Section("Notes", sentences=model.notes),
+        Section(title="Notes", sentences=model.notes),
         _eigenvalues(model),
         _features(model, facts),
         *(_table(model, facts, dim) for dim in _tabled(facts)),
@@ -54,33 +51,35 @@ def summarize(model: Model) -> Summary:
     return summary
 
 
-def _facts(model: Model) -> Facts:
+def _facts(model: Parameters) -> Facts:
     """Each detail as its dimensions and an array."""
     found = {}
-    for name, fact in model.facts.items():
-        dims, values = fact if isinstance(fact, tuple) else ((), fact)
+    for name, fact in model.details.items():
+        dims, values = fact[:2] if isinstance(fact, tuple) else ((), fact)
         found[name] = (dims,) if isinstance(dims, str) else tuple(dims), np.asarray(values)
     return found
 
 
-def _overview(model: Model) -> Section:
+def _overview(model: Parameters) -> Section:
     options = ", ".join(f"{name}={_option(value)}" for name, value in model.options.items())
-    count, features, target = model.n_components, str(len(model.kept)), model.target
-    if len(model.kept) < model.layout.size:
-        features += f" of {model.layout.size}"
+    count, features, target = model.n_components, str(len(model.kept)), model.y
+    if len(model.kept) < model.x.size:
+        features += f" of {model.x.size}"
     values = [
         ("Samples", str(model.n_samples)),
         ("Features", features),
-        ("Rank", words(model.facts["rank"])),
+        ("Rank", words(model.details["rank"])),
     ]
     if target is not None:
         response = ", ".join(response_names(target, _DOWN))
-        if target.size > _DOWN:
-            response += f", ... ({target.size} in all)"
+        if target.cells > _DOWN:
+            response += f", ... ({target.cells} in all)"
         if target.levels is not None:
             response += f", in {len(target.levels)} classes: {words(target.levels)}"
-        values.insert(0, ("Response" if target.size == 1 else "Responses", response))
-    return Section(f"{model.method}({options}): {count} component{'s' * (count != 1)}", values)
+        values.insert(0, ("Response" if target.cells == 1 else "Responses", response))
+    return Section(
+        title=f"{model.method}({options}): {count} component{'s' * (count != 1)}", values=values
+    )
 
 
 def _option(value: Any) -> str:
@@ -93,12 +92,12 @@ def _first(shown: int, total: int, what: str = "") -> str:
     return f" (first {shown} of {total}{what})" if shown < total else ""
 
 
-def _eigenvalues(model: Model) -> Section | None:
-    if model.spectrum is None or not len(model.spectrum):
+def _eigenvalues(model: Parameters) -> Section | None:
+    if model.eigenvalues is None or not len(model.eigenvalues):
         return None
-    size = np.abs(model.spectrum)
+    size = np.abs(model.eigenvalues)
     shown = min(len(size), max(_EIGENVALUES, min(model.n_components + 1, 8)))
-    values = np.where(size > 1e-12 * size.max(), model.spectrum, 0.0)[:shown]
+    values = np.where(size > 1e-12 * size.max(), model.eigenvalues, 0.0)[:shown]
     table = [
         ["", *(f"{i + 1}{'*' * (i < model.n_components)}" for i in range(shown))],
         ["value", *column(values, comparable=False)],
@@ -106,14 +105,14 @@ def _eigenvalues(model: Model) -> Section | None:
     if size.any():
         shares = np.cumsum(size[:shown]) / size.sum()
         table.append([f"cumulative share of {len(size)}", *(f"{s:.3f}" for s in shares)])
-    return Section("Eigenvalues (* kept)", table=table)
+    return Section(title="Eigenvalues (* kept)", table=table)
 
 
-def _features(model: Model, facts: Facts) -> Section:
+def _features(model: Parameters, facts: Facts) -> Section:
     """The directions or, for a nonlinear model, the patterns; and the details by feature."""
     if model.embedding:
-        title, short, values = "Patterns", "pat", model.loadings[:, :_ACROSS]
-        standard = values * inverse_deviation(model)[:, None]
+        title, short, values = "Patterns", "pat", model.patterns[:, :_ACROSS]
+        standard = values * model.inverse_deviation[:, None]
         key = "The scores are nonlinear in x. Regressing x on them gives pat; std is pat / sd(x)."
     else:
         title, short, values = "Directions", "dir", model.weights[:, :_ACROSS]
@@ -130,8 +129,8 @@ def _features(model: Model, facts: Facts) -> Section:
     columns = [(f"{short} {i + 1}", column(v, comparable=False)) for i, v in enumerate(raw.T)]
     columns += [(f"std {i + 1}", column(v)) for i, v in enumerate(standard[rows].T)]
     columns += [(name, column(v[rows])) for name, (dims, v) in facts.items() if dims == (FEATURE,)]
-    names = [model.layout.name_of(feature) for feature in model.kept[rows]]
-    return Section(title, table=tabulate("", names, columns), sentences=[key])
+    names = [model.x.name_of(feature) for feature in model.kept[rows]]
+    return Section(title=title, table=tabulate("", names, columns), sentences=[key])
 
 
 def _tabled(facts: Facts) -> list[str]:
@@ -141,41 +140,43 @@ def _tabled(facts: Facts) -> list[str]:
     return [COMPONENT] * (COMPONENT in counts) + shared
 
 
-def _table(model: Model, facts: Facts, dim: str) -> Section:
+def _table(model: Parameters, facts: Facts, dim: str) -> Section:
     along = {name: values for name, (dims, values) in facts.items() if dims == (dim,)}
     total = len(next(iter(along.values())))
     names = [str(i + 1) for i in range(min(total, _DOWN))]
-    if dim == RESPONSE and model.target is not None:
-        names = response_names(model.target, _DOWN)
+    if dim == RESPONSE and model.y is not None:
+        names = response_names(model.y, _DOWN)
     columns = [(name, column(values[:_DOWN])) for name, values in along.items()]
     table = tabulate(dim, names, columns)
-    return Section(f"By {dim}{_first(len(names), total)}", table=table if total else ())
+    return Section(title=f"By {dim}{_first(len(names), total)}", table=table if total else ())
 
 
-def _link(model: Model, facts: Facts) -> Section | None:
-    target, predictor = model.target, model.predictor
+def _link(model: Parameters, facts: Facts) -> Section | None:
+    target, predictor = model.y, model.predictor
     if target is None:
         return None
     if predictor is None:
-        return Section("Link: none", sentences=['To predict, fit with link="linear" or "smooth".'])
+        return Section(
+            title="Link: none", sentences=['To predict, fit with link="linear" or "smooth".']
+        )
     title = "Link: " + ("the method's own" if model.link == "own" else str(model.link))
     stage = predictor.chain[0]
     if _LINK_FACT not in facts or not isinstance(stage, Affine):
         gives = "y" if target.levels is None else "the class and its probability"
         gives += " from the scores" + ", with intervals" * (predictor.noise is not None)
-        return Section(title, sentences=[f"Predicts {gives}."])
+        return Section(title=title, sentences=[f"Predicts {gives}."])
     shown, names = min(model.n_components, _DOWN), response_names(target, _ACROSS)
     values = np.vstack([stage.bias, facts[_LINK_FACT][1][:shown]])
     columns = [(name, column(values[:, j], comparable=False)) for j, name in enumerate(names)]
     title += _first(shown, model.n_components, " components")
-    title += _first(len(names), target.size, " responses")
+    title += _first(len(names), target.cells, " responses")
     rows = ["intercept", *(f"score {i + 1}" for i in range(shown))]
-    return Section(title, table=tabulate("", rows, columns))
+    return Section(title=title, table=tabulate("", rows, columns))
 
 
-def _details(model: Model, facts: Facts) -> Section:
+def _details(model: Parameters, facts: Facts) -> Section:
     """The details that no table has shown, less those that only repeat the overview."""
-    rank = model.facts["rank"]
+    rank = model.details["rank"]
     idle = {"rank": rank, "max_rank": rank, "ridge": 0, "effective_samples": model.n_samples}
     values, shown = [], [(dim,) for dim in (FEATURE, *_tabled(facts))]
     for name, (dims, array) in facts.items():
@@ -186,4 +187,4 @@ def _details(model: Model, facts: Facts) -> Section:
             values.append((name, f"an array ({sizes}) in model.details"))
         elif array.size and not (name in idle and np.array_equal(array, idle[name])):
             values.append((name, words(array)))
-    return Section("Details", values)
+    return Section(title="Details", values=values)

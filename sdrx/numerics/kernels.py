@@ -28,28 +28,11 @@ def kernel_tiles(
     right = np.ones((d + 2, len(points)), dtype)
     right[:d] = points.T
     right[d + 1] = np.einsum("ij,ij->i", points, points) / -2
-    step = max(64, _TILE_VALUES // m)
+    step = max(64, _TILE_VALUES // max(m, 1))
     buffer = np.empty(m * min(step, len(points)), dtype)
     for start in range(0, len(points), step):
         part = right[:, start : start + step]
-        tile = np.matmul(left, part, out=buffer[: m * part.shape[1]].reshape(m, -1))
+        tile = np.matmul(left, part, out=buffer[: m * part.shape[1]].reshape(m, part.shape[1]))
         # Anything smaller leads to denormal numbers, which are slow.
         tile.clip(-60, 0, out=tile)
         yield slice(start, start + part.shape[1]), tile if log else np.exp(tile, out=tile)
-
-
-def farthest_points(points: Array, count: int) -> Array:
-    """Row numbers of up to `count` well-spread distinct points, from the most central onwards."""
-    centred = points - points.mean(axis=0)
-    norms = np.einsum("ij,ij->i", centred, centred)
-    chosen = [int(norms.argmin())]
-    nearest = np.full(len(points), np.inf)
-    negligible = 1e-10 * norms.max()
-    while len(chosen) < count:
-        last = chosen[-1]
-        np.minimum(nearest, norms + norms[last] - 2 * (centred @ centred[last]), out=nearest)
-        best = int(nearest.argmax())
-        if nearest[best] <= negligible:
-            break
-        chosen.append(best)
-    return np.array(chosen)

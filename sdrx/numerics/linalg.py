@@ -6,6 +6,8 @@ import numpy as np
 
 from sdrx.numerics import Array
 
+EPS = float(np.finfo(np.float64).eps)
+
 
 def eigen(matrix: Array) -> tuple[Array, Array]:
     """Eigenvalues of a symmetric matrix, largest magnitude first, and their vectors as columns."""

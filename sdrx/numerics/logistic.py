@@ -13,12 +13,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdrx.numerics import Array
+from sdrx.numerics.landmarks import prior_root
 from sdrx.numerics.optimize import Objective, minimize
-from sdrx.numerics.smoothing import TILE_ROWS, Bumps, Rows, choose_bumps, location
+from sdrx.numerics.smoothing import Bumps, Pilot, choose_bumps, location
 from sdrx.numerics.stages import Affine, Chain, Softmax, joined, run
 
 #: The most passes over rows that the pilot does not hold.
 MOST_PASSES = 8
+_TILE_ROWS = 1024
 # The ridges of the bumps to try in turn, until the evidence falls.
 _RIDGES = np.append(1e6, 16 / 4.0 ** np.arange(7))
 # Bumps with more variance than this, in logits, are discouraged.
@@ -28,8 +30,8 @@ _PLAUSIBLE_VARIANCE = 10.0
 _TREND_RIDGE, _INTERCEPT_RIDGE = 0.4, 1e-4
 
 
-@dataclass(frozen=True)
-class _Fit:
+@dataclass(frozen=True, kw_only=True)
+class _Logits:
     #: From the scores to the columns whose coefficients these are.
     design: Chain
     coefficients: Array
@@ -38,7 +40,7 @@ class _Fit:
     cost: float
 
 
-def classify(rows: Rows, drawn: Array, total_weight: float) -> Chain:
+def classify(rows: Pilot, drawn: Array, total_weight: float) -> Chain:
     """A chain that gives each class's probability. The targets are one column of class numbers.
 
     `drawn` is the share of each class's rows that the pilot holds, which lets it hold all of a rare
@@ -66,7 +68,7 @@ def _indicators(present: Array, numbers: Array) -> Array:
 
 def _design(bumps: Bumps, u: Array, w: Array) -> Chain:
     """Gives the combinations of bumps that vary, the standard scores, and 1."""
-    (m, d), root = bumps.landmarks.shape, bumps.prior_root()
+    (m, d), root = bumps.landmarks.shape, prior_root(bumps.centres)
     features, share = run(bumps.features, u), w / w.sum()
     mean = share @ features
     centred = (features - mean)[:, :m] @ root * np.sqrt(share)[:, None]
@@ -79,14 +81,14 @@ def _design(bumps: Bumps, u: Array, w: Array) -> Chain:
     return (*bumps.features, Affine(matrix, np.eye(len(matrix.T))[-1] - mean @ matrix))
 
 
-def _best_ridge(bumps: Bumps, u: Array, y: Array, w: Array) -> _Fit:
+def _best_ridge(bumps: Bumps, u: Array, y: Array, w: Array) -> _Logits:
     design, classes = _design(bumps, u, w), y.shape[1]
     columns = run(design, u)
     loss = functools.partial(_loss, columns, y, w)
     coefficients = np.zeros((columns.shape[1], classes))
     coefficients[-1] = np.log(w @ y) - np.log(w @ y).mean()
     curvature = _curvature(columns, w, coefficients)
-    fits: list[_Fit] = []
+    fits: list[_Logits] = []
     for strength in _RIDGES:
         ridge = np.full(len(coefficients), strength)
         ridge[-1 - u.shape[1] :], ridge[-1] = _TREND_RIDGE, _INTERCEPT_RIDGE
@@ -97,7 +99,9 @@ def _best_ridge(bumps: Bumps, u: Array, y: Array, w: Array) -> _Fit:
         volume = np.linalg.slogdet(curvature + np.diag(ridge))[1] - np.log(ridge).sum()
         cost = value + volume.mean() * (classes - 1) / 2 + 1 / strength / _PLAUSIBLE_VARIANCE
         # Bumps must earn their two parameters.
-        fits.append(_Fit(design, coefficients, ridge, cost + bool(fits)))
+        fits.append(
+            _Logits(design=design, coefficients=coefficients, ridge=ridge, cost=cost + bool(fits))
+        )
         # A weak ridge may pay where a middling one does not, so a small fall is not the end.
         if fits[-1].cost > min(fit.cost for fit in fits) + 3:
             break
@@ -105,7 +109,7 @@ def _best_ridge(bumps: Bumps, u: Array, y: Array, w: Array) -> _Fit:
 
 
 def _on_all_rows(
-    fit: _Fit, rows: Rows, indicators: Callable[[Array], Array], drawn: Array, unit: float
+    fit: _Logits, rows: Pilot, indicators: Callable[[Array], Array], drawn: Array, unit: float
 ) -> Array:
     """The coefficients after a few steps on every row. `unit` turns a weight into a count."""
     # Drawing by class changes only the intercepts (Prentice and Pyke 1979).
@@ -143,8 +147,8 @@ def _block_loss(
         np.zeros((len(matrix), coefficients.shape[1])),
         matrix @ coefficients,
     )
-    for start in range(0, len(u), TILE_ROWS):
-        part = slice(start, start + TILE_ROWS)
+    for start in range(0, len(u), _TILE_ROWS):
+        part = slice(start, start + _TILE_ROWS)
         columns = np.pad(run(tuple(features), u[part]), ((0, 0), (0, 1)), constant_values=1)
         found = _loss(columns, indicators(y[part]), w[part], own)
         value, gradient = value + found[0], gradient + found[1]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,8 +15,11 @@ _TILE_VALUES = 3 * 2**16
 # Past this many cells, a sparse indicator matrix is cheaper than a dense one.
 _DENSE_CELLS = 2**16
 
+#: Each row's group, and the number of groups.
+Partition: TypeAlias = tuple[Array, int]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Moments:
     """Sums of w, w (x - shift) and w (x - shift)(x - shift)' for each of several groups.
 
@@ -33,27 +37,39 @@ class Moments:
         step = self.shift - shift
         sums = self.sums + self.weight[:, None] * step
         if self.products is None:
-            return Moments(shift, self.weight, sums, None)
+            return Moments(shift=shift, weight=self.weight, sums=sums, products=None)
         half = ((self.sums + sums) / 2)[:, :, None] * step
-        return Moments(shift, self.weight, sums, self.products + half + half.transpose(0, 2, 1))
+        return Moments(
+            shift=shift,
+            weight=self.weight,
+            sums=sums,
+            products=self.products + half + half.transpose(0, 2, 1),
+        )
 
     def __add__(self, other: Moments) -> Moments:
         other = other.rebased(self.shift)
         products = None
         if self.products is not None and other.products is not None:
             products = self.products + other.products
-        return Moments(self.shift, self.weight + other.weight, self.sums + other.sums, products)
+        return Moments(
+            shift=self.shift,
+            weight=self.weight + other.weight,
+            sums=self.sums + other.sums,
+            products=products,
+        )
 
     def columns(self, index: Array) -> Moments:
         """The moments of some of the columns."""
         products = None if self.products is None else self.products[:, index[:, None], index]
-        return Moments(self.shift[index], self.weight, self.sums[:, index], products)
+        return Moments(
+            shift=self.shift[index], weight=self.weight, sums=self.sums[:, index], products=products
+        )
 
     def pooled(self, groups: Array) -> Moments:
         """One group holding the rows of `groups`."""
         products = None if self.products is None else self.products[groups].sum(0)[None]
         weight, sums = self.weight[groups].sum()[None], self.sums[groups].sum(0)[None]
-        return Moments(self.shift, weight, sums, products)
+        return Moments(shift=self.shift, weight=weight, sums=sums, products=products)
 
     def followed_by(self, other: Moments) -> Moments:
         """These groups and then the other's, with neighbours pooled until there are as many."""
@@ -71,7 +87,8 @@ class Moments:
             (self.sums, other.sums),
             (self.products, other.products),
         )
-        return Moments(self.shift, *(np.add.reduceat(np.concatenate(p), starts) for p in parts))
+        weight, sums, products = (np.add.reduceat(np.concatenate(p), starts) for p in parts)
+        return Moments(shift=self.shift, weight=weight, sums=sums, products=products)
 
     def mean(self, group: int | np.integer = 0, origin: Moments | None = None) -> Array:
         """A group's mean, or with `origin` its distance from the mean of that."""
@@ -97,30 +114,17 @@ class Moments:
         return self.sums.nbytes + (0 if self.products is None else self.products.nbytes)
 
 
-@dataclass(frozen=True)
-class Partition:
-    """Each row's group among `size`, and whether the groups' covariances are wanted."""
-
-    labels: Array
-    size: int
-    covariances: bool
-
-
-@dataclass(frozen=True)
-class Accumulated:
-    """The moments of one block, and bounds that include any value which dominates its column."""
-
-    total: Moments
-    groups: dict[str, Moments]
-    low: Array
-    high: Array
-
-
 def accumulate(
-    x: Array, extra: Array, weight: Array | None, partitions: Mapping[str, Partition]
-) -> Accumulated:
+    x: Array,
+    extra: Array,
+    weight: Array | None,
+    *,
+    covariances_by: Mapping[str, Partition],
+    means_by: Mapping[str, Partition],
+) -> tuple[Moments, dict[str, Moments], Array]:
     """Moments of the columns of `x` followed by those of `extra`, overall and by partition.
 
+    The third result has two rows: bounds on x that include any value which dominates its column.
     Each row is multiplied once, however many partitions there are: rows are visited cell by cell
     of the partitions' common refinement. NaN and inf show as sums that are not finite.
     """
@@ -133,16 +137,14 @@ def accumulate(
     np.subtract(extra.T, shift[p:, None], out=side[:-1])
     if root is not None:
         side *= root
-    full = {key: part for key, part in partitions.items() if part.covariances}
-    thin = {key: part for key, part in partitions.items() if not part.covariances}
-    grams = {key: np.zeros((part.size, k + 1, k + 1)) for key, part in full.items()}
-    sums = {key: np.zeros((part.size, k + 1)) for key, part in thin.items()}
+    grams = {key: np.zeros((size, k + 1, k + 1)) for key, (_, size) in covariances_by.items()}
+    sums = {key: np.zeros((size, k + 1)) for key, (_, size) in means_by.items()}
     total = np.zeros((k + 1, k + 1))
     squares: list[tuple[slice | Array, Array]] = []
     step = max(_TILE_VALUES // (p + 1), min(4 * p, 2048))
-    tiles = _Tiles(x, shift[:p], root, min(step, n), bool(full))
+    tiles = _tiler(x, shift[:p], root, min(step, n), bool(covariances_by))
 
-    for rows, pieces in _cells(n, full, step):
+    for rows, pieces in _cells(n, covariances_by, step):
         cell, beside = np.zeros_like(total), side if rows is None else side.take(rows, axis=1)
         for piece in pieces:
             where, own = piece if rows is None else rows[piece], beside[:, piece]
@@ -151,17 +153,20 @@ def accumulate(
             cell[:p, :p] += gram
             cell[p:, :p] += _thin_product(own, tile)
             squares.append((where, gram.diagonal().copy()))
-            for key, part in thin.items():
-                sums[key][:, :p] += _group_sums(tile, part.labels[where], part.size, own[-1], n)
+            for key, (labels, size) in means_by.items():
+                sums[key][:, :p] += _group_sums(tile, labels[where], size, own[-1], n)
         cell[:p, p:], cell[p:, p:] = cell[p:, :p].T, beside @ beside.T
         total += cell
-        for key, part in full.items():
-            grams[key][part.labels[0 if rows is None else rows[0]]] += cell
-    for key, part in thin.items():
+        for key, (labels, _) in covariances_by.items():
+            grams[key][labels[0 if rows is None else rows[0]]] += cell
+    for key, (labels, size) in means_by.items():
         for j, row in enumerate(side if root is None else side * root):
-            sums[key][:, p + j] = np.bincount(part.labels, row, part.size)
+            sums[key][:, p + j] = np.bincount(labels, row, size)
 
-    groups = {key: Moments(shift, s[:, k], s[:, :k], None) for key, s in sums.items()}
+    groups = {
+        key: Moments(shift=shift, weight=s[:, k], sums=s[:, :k], products=None)
+        for key, s in sums.items()
+    }
     groups |= {key: _unpack(shift, gram) for key, gram in grams.items()}
     # A value that dominates its column makes its tile do so too, and only such tiles are searched.
     low = high = shift[:p]
@@ -170,7 +175,7 @@ def accumulate(
         if (3 * own > spread).any():
             tile = x[where]
             low, high = np.minimum(low, tile.min(axis=0)), np.maximum(high, tile.max(axis=0))
-    return Accumulated(_unpack(shift, total[None]), groups, low, high)
+    return _unpack(shift, total[None]), groups, np.stack([low, high])
 
 
 def _shift(x: Array) -> Array:
@@ -181,40 +186,37 @@ def _shift(x: Array) -> Array:
     return np.array(probe[len(probe) // 2])
 
 
-class _Tiles:
+def _tiler(
+    x: Array, shift: Array, root: Array | None, most: int, gather: bool
+) -> Callable[[slice | Array], Array]:
     """Gives rows of x as shifted, weighted float64, with as few copies as its form allows."""
+    x, shifted = np.ascontiguousarray(x) if gather else x, shift.any()
+    ready = x.dtype == np.float64 and not shifted and root is None
+    buffer = np.empty((most, x.shape[1]), order="F" if x.strides[0] < x.strides[1] else "C")
+    taken = buffer if x.dtype == np.float64 else np.empty(buffer.shape, x.dtype)
 
-    def __init__(self, x: Array, shift: Array, root: Array | None, rows: int, gather: bool) -> None:
-        self._x = np.ascontiguousarray(x) if gather else x
-        self._shift, self._root = shift if shift.any() else None, root
-        self._ready = x.dtype == np.float64 and self._shift is None and root is None
-        by_column = self._x.strides[0] < self._x.strides[1]
-        self._buffer = np.empty((rows, x.shape[1]), order="F" if by_column else "C")
-        self._taken = (
-            self._buffer if x.dtype == np.float64 else np.empty(self._buffer.shape, x.dtype)
-        )
-
-    def __call__(self, rows: slice | Array) -> Array:
-        if isinstance(rows, slice):
-            values = self._x[rows]
-        else:
-            values = self._x.take(rows, 0, self._taken[: len(rows)], "clip")
-        if self._ready and values.itemsize in values.strides and min(values.strides) > 0:
+    def tile_of(rows: slice | Array) -> Array:
+        values = x[rows] if isinstance(rows, slice) else x.take(rows, 0, taken[: len(rows)], "clip")
+        if ready and values.itemsize in values.strides and min(values.strides) > 0:
             return values
-        tile = self._buffer[: len(values)]
-        if values.dtype != np.float64 or self._shift is None:
+        tile = buffer[: len(values)]
+        if values.dtype != np.float64 or not shifted:
             # Converting on its own is quicker than converting within a subtraction.
             tile[...] = values
             values = tile
-        if self._shift is not None:
-            np.subtract(values, self._shift, out=tile)
-        if self._root is not None:
-            tile *= self._root[rows, None]
+        if shifted:
+            np.subtract(values, shift, out=tile)
+        if root is not None:
+            tile *= root[rows, None]
         return tile
+
+    return tile_of
 
 
 def _unpack(shift: Array, grams: Array) -> Moments:
-    return Moments(shift, grams[:, -1, -1], grams[:, -1, :-1], grams[:, :-1, :-1])
+    return Moments(
+        shift=shift, weight=grams[:, -1, -1], sums=grams[:, -1, :-1], products=grams[:, :-1, :-1]
+    )
 
 
 def _cells(
@@ -224,10 +226,9 @@ def _cells(
     if not partitions:
         yield None, _steps(n, step)
         return
-    first, *others = partitions.values()
-    code, size = first.labels, first.size
-    for part in others:
-        code, size = code.astype(np.int64) * part.size + part.labels, size * part.size
+    (code, size), *others = partitions.values()
+    for labels, count in others:
+        code, size = code.astype(np.int64) * count + labels, size * count
         if size > n:
             code, size = np.unique(code, return_inverse=True)[1], n
     order = np.argsort(code.astype(np.min_scalar_type(size), copy=False), kind="stable")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from sdrx.numerics import Array
 _ROUNDING = 1e-12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Atoms:
     """A distribution: sorted values, the weight at each, and the weight in the gap below each.
 
@@ -24,17 +25,19 @@ class Atoms:
     values: Array
     mass: Array
     gaps: Array | None = None
+    #: The number of rows in each gap.
+    gap_rows: Array | None = None
 
     @classmethod
     def of(cls, y: Array, weight: Array | None) -> Atoms:
         if weight is None:
             values = np.sort(y)
             if (values[1:] != values[:-1]).all():
-                return cls(values, np.ones(len(y), np.uint8))
+                return cls(values=values, mass=np.ones(len(y), np.uint8))
             last = np.flatnonzero(np.append(values[1:] != values[:-1], True))
-            return cls(values[last], np.diff(last, prepend=-1))
+            return cls(values=values[last], mass=np.diff(last, prepend=-1))
         values, index = np.unique(y, return_inverse=True)
-        return cls(values, np.bincount(index, weight))
+        return cls(values=values, mass=np.bincount(index, weight))
 
     @cached_property
     def cumulative(self) -> Array:
@@ -83,29 +86,24 @@ def slice_targets(atoms: Atoms, count: int) -> Array:
     return np.sort(np.concatenate([cumulative[heavy], *inner]))
 
 
-@dataclass(frozen=True)
-class Slicer:
-    """Gives each row of y its slice. A slice includes its upper edge.
+def slice_count(edges: Sequence[Array]) -> int:
+    """The number of slices that `slice_numbers` may give, some of which may be empty."""
+    return math.prod(level.shape[1] + 1 for level in edges)
+
+
+def slice_numbers(edges: Sequence[Array], y: Array) -> Array:
+    """Each row's slice, which includes its upper edge.
 
     `edges[j]` has a row of edges for response j within each slice of the responses before it,
     padded with inf.
     """
-
-    edges: Sequence[Array]
-
-    @property
-    def size(self) -> int:
-        """The number of slices, some of which may be empty."""
-        return int(np.prod([level.shape[1] + 1 for level in self.edges]))
-
-    def __call__(self, y: Array) -> Array:
-        labels = np.zeros(len(y), np.min_scalar_type(self.size))
-        for column, level in zip(y.T, self.edges, strict=False):
-            if len(level) == 1 and level.shape[1] > 32:
-                labels[:] = np.searchsorted(level[0], column)
-                continue
-            bounds = level[0] if len(level) == 1 else level[labels].T
-            labels *= level.shape[1] + 1
-            for bound in bounds:
-                labels += column > bound
-        return labels
+    labels = np.zeros(len(y), np.min_scalar_type(slice_count(edges)))
+    for column, level in zip(y.T, edges, strict=False):
+        if len(level) == 1 and level.shape[1] > 32:
+            labels[:] = np.searchsorted(level[0], column)
+            continue
+        bounds = level[0] if len(level) == 1 else level[labels].T
+        labels *= level.shape[1] + 1
+        for bound in bounds:
+            labels += column > bound
+    return labels

@@ -16,14 +16,14 @@ from typing import Any
 import numpy as np
 
 from sdrx.numerics import Array
-from sdrx.numerics.kernels import farthest_points
+from sdrx.numerics.anchors import Rows, covering_rows
+from sdrx.numerics.landmarks import RidgePath, landmark_products, landmark_tiles
 from sdrx.numerics.linalg import inverse_root
-from sdrx.numerics.stages import Affine, Chain, Gaussian, run
+from sdrx.numerics.stages import Affine, Chain, Gaussian
 
 #: The landmarks and bandwidths are chosen on at most this many rows.
 PILOT_ROWS = 4096
 MOST_LANDMARKS = 192
-TILE_ROWS = 1024
 # Along a score with a bandwidth this many times another's, the bumps are all but flat.
 _FLAT = 64
 # Ridges to try, as the ratio of the noise's variance to the bumps'.
@@ -32,8 +32,8 @@ _RIDGES = np.append(np.logspace(-7, 5, 61), np.inf)
 _PLAUSIBLE_VARIANCE = 10.0
 
 
-@dataclass(frozen=True)
-class Rows:
+@dataclass(frozen=True, kw_only=True)
+class Pilot:
     """Rows to learn from: a pilot sample in memory, and a way to sum over all of them."""
 
     scores: Array
@@ -46,44 +46,21 @@ class Rows:
     #: Whether the pilot is all the rows.
     complete: bool
 
-    @functools.cached_property
+    @property
     def sizes(self) -> tuple[float, float]:
-        """How many independent samples the pilot is worth, and all the rows.
-
-        Rows that repeat both their scores and their targets, as a weight of 100 does, say nothing
-        new about the noise. Counting them all would make the fit follow it.
-        """
-        nominal = self.n if self.complete else sample_size(self.weights)
-        centre, scale = location(self.scores, self.weights)
-        points = np.round((self.scores - centre) / scale * 2**30)
-        places = len(_distinct(points))
-        pairs = len(_distinct(np.hstack([points, self.targets])))
-        # Very many copies of very few rows are a table of exact values, which is to be fitted.
-        counted = max(pairs, 4 * np.log2(nominal / pairs))
-        worth = min(1, counted / nominal) if pairs <= 1.05 * places else 1
-        return nominal * worth, self.n * worth
-
-    @classmethod
-    def in_memory(cls, scores: Array, targets: Array, weights: Array | None = None) -> Rows:
-        w = np.ones(len(scores)) if weights is None else weights
-        pilot = np.sort(np.random.default_rng(0).permutation(len(w))[:PILOT_ROWS])
-        return cls(
-            scores[pilot],
-            targets[pilot],
-            w[pilot],
-            lambda function: function(scores, targets, w),
-            sample_size(w),
-            len(pilot) == len(w),
-        )
+        """How many independent samples the pilot is worth, and all the rows."""
+        return self.n if self.complete else min(self.n, sample_size(self.weights)), self.n
 
 
 def sample_size(weights: Array) -> float:
-    """The sum of whole weights, or else their effective sample size."""
-    whole = (weights == np.round(weights)).all()
-    return float(weights.sum() if whole else weights.sum() ** 2 / (weights @ weights))
+    """How many rows of equal weight would tell as much (Kish's effective sample size)."""
+    relative = weights / weights.max()
+    return float(relative.sum() ** 2 / (relative @ relative))
 
 
-def smooth(scores: Array, targets: Array, weights: Array | None = None) -> Chain:
+def smooth(
+    scores: Array, targets: Array, weights: Array | None = None, n: float | None = None
+) -> Chain:
     """Regress numbers on scores, in memory. `run(chain, new_scores)` predicts.
 
     Parameters
@@ -93,12 +70,24 @@ def smooth(scores: Array, targets: Array, weights: Array | None = None) -> Chain
     targets
         (rows, q), finite and in any units. The columns share bandwidths, and each has its ridge.
     weights
-        Positive. A weight of 2 is a repeated row.
+        Positive, on any scale.
+    n
+        How many independent rows these are worth, if they depend on each other.
     """
-    return smooth_rows(Rows.in_memory(scores, targets, weights))
+    w = np.ones(len(scores)) if weights is None else weights
+    pilot = np.sort(np.random.default_rng(0).permutation(len(w))[:PILOT_ROWS])
+    rows = Pilot(
+        scores=scores[pilot],
+        targets=targets[pilot],
+        weights=w[pilot],
+        reduce=lambda function: function(scores, targets, w),
+        n=n or sample_size(w),
+        complete=len(pilot) == len(w),
+    )
+    return smooth_rows(rows)
 
 
-def smooth_rows(rows: Rows) -> Chain:
+def smooth_rows(rows: Pilot) -> Chain:
     """The same for rows that may be anywhere. It makes at most one pass."""
     centre, scale = location(rows.targets, rows.weights)
     standard = Affine(np.diag(1 / scale), -centre / scale)
@@ -114,7 +103,7 @@ def smooth_rows(rows: Rows) -> Chain:
     return fit.bumps.chain(fit.slopes * scale, fit.intercept * scale + centre)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Bumps:
     """Gaussian features of the scores, with a bandwidth for each score."""
 
@@ -123,28 +112,28 @@ class Bumps:
     #: About the centre, in the scores' units.
     landmarks: Array
 
+    @property
+    def centres(self) -> Array:
+        return np.asarray(self.landmarks / self.bandwidth)
+
     def widened(self, factor: Array | float) -> Bumps:
-        return Bumps(self.centre, self.bandwidth * factor, self.landmarks)
+        return Bumps(
+            centre=self.centre, bandwidth=self.bandwidth * factor, landmarks=self.landmarks
+        )
 
     @property
     def features(self) -> Chain:
         """Gives a column for each landmark, and then the scores over their bandwidths."""
         inward = Affine(np.diag(1 / self.bandwidth), -self.centre / self.bandwidth)
-        return inward, Gaussian(self.landmarks / self.bandwidth, keep_input=True)
-
-    def prior_root(self) -> Array:
-        """R such that the bumps times R have independent coefficients of equal variance."""
-        points = self.landmarks / self.bandwidth
-        kernel = Gaussian(points)(points) + 1e-6 * np.eye(len(points))
-        return np.asarray(np.linalg.inv(np.linalg.cholesky(kernel)).T)
+        return inward, Gaussian(self.centres, keep_input=True)
 
     def chain(self, slopes: Array, intercept: Array) -> Chain:
         """The prediction with these coefficients of the features."""
         return (*self.features, Affine(slopes, intercept))
 
 
-@dataclass(frozen=True)
-class Fit:
+@dataclass(frozen=True, kw_only=True)
+class Curve:
     """Coefficients of the features, and minus twice the log of their restricted likelihood."""
 
     bumps: Bumps
@@ -153,29 +142,29 @@ class Fit:
     cost: float
 
 
-def choose_bumps(rows: Rows, columns: Callable[[Array], Array]) -> Fit:
+def choose_bumps(rows: Pilot, columns: Callable[[Array], Array]) -> Curve:
     """The best fit on the pilot to `columns(targets)`, which should be of about unit size."""
     u, w = rows.scores, rows.weights
     n, d = rows.sizes[0], u.shape[1]
     centre, scale = location(u, w)
 
-    def attempt(bumps: Bumps) -> Fit:
+    def attempt(bumps: Bumps) -> Curve:
         return _solve(bumps, _grams([bumps], columns, u, rows.targets, w)[0], n)
 
-    def best(fit: Fit, *factors: float) -> Fit:
+    def best(fit: Curve, *factors: float) -> Curve:
         others = [attempt(fit.bumps.widened(factor)) for factor in factors]
         # A gain that rounding could give must not decide.
         for other in others:
             fit = other if other.cost < fit.cost - 1e-3 else fit
         return fit
 
-    def shaped(bandwidth: Array) -> Fit:
+    def shaped(bandwidth: Array) -> Curve:
         """The landmarks lie closest along the scores with the narrowest bandwidths."""
         relative = bandwidth / scale / (bandwidth / scale).min(initial=np.inf)
         chosen = _spread_rows((u - centre) / scale, relative)
-        return attempt(Bumps(centre, bandwidth, u[chosen] - centre))
+        return attempt(Bumps(centre=centre, bandwidth=bandwidth, landmarks=u[chosen] - centre))
 
-    def leading(count: int) -> Fit:
+    def leading(count: int) -> Curve:
         """Bumps that vary along the first few scores, which hold most of the signal."""
         start = shaped(1.5 * np.sqrt(count) * scale * np.where(np.arange(d) < count, 1, _FLAT))
         return best(start, 2, 1 / 2, 1 / 4, 1 / 8)
@@ -212,36 +201,31 @@ def _distinct(rows: Array) -> Array:
 
 
 def _spread_rows(standard: Array, relative: Array) -> Array:
-    """The rows to be landmarks. Tails are drawn in, so that outliers do not take them all."""
+    """The rows to be landmarks."""
     if not standard.shape[1]:
         return np.zeros(0, np.intp)
     # Rounding makes repeats equal, and settles ties alike whatever the chunks were.
-    points = np.round(np.arcsinh(standard) * 2**16)
+    points = np.round(standard * 2**16) / 2**16
     distinct = _distinct(points)
     spanned = int(np.sum(relative < _FLAT / 2))
     count = min(MOST_LANDMARKS, 48 * spanned**2, len(distinct) // 2, isqrt(25 * len(distinct)))
-    metric = np.round(2**8 / relative)
-    return np.asarray(distinct[farthest_points(points[distinct] * metric, max(8, count))])
+    metric = np.diag(np.round(2**8 / relative))
+    return np.asarray(distinct[covering_rows(points[distinct], metric, max(8, count))])
 
 
 def _grams(
     shapes: list[Bumps], columns: Callable[[Array], Array], u: Array, y: Array, w: Array
 ) -> tuple[Array, ...]:
     """For each shape, the weighted sums of products of its features, the columns of y, and 1."""
-    sums: list[Any] = [0.0] * len(shapes)
-    for start in range(0, len(u), TILE_ROWS):
-        part = slice(start, start + TILE_ROWS)
-        targets, root = columns(y[part]), np.sqrt(w[part])[:, None]
-        for i, bumps in enumerate(shapes):
-            tile = np.hstack([run(bumps.features, u[part]), targets, np.ones_like(root)])
-            tile *= root
-            # Products of anything smaller are denormal numbers, which are slow.
-            tile += 1e-100
-            sums[i] += tile.T @ tile
-    return tuple(sums)
+    targets, grams = columns(y), []
+    for bumps in shapes:
+        inward = (u - bumps.centre) / bumps.bandwidth
+        rows = Rows(x=inward, y=np.hstack([inward, targets]), w=w)
+        grams.append(landmark_products(landmark_tiles(bumps.centres, np.eye(u.shape[1]), rows)))
+    return tuple(grams)
 
 
-def _solve(bumps: Bumps, gram: Array, n: float) -> Fit:
+def _solve(bumps: Bumps, gram: Array, n: float) -> Curve:
     """The fit with each column's best ridge. The trend is not penalised."""
     m, d = bumps.landmarks.shape
     mean = gram[-1, :-1] / gram[-1, -1]
@@ -254,29 +238,32 @@ def _solve(bumps: Bumps, gram: Array, n: float) -> Fit:
     left = sums - explained.T @ explained
 
     # Wide bumps are all but dependent, and what rounding leaves of them must not explain y.
-    root, floor = bumps.prior_root(), 2e-13 * n
-    values, vectors = np.linalg.eigh(root.T @ (left[:m, :m] + floor * np.eye(m)) @ root)
-    values, vectors = np.maximum(values, 0), root @ vectors
-    spanned = np.maximum(values - floor * (vectors**2).sum(axis=0), 0)
-    cross = vectors.T @ left[:m, y]
+    floor = 2e-13 * n
+    path = RidgePath.of(bumps.centres, left[:m, :m] + floor * np.eye(m), left[:m, y])
+    spanned = np.maximum(path.values - floor * (path.vectors**2).sum(axis=0), 0)
     total = np.where(flat[y], 1.0, sums.diagonal()[y])
     free = n - 1 - len(explained)
     # A few rows cannot show that there is no noise, and a curve forced through them swings.
     least = 0.1 / n**2 if free >= 3 else np.inf
     ridges = _RIDGES[least <= _RIDGES, None]
     # The share of each column that is left, for each ridge. Below the floor lies rounding.
-    share = (left.diagonal()[y] - (1 / (values + ridges)) @ cross**2) / total
+    share = (left.diagonal()[y] - path.explained(ridges[:, 0])) / total
     share = np.maximum(share, 0) + 1e-9
     costs = free * np.log(share) + np.log1p(spanned / ridges).sum(axis=1, keepdims=True)
     costs += share / ridges / _PLAUSIBLE_VARIANCE
     # Bumps must earn their two parameters.
     costs[:-1] += 2
-    heights = vectors @ (cross / (values[:, None] + ridges[costs.argmin(axis=0), 0]))
+    heights = path.coefficients(ridges[costs.argmin(axis=0), 0])
     slopes = np.vstack([heights, whiten @ (explained[:, y] - explained[:, :m] @ heights)])
-    return Fit(bumps, slopes, mean[y] - mean[: m + d] @ slopes, float(costs.min(axis=0).sum()))
+    return Curve(
+        bumps=bumps,
+        slopes=slopes,
+        intercept=mean[y] - mean[: m + d] @ slopes,
+        cost=float(costs.min(axis=0).sum()),
+    )
 
 
-def _stretch(fit: Fit, u: Array, w: Array) -> Array:
+def _stretch(fit: Curve, u: Array, w: Array) -> Array:
     """Factors for the bandwidths that widen those along which the bumps hardly change."""
     inward, gaussian = fit.bumps.features
     assert isinstance(gaussian, Gaussian)

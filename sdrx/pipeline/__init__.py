@@ -1,1 +1,1 @@
-"""From aligned data to models: read it, prepare a problem, run the method, label the result."""
+"""From a table to a fit: read it, prepare a problem, run the method, add the link."""

@@ -13,15 +13,16 @@ from typing import Any
 import numpy as np
 
 from sdrx import engine
-from sdrx.data.scan import Sums
-from sdrx.data.table import Block, Table
+from sdrx.data.statistics import Statistics
+from sdrx.data.table import Block, Table, required
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
 from sdrx.numerics.linalg import inverse_root
 from sdrx.numerics.logistic import classify
-from sdrx.numerics.smoothing import MOST_LANDMARKS, PILOT_ROWS, Rows, smooth_rows
-from sdrx.pipeline.space import response_need
+from sdrx.numerics.smoothing import MOST_LANDMARKS, PILOT_ROWS, Pilot, smooth_rows
+from sdrx.pipeline.solve import Fit, check_response
 from sdrx.plugin import Affine, Predictor, Problem, Responses, Slices, Softmax
+from sdrx.plugin.needs import response_need
 
 #: The smooth link's few hundred coefficients are settled by about this many rows.
 FITTED_ROWS = 2**17
@@ -29,14 +30,26 @@ FITTED_ROWS = 2**17
 _CLASS_ROWS = 32
 
 
+def with_link(fit: Fit) -> Fit:
+    """The fit with the link that was asked for, or else the method's own way to predict."""
+    if fit.options.link is None and fit.predictor is not None:
+        return replace(fit, link="own")
+    link = fit.options.link or ("linear" if fit.method.traits.predicts else None)
+    if link is None or not fit.problem.response.size:
+        return fit
+    check_response(fit.problem)
+    predictor = (linear_link if link == "linear" else smooth_link)(fit.scores)
+    return replace(fit, predictor=predictor, link=link)
+
+
 def linear_link(scores: Problem) -> Predictor:
     """Least squares for numbers, and linear discriminant analysis for classes."""
-    sums = _labelled_sums(scores)
-    covariance = scores.frame.covariance(sums.covariance)
+    labelled = _labelled_statistics(scores)
+    covariance = scores.projection.covariance(labelled.covariance)
     if not scores.response.n_classes:
-        y, root, p = scores.moments(Responses()), inverse_root(covariance), len(sums.features)
-        slopes, everyone = root @ (root.T @ y.cross), scores.survey.passes[0].total
-        centre = scores.frame.rows(sums.total.mean()[:p] - everyone.mean()[:p])
+        y, root = scores.moments(Responses()), inverse_root(covariance)
+        slopes = root @ (root.T @ y.cross)
+        centre = scores.projection.working(labelled.mean - scores.statistics.mean)
         return Predictor((Affine(slopes, y.mean - centre @ slopes),))
     classes = scores.moments(Slices())
     centre = classes.fraction @ classes.mean
@@ -54,12 +67,12 @@ def linear_link(scores: Problem) -> Predictor:
 
 def smooth_link(scores: Problem) -> Predictor:
     """A linear trend plus Gaussian bumps: for the mean of numbers, or the logits of classes."""
-    sums, classes = _labelled_sums(scores), scores.response.n_classes
-    counts = np.array([sums.rows])
+    labelled, classes = _labelled_statistics(scores), scores.response.n_classes
+    counts = np.array([labelled.n_samples])
     if classes:
-        table = scores.survey.rows.without_x().with_unlabelled(False)
+        table = required(scores.table).without_x().with_unlabelled(False)
         counts = table.reduce(functools.partial(_class_counts, classes))
-    drawn, overall = _shares(counts, PILOT_ROWS), min(1.0, FITTED_ROWS / sums.rows)
+    drawn, overall = _shares(counts, PILOT_ROWS), min(1.0, FITTED_ROWS / labelled.n_samples)
     fitted = np.maximum(_shares(counts, FITTED_ROWS), overall)
     width, outputs = MOST_LANDMARKS + scores.p, scores.response.size
     engine.check_memory(
@@ -76,17 +89,21 @@ def smooth_link(scores: Problem) -> Predictor:
     def reduce(function: Callable[[Array, Array, Array], Any]) -> Any:
         return table.reduce(functools.partial(_on_arrays, function), 2**16)
 
-    rows = Rows(pilot.x, pilot.y, pilot.w, reduce, sums.n * overall, len(pilot) == sums.rows)
+    rows = Pilot(
+        scores=pilot.x,
+        targets=pilot.y,
+        weights=pilot.w,
+        reduce=reduce,
+        n=labelled.n * overall * scores.n / scores.statistics.n,
+        complete=len(pilot) == labelled.n_samples,
+    )
     if classes:
-        return Predictor(classify(rows, drawn, float(sums.total.weight[0]) * overall))
+        return Predictor(classify(rows, drawn, labelled.weight * overall))
     return Predictor(smooth_rows(rows))
 
 
-LINKS = {"linear": linear_link, "smooth": smooth_link}
-
-
-def _labelled_sums(scores: Problem) -> Sums:
-    return scores.survey.find(response_need(scores.response))
+def _labelled_statistics(scores: Problem) -> Statistics:
+    return scores.statistics_with(response_need(scores.response))
 
 
 def _on_arrays(function: Callable[[Array, Array, Array], Any], block: Block) -> Any:

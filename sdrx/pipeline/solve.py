@@ -4,126 +4,163 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sdrx import engine
-from sdrx.data.table import Block
+from sdrx.data import projection
+from sdrx.data.table import Block, Table, required
 from sdrx.errors import InputError, warn
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Affine, Chain, Predictor, joined, run
-from sdrx.pipeline.settings import DEFAULT_COMPONENTS, Settings
-from sdrx.pipeline.space import Space, check_response, response_needs
+from sdrx.pipeline.options import DEFAULT_COMPONENTS, Options
+from sdrx.pipeline.tall import response_needs
 from sdrx.plugin import Estimate, Method, Problem
+from sdrx.plugin.checks import checked_fit
+from sdrx.plugin.needs import response_need
 
 
-@dataclass(frozen=True)
-class Solution:
-    """An estimate on the survey's columns, which for wide data are the principal scores."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Fit:
+    """A method's answer to a problem, before it is taken back to the features and labelled."""
 
-    space: Space
+    problem: Problem
     method: Method
+    options: Options
     estimate: Estimate
     #: The problem whose x is the scores.
     scores: Problem
     #: The scores are `embedding((columns - mean) @ weights)`.
     weights: Array
-    embedding: Chain
-    #: From the scores to the method's own.
-    undo: Affine
-    #: Weights on the features, where the method gave those in spite of a reduction.
+    embedding: Chain = ()
+    #: Weights on the features, where the method gave those although x was reduced.
     feature_weights: Array | None = None
+    #: From the scores to y, and the link's name.
+    predictor: Predictor | None = None
+    link: str | None = None
+    notes: tuple[str, ...] = ()
 
-    @property
-    def predictor(self) -> Predictor | None:
-        own = self.estimate.predictor
-        return None if own is None else own.after(self.undo)
-
-    def covariance_with_scores(self) -> Array:
-        """Of each of the survey's columns."""
-        survey, p = self.space.problem.survey, len(self.weights)
-        sums = survey.passes[0]
+    def covariances(self) -> Array:
+        """How the columns go with the scores, in the form that `projection.on_features` takes."""
+        statistics, rows = self.problem.statistics, self.problem.projection.principal
+        if rows is not None:
+            rows = self.scores.working_rows().gather()
+            assert rows is not None
+            return np.asarray(rows.x * (rows.w / rows.w.sum())[:, None])
         if not self.embedding:
-            return np.asarray(sums.covariance[:p, :p] @ self.weights)
+            return np.asarray(statistics.covariance @ self.weights)
         chain = (Affine(self.weights), *self.embedding)
-        cross = functools.partial(_cross, sums.features, sums.total.mean()[:p], chain)
-        return np.asarray(survey.rows.reduce(cross) / sums.total.weight[0])
+        cross = functools.partial(_cross, statistics.features, statistics.mean, chain)
+        return np.asarray(required(self.problem.table).reduce(cross) / statistics.weight)
 
 
-def _cross(features: Array, mean: Array, chain: Chain, block: Block) -> Array:
-    centred = block.x.take(features, axis=1) - mean
-    return np.asarray(centred.T @ (run(chain, centred) * block.w[:, None]))
+def on_features(fits: Sequence[Fit], patterns: bool = True) -> list[tuple[Array, Array, Array]]:
+    """Each fit's weights, own coefficients, and covariances with its scores, by kept feature."""
+    requests = []
+    for fit in fits:
+        own, weights, view = fit.estimate.coefficients, fit.weights, fit.problem.projection
+        if own is not None:
+            weights = np.hstack([weights, view.on_columns(own, len(weights))])
+        height = len(weights if view.principal is None else view.principal)
+        requests.append((view, weights, fit.covariances() if patterns else np.empty((height, 0))))
+    found = []
+    for fit, (weights, covariances) in zip(fits, projection.on_features(requests), strict=True):
+        weights, slopes = np.split(weights, [fit.weights.shape[1]], axis=1)
+        exact = fit.feature_weights
+        found.append((weights if exact is None else exact, slopes, covariances))
+    return found
 
 
-def max_components(space: Space, method: Method) -> int:
+def check_response(problem: Problem) -> None:
+    """Refuse a response that never changes."""
+    found = problem.statistics_with(response_need(problem.response))
+    if problem.response.n_classes:
+        varies = np.count_nonzero(found.groups["classes"].weight) > 1
+    else:
+        varies = found.joint_covariance.diagonal()[found.span("y")].any()
+    if not varies:
+        raise InputError("y is constant on the samples used, so there is nothing to explain.")
+
+
+def max_components(problem: Problem, method: Method) -> int:
     """The most components that the method can identify. A constant response is refused."""
     if method.traits.needs_y:
-        check_response(space.problem.survey)
-    return min(method.max_components(space.problem), space.problem.rank)
+        check_response(problem)
+    return min(method.max_components(problem), problem.rank)
 
 
-def solve(space: Space, method: Method, settings: Settings) -> Solution:
-    """Fit the method with the settings' number of components, or its default."""
-    problem, limit = space.problem, max_components(space, method)
-    auto = settings.method_chooses(method)
-    count = settings.components or (limit if auto else min(DEFAULT_COMPONENTS, limit))
+def solve(problem: Problem, method: Method, options: Options) -> Fit:
+    """Fit the method with the options' number of components, or its default."""
+    limit, auto = max_components(problem, method), options.method_chooses(method)
+    count = options.components or (limit if auto else min(DEFAULT_COMPONENTS, limit))
     if count > limit or not limit:
         raise InputError(
             f"{method.name} can give at most {limit} components here, not {count}. The limit "
             f"comes from the rank of x, {problem.rank}, and from the response and its slices or "
             "basis. Lower n_components."
         )
-    problem = replace(problem, n_components=count, auto=auto)
+    problem = problem.with_components(count, auto=auto)
     # Iterative methods make many small products, which BLAS's own threads only slow down.
     with contextlib.nullcontext() if method.traits.moments else engine.single_threaded_blas():
-        estimate = method.fit(problem)
+        estimate = checked_fit(method, problem)
     if estimate.converged is False:
         warn(f"{method.name} did not converge, so its directions may be poor. See model.details.")
-    if estimate.basis is None:
-        solution = _nonlinear(space, method, estimate)
-    else:
-        solution = _linear(space, method, estimate, estimate.basis[:, :count])
-    if solution.scores.p != count and not auto:
+    known = functools.partial(
+        Fit, problem=problem, method=method, options=options, estimate=estimate
+    )
+    fit = (_nonlinear if estimate.basis is None else _linear)(problem, method, estimate, known)
+    if fit.scores.p != count and not auto:
         raise InputError(
-            f"{method.name} gave {solution.scores.p} components where {count} were asked for. Ask "
+            f"{method.name} gave {fit.scores.p} components where {count} were asked for. Ask "
             "for that number, or have the method follow problem.n_components."
         )
-    return solution
+    return fit
 
 
-def _linear(space: Space, method: Method, estimate: Estimate, basis: Array) -> Solution:
-    problem, reduction, on_features = space.problem, space.reduction, None
-    width = len(problem.survey.passes[0].features)
-    if estimate.original:
-        frame = replace(problem.frame, rotation=None)
-        if reduction is not None:
-            on_features = np.zeros((len(space.kept), basis.shape[1]))
-            on_features[space.scale > 0] = basis * space.scale[space.scale > 0, None]
-            scores = reduction.columns.times(on_features) * reduction.columns.share[:, None]
-            basis = (reduction.scores.T @ scores / reduction.values[:, None])[:width]
-            frame = replace(frame, columns=np.arange(width), scale=np.ones(width))
-        problem = Problem(problem.survey, frame, seed=problem.seed)
-    root = _root(method, basis.T @ problem.covariance @ basis)
-    turn = np.linalg.inv(root)
-    basis, on_features = basis @ turn, None if on_features is None else on_features @ turn
-    weights = problem.frame.weights(basis, width)
-    scores_problem = problem.projected(basis)
-    return Solution(space, method, estimate, scores_problem, weights, (), Affine(root), on_features)
+def _linear(
+    problem: Problem, method: Method, estimate: Estimate, fit: functools.partial[Fit]
+) -> Fit:
+    view, width = problem.projection, len(problem.statistics.features)
+    basis, exact = np.asarray(estimate.basis)[:, : problem.n_components], None
+    if estimate.original and view.principal is not None:
+        # The scores come from the features, and the nearest weights on the columns follow.
+        exact = view.unturned().on_columns(basis, len(view.kept))
+        rows = replace(view.principal, x=view.times(exact, view.principal.row))
+        own = problem.on_table(Table.of_block(rows), response_needs(problem.response, method))
+        covariances = view.principal.x[:, :width].T @ (rows.x * rows.w[:, None]) / rows.w.sum()
+        weights = covariances / problem.statistics.covariance.diagonal()[:, None]
+    else:
+        own = problem.with_projection(view.unturned()) if estimate.original else problem
+        own, weights = own.projected(basis), own.projection.on_columns(basis, width)
+    root = _root(method, own.covariance)
+    turn, predictor = np.linalg.inv(root), estimate.predictor
+    return fit(
+        scores=own.projected(turn),
+        weights=weights @ turn,
+        feature_weights=None if exact is None else exact @ turn,
+        predictor=None if predictor is None else predictor.after(Affine(root)),
+        estimate=replace(estimate, importance={k: root @ v for k, v in estimate.importance.items()})
+        if estimate.importance
+        else estimate,
+    )
 
 
-def _nonlinear(space: Space, method: Method, estimate: Estimate) -> Solution:
-    problem = space.problem
+def _nonlinear(
+    problem: Problem, method: Method, estimate: Estimate, fit: functools.partial[Fit]
+) -> Fit:
     own = problem.embedded(estimate.embedding, response_needs(problem.response, method))
-    mean, root = own.survey.passes[0].total.mean()[: own.p], _root(method, own.covariance)
-    turn = np.linalg.inv(root)
+    mean, root = own.statistics.mean, _root(method, own.covariance)
+    turn, predictor = np.linalg.inv(root), estimate.predictor
     first, *rest = joined((Affine(np.eye(problem.p)),), estimate.embedding)
     assert isinstance(first, Affine)
     offset = Affine(np.eye(first.matrix.shape[1]), first.bias)
-    chain = joined((offset, *rest), (Affine(turn, -mean @ turn),))
-    weights = problem.frame.weights(first.matrix, len(problem.survey.passes[0].features))
-    return Solution(
-        space, method, estimate, own.projected(turn), weights, chain, Affine(root, mean)
+    return fit(
+        scores=own.projected(turn),
+        weights=problem.projection.on_columns(first.matrix, len(problem.statistics.features)),
+        embedding=joined((offset, *rest), (Affine(turn, -mean @ turn),)),
+        predictor=None if predictor is None else predictor.after(Affine(root, mean)),
     )
 
 
@@ -139,3 +176,8 @@ def _root(method: Method, covariance: Array) -> Array:
             "Lower n_components."
         ) from None
     return np.eye(len(covariance)) if root is None else root
+
+
+def _cross(features: Array, mean: Array, chain: Chain, block: Block) -> Array:
+    centred = block.x.take(features, axis=1) - mean
+    return np.asarray(centred.T @ (run(chain, centred) * block.w[:, None]))

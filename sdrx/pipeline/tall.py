@@ -2,114 +2,95 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from sdrx.data.align import Data
-from sdrx.data.gaps import Gaps, Inspector, read_complete
-from sdrx.data.layout import Layout, Target
+from sdrx.data.gaps import Gaps, Inspect, read_complete
+from sdrx.data.labels import Labels
+from sdrx.data.probe import probe_of
+from sdrx.data.response import Response
 from sdrx.data.scan import scan
-from sdrx.data.table import Table
+from sdrx.data.statistics import Statistics
+from sdrx.data.table import Block, Table
+from sdrx.errors import warn
 from sdrx.numerics import Array
-from sdrx.numerics.whitening import Policy, feature_scale, frame_of_covariance, rounding_variance
-from sdrx.pipeline.space import (
-    Space,
-    check_scale,
-    linear_signal,
-    response_of,
-    warn_of_outliers,
-    weights_of_kept,
-)
-from sdrx.plugin import Need, Problem
-from sdrx.plugin.survey import Survey, check_scan
+from sdrx.pipeline.options import Options
+from sdrx.plugin import Folds, Method, Need
+from sdrx.plugin.needs import plans_for, response_need
 
 
-@dataclass(frozen=True)
-class Surveyed:
-    """The first pass's statistics, with their labels."""
+def response_needs(response: Response, method: Method) -> list[Need[Any]]:
+    """What the linear link and the checks on y use, if a pass over every row can give it."""
+    return [response_need(response)] if response.size and not method.traits.unlabelled else []
 
-    survey: Survey
-    layout: Layout
-    target: Target | None
-    precision: Array
-    feature_weight: Array | None
-    notes: tuple[str, ...]
-    #: What each statistic was built from, to tell whether two can be added.
-    signatures: dict[str, Array]
 
-    def space(self, policy: Policy, seed: int) -> Space:
-        """The problem in the coordinates that a method asks for."""
-        sums = self.survey.passes[0]
-        kept, p = sums.features, len(sums.features)
-        mean, covariance = sums.total.mean()[:p], sums.covariance[:p, :p]
-        variance = covariance.diagonal()
-        noise = rounding_variance(mean, variance, self.precision[kept])
-        weight = weights_of_kept(self.layout, self.feature_weight, kept)
-        scale = feature_scale(variance, noise, weight, policy.standardize)
-        check_scale(scale)
-        signal = functools.partial(linear_signal, self.survey)
-        n = sums.independent(int(np.count_nonzero(scale)))
-        frame = frame_of_covariance(covariance, noise, scale, n, policy, signal)
-        problem = Problem(self.survey, frame, seed=seed, name_of=self.layout.name_of)
-        weighted = weight is not None
-        return Space(
-            problem, self.layout, self.target, kept, mean, variance, scale, self.notes, weighted
+def first_needs(response: Response, methods: Sequence[Method], options: Options) -> list[Need[Any]]:
+    """What the first pass gathers for some methods."""
+    needs = response_needs(response, methods[0])
+    for method in methods if needs else ():
+        needs += method.needs(response)
+        if options.method_chooses(method):
+            needs.append(Folds())
+    return needs
+
+
+def first_pass(
+    labels: Labels,
+    table: Table,
+    needs: Callable[[Response], Sequence[Need[Any]]],
+    options: Options,
+    width: int | None = None,
+    learned: Mapping[str, list[Array]] | None = None,
+) -> tuple[Labels, Table, Response, Statistics, Block | None]:
+    """Read x once. If rows turn out to be missing, slice again and read again.
+
+    This gives the labels with notes, the rows that are left, their y and statistics, and a probe
+    of them. What was `learned` from another y is used for this one.
+    """
+
+    def read(rows: Table, inspect: Inspect) -> tuple[Any, Gaps | None, int]:
+        response = Response(labels, rows, learned)
+        plans = plans_for(needs(response), response)
+        found, gaps, probe = scan(
+            plans, rows, inspect=inspect, keep=probe_of(labels, rows), width=width
         )
-
-
-def new_survey(data: Data, table: Table, learned: dict[str, list[Array]] | None = None) -> Survey:
-    """A survey with no passes yet. What was `learned` from another y is used for this one."""
-    return Survey(table, response_of(table, data.target, learned), data.samples.clock(), [])
-
-
-def survey_data(
-    data: Data,
-    start: Survey,
-    needs: Callable[[Survey], Sequence[Need[Any]]],
-    missing: str,
-    learned: dict[str, list[Array]] | None = None,
-) -> Surveyed:
-    """Read x once. If rows turn out to be missing, slice again and read again."""
-
-    def read(
-        table: Table, inspector: Inspector
-    ) -> tuple[tuple[Survey, dict[str, Array]], Gaps, int]:
-        survey = start if table is start.table else new_survey(data, table, learned)
-        plans = survey.plans(needs(survey))
-        check_scan(start.width, plans)
-        sums, gaps, rows = scan(plans, table, inspector)
         signatures = {key: plan.signature for key, plan in plans.items()}
-        return (replace(survey, passes=[sums]), signatures), gaps, rows
+        return (response, replace(found, signatures=signatures), probe), gaps, found.n_samples
 
-    (survey, signatures), _, notes = read_complete(start.rows, missing, read)
-    sums = survey.passes[0]
-    p = len(sums.features)
-    mean, variance = sums.total.mean()[:p], sums.covariance.diagonal()[:p]
-    peak = np.maximum(sums.high - mean, mean - sums.low) ** 2
-    warn_of_outliers(data, sums.features, variance, peak, sums.rows)
-    notes = [*data.notes, *dropped_rows_note(data, survey.rows, sums.rows), *notes]
-    return Surveyed(
-        survey,
-        data.layout,
-        data.target,
-        data.precision,
-        data.feature_weight,
-        tuple(notes),
-        signatures,
-    )
+    (response, statistics, probe), table, notes = read_complete(table, options.missing, read)
+    peak = ((statistics.bounds - statistics.mean) ** 2).max(axis=0)
+    variance, n = statistics.covariance.diagonal(), statistics.n_samples
+    warn_of_outliers(labels, statistics.features, variance, peak, n)
+    return noted(labels, table, n, notes), table, response, statistics, probe
 
 
-def dropped_rows_note(data: Data, table: Table, used: int) -> list[str]:
-    """How many rows had no response or no weight."""
-    dropped = table.reader.dropped
-    count = table.size - data.unpaired - used - (0 if dropped is None else len(dropped))
-    reason = "a missing y" + ("" if data.table.weight is None else " or a weight of 0")
-    return (
-        [f"Samples dropped for {reason}: {count}."]
-        if count > 0 and not table.reader.factors
-        else []
-    )
+def noted(labels: Labels, table: Table, used: int, notes: Sequence[str]) -> Labels:
+    """The labels with these notes, after one on how many rows had no response or no weight."""
+    dropped = 0 if table.dropped is None else len(table.dropped)
+    count = table.size - labels.unpaired - used - dropped
+    if count > 0 and not table.factors:
+        reason = "a missing y" + " or side variable" * bool(table.given)
+        reason += " or a weight of 0" * (table.weight is not None or table.repeats is not None)
+        notes = [f"Samples dropped for {reason}: {count}.", *notes]
+    return replace(labels, notes=(*labels.notes, *notes)) if notes else labels
+
+
+def warn_of_outliers(labels: Labels, kept: Array, variance: Array, peak: Array, n: float) -> None:
+    """Warn where one squared deviation, `peak`, is most of a feature's sum of squares.
+
+    The value must also be ten deviations from the others, which chance never gives in small
+    samples. An indicator with a single 1 is a rare category, not a stray code.
+    """
+    rest = n * variance - peak * n / (n - 1)
+    stray = (peak > rest) & (peak * (n - 2) > 100 * rest) & (variance > 0)
+    if n >= 10 and stray.any():
+        stray &= (rest > 1e-9 * peak) | (peak > 1)
+        stray &= labels.feature_weight is None or labels.feature_weight[kept] > 0
+        names = [labels.x.mention(int(i)) for i in kept[stray][:5]]
+        if names:
+            more = f" and {stray.sum() - 5} more" if stray.sum() > 5 else ""
+            warn(
+                f"One value holds most of the sum of squares of {'; '.join(names)}{more}. If it "
+                "is a code for missing, such as 9999, replace it with NaN."
+            )

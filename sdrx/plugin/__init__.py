@@ -1,14 +1,27 @@
 """Everything that the author of a method imports."""
 
 from sdrx.data.response import Response, check_slices
+from sdrx.data.sampling import Draw
 from sdrx.data.table import Block
 from sdrx.engine import iterations
 from sdrx.errors import InputError, check_choice, check_count, check_number, warn
 from sdrx.numerics import Array
+from sdrx.numerics.anchors import Rows, covering_rows, farthest_points, pivots
 from sdrx.numerics.hashing import uniform
-from sdrx.numerics.kernels import farthest_points, kernel_tiles
+from sdrx.numerics.kernels import kernel_tiles
+from sdrx.numerics.landmarks import (
+    RidgePath,
+    Surface,
+    choose_landmarks,
+    landmark_kernel,
+    landmark_products,
+    landmark_scatter,
+    landmark_tiles,
+    prior_root,
+)
 from sdrx.numerics.linalg import complement, distance, eigen, inverse_root, orthonormal
 from sdrx.numerics.optimize import Optimum, minimize, minimize_subspace
+from sdrx.numerics.smoothing import smooth
 from sdrx.numerics.stages import (
     Activation,
     Affine,
@@ -20,6 +33,7 @@ from sdrx.numerics.stages import (
     run,
 )
 from sdrx.plugin.estimate import Estimate
+from sdrx.plugin.features import OriginalFeatures
 from sdrx.plugin.method import Method, Traits
 from sdrx.plugin.needs import (
     Curvature,
@@ -44,6 +58,7 @@ __all__ = [
     "Chain",
     "ChiSquare",
     "Curvature",
+    "Draw",
     "Estimate",
     "FeatureMoments",
     "Features",
@@ -55,21 +70,27 @@ __all__ = [
     "Method",
     "Need",
     "Optimum",
+    "OriginalFeatures",
     "Predictor",
     "Problem",
     "Product",
     "Response",
     "Responses",
+    "RidgePath",
+    "Rows",
     "SliceMoments",
     "Slices",
     "Softmax",
+    "Surface",
     "Theory",
     "Traits",
     "check_choice",
     "check_count",
     "check_number",
     "check_slices",
+    "choose_landmarks",
     "complement",
+    "covering_rows",
     "distance",
     "eigen",
     "farthest_points",
@@ -78,10 +99,17 @@ __all__ = [
     "iterations",
     "joined",
     "kernel_tiles",
+    "landmark_kernel",
+    "landmark_products",
+    "landmark_scatter",
+    "landmark_tiles",
     "minimize",
     "minimize_subspace",
     "orthonormal",
+    "pivots",
+    "prior_root",
     "run",
+    "smooth",
     "uniform",
     "warn",
     "weighted_tests",

@@ -17,8 +17,9 @@ from sdrx.numerics.stages import Chain, Predictor
 class Estimate:
     """A fit in working coordinates. The framework scales, signs and labels it."""
 
-    #: Directions as columns, most important first. Those past `n_components` are not used.
-    basis: Array | None = None
+    #: Directions as columns, most important first. Those past `n_components` are not used. It
+    #: may also be labelled like x, plus `component`: weights on the features in their own units.
+    basis: Any = None
     #: In place of a basis: a nonlinear map from working coordinates to the scores.
     embedding: Chain = ()
     #: The whole spectrum, largest magnitude first.
@@ -27,7 +28,7 @@ class Estimate:
     predictor: Predictor | None = None
     #: In place of a predictor: y is its mean plus `x @ coefficients`.
     coefficients: Array | None = None
-    #: Numbers or strings, or `(dims, array)` pairs. "component" is a dimension with labels.
+    #: Numbers, strings, `(dims, array)` pairs, or labelled arrays, which may be like x.
     details: Mapping[str, Any] = field(default_factory=dict)
     #: Details with a value for each feature: the length of its row of `basis @ matrix`, times
     #: the root of the number of features.
@@ -36,18 +37,8 @@ class Estimate:
     notes: Sequence[str] = ()
     #: Whether an iterative fit converged. False gives a warning, and `details` records it.
     converged: bool | None = None
-    #: The basis is in the coordinates of `problem.original`.
+    #: The basis is in the coordinates of `problem.features`.
     original: bool = False
-
-    def __post_init__(self) -> None:
-        if (self.basis is None) == (not self.embedding) or getattr(self.basis, "ndim", 2) != 2:
-            raise TypeError("An estimate needs a (p, components) basis, or else an embedding.")
-        chains = (self.embedding, self.predictor.chain if self.predictor else ())
-        if not all(isinstance(chain, tuple) for chain in chains) or isinstance(self.notes, str):
-            raise TypeError("A chain is a tuple of stages, and notes are a list, even of one.")
-        for name, value in self.details.items():
-            if not isinstance(value, tuple) and np.ndim(value):
-                raise TypeError(f"The detail {name!r} is an array. Give it as (dims, array).")
 
     @classmethod
     def from_matrix(cls, matrix: Array, **rest: Any) -> Estimate:

@@ -27,6 +27,8 @@ class Traits:
     classes: bool = False
     #: It takes several responses.
     several: bool = False
+    #: It conditions on the side variables in `block.given`.
+    given: bool = False
     #: It uses the rows whose y is NaN.
     unlabelled: bool = False
     #: It fits from its `needs` alone, and so from merged or saved statistics.
@@ -36,8 +38,8 @@ class Traits:
     #: The default regularisation is a ridge, so `problem.covariance` need not be the identity.
     #: Otherwise it drops minor components.
     shrinks: bool = False
-    #: It can work on principal components. If it depends on the features themselves, wide data
-    #: is refused.
+    #: It can work on principal components. Otherwise each working coordinate stands for one
+    #: feature, `max_rank` is refused, and so are features whose covariance is too large for memory.
     reducible: bool = True
     #: The default of `standardize`.
     standardize: bool = True
@@ -93,7 +95,12 @@ class Method(abc.ABC):
 
     def options(self) -> dict[str, Any]:
         """The options as plain values, for the summary and the saved file."""
-        return {f.name: _plain(getattr(self, f.name)) for f in dataclasses.fields(self)}
+        return {f.name: _plain(getattr(self, f.name)) for f in option_fields(self)}
+
+
+def option_fields(method: Method | type[Method]) -> list[dataclasses.Field[Any]]:
+    """The fields that are options. An annotated `name` or `traits` is none."""
+    return [field for field in dataclasses.fields(method) if field.name not in ("name", "traits")]
 
 
 def _plain(value: Any) -> Any:

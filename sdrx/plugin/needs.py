@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import abc
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from sdrx.data.folds import order_free_folds
-from sdrx.data.response import Response
-from sdrx.data.scan import Plan, Sums
+from sdrx.data.projection import Projection
+from sdrx.data.response import Response, as_columns
+from sdrx.data.scan import Plan
+from sdrx.data.statistics import FOLDS, Statistics
 from sdrx.data.table import Block
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.moments import Moments
-from sdrx.numerics.whitening import Frame
-from sdrx.plugin.survey import Survey
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -31,16 +30,18 @@ class Need(abc.ABC, Generic[T_co]):
         """Its name, equal for needs that the same sums meet."""
 
     @abc.abstractmethod
-    def plans(self, survey: Survey) -> dict[str, Plan]:
+    def plans(self, response: Response) -> dict[str, Plan]:
         """What to gather."""
 
     @abc.abstractmethod
-    def read(self, sums: Sums, survey: Survey, frame: Frame) -> T_co:
-        """The statistic, from what was gathered."""
+    def read(
+        self, found: Statistics, first: Statistics, projection: Projection, response: Response
+    ) -> T_co:
+        """The statistic, from the pass that `found` it. x is centred as in the `first` pass."""
 
-    def met_by(self, sums: Sums, response: Response) -> bool:
+    def met_by(self, found: Statistics, response: Response) -> bool:
         key = self.key(response)
-        return key in sums.spans or key in sums.groups
+        return key in found.spans or key in found.groups
 
 
 @dataclass(frozen=True)
@@ -73,29 +74,40 @@ class Slices(Need[SliceMoments]):
     def key(self, response: Response) -> str:
         return response.slice_key(self.slices)
 
-    def plans(self, survey: Survey) -> dict[str, Plan]:
-        slicer = survey.response.slicer(self.slices)
+    def plans(self, response: Response) -> dict[str, Plan]:
         plan = Plan(
-            labels=functools.partial(_of_y, slicer),
-            size=slicer.size,
+            labels=functools.partial(_of_y, response.slicer(self.slices)),
+            size=response.slice_count(self.slices),
             covariances=self.covariances,
-            signature=np.concatenate([level.ravel() for level in slicer.edges]),
+            signature=np.concatenate(
+                [level.ravel() for level in response.slice_edges(self.slices)]
+            ),
         )
-        return {self.key(survey.response): plan}
+        return {self.key(response): plan}
 
-    def met_by(self, sums: Sums, response: Response) -> bool:
-        found = sums.groups.get(self.key(response))
-        return found is not None and (found.products is not None or not self.covariances)
+    def met_by(self, found: Statistics, response: Response) -> bool:
+        groups = found.groups.get(self.key(response))
+        return groups is not None and (groups.products is not None or not self.covariances)
 
-    def read(self, sums: Sums, survey: Survey, frame: Frame) -> SliceMoments:
-        groups = sums.groups[self.key(survey.response)]
+    def read(
+        self, found: Statistics, first: Statistics, projection: Projection, response: Response
+    ) -> SliceMoments:
+        groups = found.groups[self.key(response)]
         number = np.flatnonzero(groups.weight)
         if len(number) < 2:
             raise InputError("All of y falls in one slice. Give slice edges inside its range.")
-        fraction = groups.weight[number] / sums.total.weight[0]
-        mean = frame.rows(_centres(groups, number, survey))
-        covariances = [frame.covariance(groups.covariance(h)) for h in number if self.covariances]
-        return SliceMoments(number, fraction, fraction * sums.n, mean, np.array(covariances))
+        fraction = groups.weight[number] / found.weight
+        mean = projection.working(_centres(groups, number, first))
+        covariances = [
+            projection.covariance(groups.covariance(h)) for h in number if self.covariances
+        ]
+        return SliceMoments(
+            number=number,
+            fraction=fraction,
+            count=fraction * found.n,
+            mean=mean,
+            covariance=np.array(covariances),
+        )
 
 
 @dataclass(frozen=True)
@@ -110,10 +122,12 @@ class FeatureMoments:
 
 
 class _Columns(Need[FeatureMoments]):
-    def read(self, sums: Sums, survey: Survey, frame: Frame) -> FeatureMoments:
-        span = sums.span(self.key(survey.response))
-        rows = sums.covariance[span]
-        return FeatureMoments(sums.total.mean()[span], rows[:, span], frame.rows(rows).T)
+    def read(
+        self, found: Statistics, first: Statistics, projection: Projection, response: Response
+    ) -> FeatureMoments:
+        span = found.span(self.key(response))
+        rows = found.joint_covariance[span]
+        return FeatureMoments(found.total.mean()[span], rows[:, span], projection.working(rows).T)
 
 
 @dataclass(frozen=True)
@@ -123,10 +137,13 @@ class Responses(_Columns):
     def key(self, response: Response) -> str:
         return "y"
 
-    def plans(self, survey: Survey) -> dict[str, Plan]:
-        classes = survey.response.n_classes
+    def plans(self, response: Response) -> dict[str, Plan]:
+        classes = response.n_classes
         columns = functools.partial(as_columns, classes)
-        return {"y": Plan(columns=columns, size=classes or survey.response.size)}
+        return {"y": Plan(columns=columns, size=classes or response.size)}
+
+
+RESPONSES = Responses()
 
 
 @dataclass(frozen=True)
@@ -142,10 +159,10 @@ class Features(_Columns):
     def key(self, response: Response) -> str:
         return f"features={self.name}"
 
-    def plans(self, survey: Survey) -> dict[str, Plan]:
-        values = self.function(survey.response.grid())
+    def plans(self, response: Response) -> dict[str, Plan]:
+        values = self.function(response.grid())
         plan = Plan(columns=self.function, size=values.shape[1], signature=values[::16].ravel())
-        return {self.key(survey.response): plan}
+        return {self.key(response): plan}
 
 
 @dataclass(frozen=True)
@@ -155,9 +172,9 @@ class Curvature(Need[Array]):
     def key(self, response: Response) -> str:
         return "curvature"
 
-    def plans(self, survey: Survey) -> dict[str, Plan]:
+    def plans(self, response: Response) -> dict[str, Plan]:
         # Moments need positive weights, so the rows above and below the median are kept apart.
-        centre = self._centre(survey)
+        centre = self._centre(response)
         plan = Plan(
             labels=functools.partial(_above, centre),
             size=2,
@@ -165,19 +182,21 @@ class Curvature(Need[Array]):
             tilt=functools.partial(_distance, centre),
             signature=np.array([centre]),
         )
-        return {"curvature": plan, **Responses().plans(survey)}
+        return {"curvature": plan, **RESPONSES.plans(response)}
 
-    def read(self, sums: Sums, survey: Survey, frame: Frame) -> Array:
-        sides = sums.groups["curvature"]
-        shares = sides.weight * [-1, 1] / sums.total.weight[0]
-        matrix = -shares.sum() * frame.covariance(sums.covariance)
+    def read(
+        self, found: Statistics, first: Statistics, projection: Projection, response: Response
+    ) -> Array:
+        sides = found.groups["curvature"]
+        shares = sides.weight * [-1, 1] / found.weight
+        matrix = -shares.sum() * projection.covariance(found.covariance)
         for side in np.flatnonzero(shares):
-            mean = frame.rows(_centres(sides, np.array([side]), survey))
-            matrix += shares[side] * (frame.covariance(sides.covariance(side)) + mean.T @ mean)
+            mean = projection.working(_centres(sides, np.array([side]), first))
+            matrix += shares[side] * (projection.covariance(sides.covariance(side)) + mean.T @ mean)
         return np.asarray(matrix)
 
-    def _centre(self, survey: Survey) -> float:
-        return float(np.median(survey.response.quantiles()))
+    def _centre(self, response: Response) -> float:
+        return float(np.median(response.quantiles()))
 
 
 @dataclass(frozen=True)
@@ -194,49 +213,58 @@ class Joint:
 class Folds(Need[list[tuple[Joint, Joint]]]):
     """For each fold, the moments of the other rows and its own, both about the others' mean.
 
-    y is what `Responses` gives. The folds do not depend on the order of the rows, and are
-    contiguous for a time series.
+    y is what `Responses` gives, and x is standardised on the other rows. The folds do not depend
+    on the order of the rows, and are contiguous for a time series.
     """
-
-    PREFIX: ClassVar[str] = "folds="
 
     count: int = 5
 
     def key(self, response: Response) -> str:
-        return f"{self.PREFIX}{self.count}"
+        return f"{FOLDS}{self.count}"
 
-    def plans(self, survey: Survey) -> dict[str, Plan]:
-        labels = order_free_folds(survey.rows, survey.response, survey.clock, self.count)
-        plan = Plan(labels=labels, size=self.count, covariances=True)
-        return {self.key(survey.response): plan, **Responses().plans(survey)}
+    def plans(self, response: Response) -> dict[str, Plan]:
+        plan = Plan(labels=response.folds(self.count), size=self.count, covariances=True)
+        return {self.key(response): plan, **RESPONSES.plans(response)}
 
-    def read(self, sums: Sums, survey: Survey, frame: Frame) -> list[tuple[Joint, Joint]]:
-        groups, span = sums.groups[self.key(survey.response)], sums.span("y")
+    def read(
+        self, found: Statistics, first: Statistics, projection: Projection, response: Response
+    ) -> list[tuple[Joint, Joint]]:
+        groups, span = found.groups[self.key(response)], found.span("y")
         used = np.flatnonzero(groups.weight)
 
-        def joint(moments: Moments, origin: Moments) -> Joint:
+        def joint(moments: Moments, origin: Moments, own: Projection) -> Joint:
             offset = moments.mean(origin=origin)
             second = moments.covariance() + offset[:, None] * offset
-            fraction = float(moments.weight[0] / sums.total.weight[0])
-            xy = frame.rows(second[span]).T
-            return Joint(fraction, frame.covariance(second), xy, second[span, span])
+            fraction = float(moments.weight[0] / found.weight)
+            xy = own.working(second[span]).T
+            return Joint(fraction, own.covariance(second), xy, second[span, span])
 
         splits = []
         for fold in used if len(used) > 1 else ():
-            train = groups.pooled(used[used != fold])
-            splits.append((joint(train, train), joint(groups.pooled(np.array([fold])), train)))
+            train, test = groups.pooled(used[used != fold]), groups.pooled(np.array([fold]))
+            own = projection.standardized_on(train.covariance())
+            splits.append((joint(train, train, own), joint(test, train, own)))
         return splits
 
 
-def as_columns(n_classes: int, y: Array) -> Array:
-    """Numeric responses as they are, or class numbers as indicators."""
-    return (y == np.arange(n_classes)).astype(np.float64) if n_classes else y
+def response_need(response: Response) -> Need[Any]:
+    """The statistic that relates x to y: the classes' means, or the responses' moments."""
+    return Slices() if response.n_classes else RESPONSES
 
 
-def _centres(groups: Moments, number: Array, survey: Survey) -> Array:
+def plans_for(needs: Iterable[Need[Any]], response: Response) -> dict[str, Plan]:
+    """The plans that meet all the needs, each statistic once."""
+    plans: dict[str, Plan] = {}
+    for need in dict.fromkeys(needs):
+        for key, plan in need.plans(response).items():
+            if key not in plans or plan.covariances:
+                plans[key] = plan
+    return plans
+
+
+def _centres(groups: Moments, number: Array, first: Statistics) -> Array:
     """How far some groups' means of x are from the mean of all rows."""
-    base = survey.passes[0]
-    p, total = len(base.features), base.total
+    p, total = len(first.features), first.total
     origin = (total.shift[:p] - groups.shift[:p]) + total.sums[0, :p] / total.weight[0]
     return np.asarray(groups.sums[number, :p] / groups.weight[number, None] - origin)
 

@@ -1,135 +1,183 @@
-"""The prepared data that a method receives, and the four ways to read it."""
+"""The prepared data that a method receives, and the ways to read it."""
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+import xarray as xr
 
-from sdrx.data.response import Response
-from sdrx.data.samples import Clock
+from sdrx.data.blocks import Blocks
+from sdrx.data.dataset import labelled_dataset
+from sdrx.data.dependence import find_blocks
+from sdrx.data.labels import Labels
+from sdrx.data.probe import probe_of
+from sdrx.data.projection import Projection
+from sdrx.data.response import Response, as_columns
 from sdrx.data.sampling import batches, sample
-from sdrx.data.table import Block, Table
+from sdrx.data.scan import scan
+from sdrx.data.statistics import Statistics
+from sdrx.data.table import Block, Table, read_only, required
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Chain, run
-from sdrx.numerics.whitening import Frame
-from sdrx.plugin.needs import FeatureMoments, Need, Responses, as_columns
-from sdrx.plugin.survey import Survey
+from sdrx.plugin.features import OriginalFeatures
+from sdrx.plugin.needs import RESPONSES, FeatureMoments, Need, plans_for
+from sdrx.plugin.passes import in_working_coordinates, reduce_blocks, reduce_pairs
 
 T = TypeVar("T")
 
-#: Data with at most this many values is put in working coordinates once, and kept in memory.
+#: Data with at most this many values is read once, and kept in memory.
 CACHE_VALUES = 2**21
-# The most rows and values in a block that a method sees.
-_BLOCK_ROWS, _BLOCK_VALUES = 2**15, 2**19
 
 
-@dataclass(frozen=True, eq=False)
 class Problem:
     """Aligned, masked and weighted data in working coordinates.
 
     x is centred and has `p` columns: whitened if the method whitens, and otherwise scaled. Wide
-    data has been reduced to its principal scores. y is in its own units.
+    data has been reduced to its principal scores. y is in its own units. All of it is read-only.
     """
 
-    survey: Survey
-    frame: Frame
-    n_components: int = 1
-    #: Whether the method is to choose the number of components, up to `n_components`.
-    auto: bool = False
-    seed: int = 0
-    #: For reduced data: gives the scaled features' variances and covariances with some columns.
-    unreduced: Callable[[Array], tuple[Array, Array]] | None = None
-    #: Gives a feature's name from its number.
-    name_of: Callable[[int], str] = "x{}".format
-    _cache: dict[str, Any] = field(default_factory=dict, repr=False)
-
-    @classmethod
-    def of_table(
-        cls,
-        table: Table,
-        like: Problem,
-        clock: Clock | None = None,
-        needs: Sequence[Need[Any]] = (),
-    ) -> Problem:
-        """A problem whose working coordinates are a complete table's own, centred."""
-        survey = Survey(
-            table, Response(table, like.response.size, like.response.n_classes), clock, []
-        )
-        sums = survey.gather(needs)
-        p = len(sums.features)
-        frame = Frame(
-            np.arange(p),
-            np.ones(p),
-            None,
-            p,
-            n_features=p,
-            trace=float(sums.covariance[:p, :p].trace()),
-        )
-        return cls(survey, frame, like.n_components, seed=like.seed)
+    def __init__(
+        self,
+        *,
+        labels: Labels,
+        table: Table | None,
+        response: Response,
+        statistics: Statistics,
+        projection: Projection,
+        probe: Block | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.labels = labels
+        # The rows of the projection's columns, or None for bare statistics.
+        self.table = table
+        #: The kind and the distribution of y.
+        self.response = response
+        # From the first pass, which covers every row and defines the columns' mean.
+        self.statistics = statistics
+        self.projection = projection
+        #: For the method's random numbers.
+        self.seed = seed
+        #: How many components to give.
+        self.n_components = 1
+        #: Whether the method is to choose the number of components, up to `n_components`.
+        self.auto = False
+        # Rows that show how they depend on each other, if the first pass kept some.
+        self._probe = probe
+        # What has been worked out: about the rows, which all views of them share; and in these
+        # working coordinates.
+        self._of_rows: dict[Any, Any] = {"passes": [statistics]}
+        self._cache: dict[str, Any] = {}
 
     @property
     def n(self) -> float:
-        """The sample size: the sum of whole weights, or else the effective size."""
-        return self.survey.passes[0].n
+        """The effective sample size: how many independent, unweighted rows would tell as much."""
+        n = self.statistics.n
+        return max(n / self.blocks.inflation, min(n, 3.0))
 
     @property
     def n_rows(self) -> int:
-        return self.survey.passes[0].rows
+        """The number of rows."""
+        return self.statistics.n_samples
 
     @property
     def total_weight(self) -> float:
         """The sum of `block.w` over all blocks."""
-        return float(self.survey.passes[0].total.weight[0])
+        return self.statistics.weight
 
     @property
     def p(self) -> int:
         """The number of working coordinates."""
-        return self.frame.size
+        return self.projection.size
 
     @property
     def rank(self) -> int:
-        return min(self.frame.size, self.frame.rank)
+        """The rank of x in working coordinates."""
+        return min(self.p, self.projection.rank)
 
     @property
     def n_features(self) -> int:
         """The number of features that vary, before any reduction."""
-        return self.frame.n_features
+        return len(self.projection.varying)
 
     @property
     def total_variance(self) -> float:
         """The summed variance of those features once scaled, before any reduction or whitening."""
-        return self.frame.trace
+        return self.projection.trace
 
     @property
     def standardized(self) -> bool:
-        return self.frame.standardized
-
-    @property
-    def response(self) -> Response:
-        return self.survey.response
+        """Whether each feature was given unit variance."""
+        return self.projection.standardized
 
     @property
     def covariance(self) -> Array:
         """The covariance of x. For a method that whitens it is the identity, unless ridged."""
         if "covariance" not in self._cache:
-            self._cache["covariance"] = self.frame.covariance(self.survey.passes[0].covariance)
+            found = self.projection.covariance(self.statistics.covariance)
+            self._cache["covariance"] = read_only(found)
         return np.asarray(self._cache["covariance"])
 
-    def feature_names(self) -> list[str]:
-        """The names of the features that the rows of `frame.rotation` stand for, if not reduced."""
-        return [self.name_of(int(i)) for i in self.survey.passes[0].features[self.frame.columns]]
+    @property
+    def blocks(self) -> Blocks:
+        """Which rows belong together."""
+        if "blocks" not in self._of_rows:
+            probe, principal = self._probe, self.projection.principal is not None
+            if probe is None and self.table is not None and not self.labels.independent:
+                probe = self.table.gather(probe_of(self.labels, self.table, leading=principal))
+            self._of_rows["blocks"] = find_blocks(self.labels, probe, principal=principal)
+        blocks: Blocks = self._of_rows["blocks"]
+        return blocks
 
-    def with_components(self, n_components: int) -> Problem:
-        """The same problem, with its cached work, for another number of components."""
-        return replace(self, n_components=n_components, auto=False)
+    @property
+    def dataset(self) -> xr.Dataset:
+        """The original x, y and weights of these rows, with their coordinates. Lazy if they are.
+
+        Its attributes name the `predictors`, the `response`, the `weight`, any `given` variables,
+        the sample `dim`, and the coordinate that holds each `row` number.
+        """
+        self._of_rows["features_seen"] = True
+        return labelled_dataset(self.labels, required(self.projection.table))
+
+    @property
+    def features(self) -> OriginalFeatures:
+        """The original features with their coordinates, even if x was whitened or reduced."""
+        self._of_rows["features_seen"] = True
+        projection = self.projection
+        if projection.principal is not None:
+            projection = replace(projection, table=self.original_rows())
+        return OriginalFeatures(
+            labels=self.labels,
+            projection=projection,
+            response=self.response,
+            statistics=self.statistics,
+            gather=self.statistics_with,
+        )
+
+    @property
+    def features_seen(self) -> bool:
+        # Whether a method has looked past the working coordinates.
+        return "features_seen" in self._of_rows
+
+    def feature_names(self) -> list[str]:
+        """The name of each of `features`, such as `weight` or `sst[lat=5.0, lon=10.0]`."""
+        self._of_rows["features_seen"] = True
+        projection = self.projection
+        return [self.labels.x.name_of(int(i)) for i in projection.kept[projection.varying]]
+
+    def original(self, need: Need[FeatureMoments]) -> tuple[Array, Array]:
+        """The scaled features' variances, and their covariances with the need's columns."""
+        return self.features.variance, self.features.moments(need).cross
 
     def moments(self, need: Need[T]) -> T:
         """A statistic. It costs a pass unless it is among the method's `needs`, or was read."""
-        return need.read(self.survey.find(need), self.survey, self.frame)
+        return need.read(
+            self.statistics_with(need), self.statistics, self.projection, self.response
+        )
 
     def reduce(self, function: Callable[[Block], T]) -> T:
         """One pass: the sum of `function` over blocks of all the rows.
@@ -137,9 +185,15 @@ class Problem:
         Results add with `+`, tuples by position and dicts by key. The function may run on other
         machines, so it should be a module's function, or a `functools.partial` of one.
         """
-        table = self._rows()[0]
-        result: T = table.reduce(function, min(_BLOCK_VALUES, _BLOCK_ROWS * (table.width + 2)))
-        return result
+        return reduce_blocks(self.working_rows(), function)
+
+    def reduce_pairs(self, function: Callable[[Block, Block], T]) -> T:
+        """The sum of `function(a, b)` over pairs of blocks.
+
+        They hold each ordered pair of rows once, each row with itself too. The time grows with the
+        square of the rows.
+        """
+        return reduce_pairs(self.working_rows(), function, self.p)
 
     def sample(self, size: int, draw: int = 0) -> Block:
         """Up to `size` rows in memory, in random order, with their weights.
@@ -150,74 +204,94 @@ class Problem:
         seed = self.seed * 1009 + draw
         had_seed, had_size, block = self._cache.get("sample", (None, 0, None))
         if had_seed != seed or had_size < size:
-            block = sample(self._rows()[0], size, self.n_rows, seed)
+            block = sample(self.working_rows(), size=size, seed=seed, among=self.n_rows)
             self._cache["sample"] = seed, size, block
-        drawn: Block = block[np.arange(min(size, len(block)))]
+        drawn: Block = block[:size].read_only()
         return drawn
 
     def batches(self, size: int, epoch: int = 0) -> Iterator[Block]:
         """Every row once, shuffled, in blocks of `size` but for the last. Memory is bounded."""
-        return batches(self._rows()[0], size, np.random.default_rng([self.seed, epoch]))
+        return batches(self.working_rows(), size, np.random.default_rng([self.seed, epoch]))
 
     def standard_y(self) -> Callable[[Array], Array]:
         """A function of `block.y`: standardised responses less any constant, or centred classes."""
-        moments = self.moments(Responses())
+        moments = self.moments(RESPONSES)
         scale = np.sqrt(moments.covariance.diagonal())
         columns, classes = np.flatnonzero(scale), self.response.n_classes
         scale = np.sqrt((scale**2).sum()) if classes else scale[columns]
         return functools.partial(_standard_y, classes, columns, moments.mean[columns], scale)
 
-    def original(self, need: Need[FeatureMoments]) -> tuple[Array, Array]:
-        """The scaled features' variances, and their covariances with the need's columns.
+    def with_components(self, n_components: int, *, auto: bool = False) -> Problem:
+        """The same problem, with its cached work, for another number of components."""
+        other = copy.copy(self)
+        other.n_components, other.auto = n_components, auto
+        return other
 
-        This is for methods that depend on the original coordinates. Wide data costs a pass.
-        """
-        sums, key = self.survey.find(need), need.key(self.response)
-        if self.unreduced is None:
-            frame = replace(self.frame, rotation=None)
-            variance = sums.covariance.diagonal()[frame.columns] * frame.scale**2
-            return variance, need.read(sums, self.survey, frame).cross
-        columns = need.plans(self.survey)[key].columns
-        assert columns is not None
-        return self.unreduced(columns(self.survey.rows.y) - sums.total.mean()[sums.span(key)])
+    def with_projection(self, projection: Projection) -> Problem:
+        # The same rows and statistics, in other working coordinates.
+        other = self.with_components(min(self.n_components, projection.size))
+        other.projection, other._cache = projection, {}
+        return other
 
     def projected(self, basis: Array) -> Problem:
         """The problem whose x is `x @ basis`. Moments that were read need no new pass."""
-        rotation = basis if self.frame.rotation is None else self.frame.rotation @ basis
-        frame = replace(self.frame, rotation=rotation)
-        return Problem(self.survey, frame, basis.shape[1], seed=self.seed)
+        return self.with_projection(self.projection.turned(basis)).with_components(basis.shape[1])
 
     def embedded(self, chain: Chain, needs: Sequence[Need[Any]] = ()) -> Problem:
         """The problem whose x is the chain's output, centred. One pass also meets the `needs`."""
-        table, clock = self._rows()
-        own = Problem.of_table(table.mapped(functools.partial(run, chain)), self, clock, needs)
-        own.response.learned |= self.response.learned
-        return own
+        return self.on_table(self.working_rows().mapped(functools.partial(run, chain)), needs)
 
-    def _rows(self) -> tuple[Table, Clock | None]:
-        """The table in working coordinates, and the clock for its row numbers."""
+    def on_table(self, table: Table, needs: Sequence[Need[Any]]) -> Problem:
+        # The problem of the same rows, whose working coordinates are a table's own, centred.
+        statistics = scan(plans_for(needs, self.response), table)[0]
+        projection = Projection.of_features(
+            table=table,
+            kept=statistics.features,
+            mean=statistics.mean,
+            variance=statistics.covariance.diagonal(),
+            scale=np.ones(len(statistics.features)),
+        )
+        other = self.with_projection(projection)
+        other.table, other.statistics = table, statistics
+        other._of_rows = self._of_rows | {"passes": [statistics], "blocks": self.blocks}
+        return other
+
+    def statistics_with(self, need: Need[Any]) -> Statistics:
+        # The statistics that meet a need: from another pass, over the rows that have a y, if no
+        # earlier one does.
+        passes: list[Statistics] = self._of_rows["passes"]
+        for statistics in passes:
+            if need.met_by(statistics, self.response):
+                return statistics
+        plans, table = need.plans(self.response), required(self.table).with_unlabelled(False)
+        features = self.statistics.features
+        passes.append(scan(plans, table, width=len(features))[0].only(features))
+        return passes[-1]
+
+    def original_rows(self) -> Table:
+        # The table with the original features, in memory if it is small.
+        if "originals" not in self._of_rows:
+            table = required(self.projection.table)
+            self._of_rows["originals"] = _held(table, self.n_rows * table.width)
+        rows: Table = self._of_rows["originals"]
+        return rows
+
+    def working_rows(self) -> Table:
+        # The table in working coordinates.
         if "rows" not in self._cache:
-            base, clock = self.survey.passes[0], self.survey.clock
-            columns = base.features[self.frame.columns]
-            frame = self.frame
-            mean = base.total.mean()[self.frame.columns]
-            matrix = None if frame.rotation is None else frame.scale[:, None] * frame.rotation
-            table = self.survey.rows.mapped(
-                functools.partial(_working, columns, mean, frame.scale, matrix)
+            statistics = self.statistics
+            table = in_working_coordinates(
+                required(self.table), self.projection, statistics.features, statistics.mean
             )
-            if self.n_rows * (self.p + self.response.size) <= CACHE_VALUES:
-                block = table.gather()
-                assert block is not None
-                table = Table.of_block(block)
-                clock = None if clock is None else clock.on(block.row)
-            self._cache["rows"] = table, clock
-        rows: tuple[Table, Clock | None] = self._cache["rows"]
+            self._cache["rows"] = _held(table, self.n_rows * (self.p + self.response.size))
+        rows: Table = self._cache["rows"]
         return rows
 
 
-def _working(columns: Array, mean: Array, scale: Array, matrix: Array | None, x: Array) -> Array:
-    centred = (x if len(columns) == x.shape[1] else x.take(columns, axis=1)) - mean
-    return np.asarray(centred * scale if matrix is None else centred @ matrix)
+def _held(table: Table, values: int) -> Table:
+    """The table, or if it has few enough values, a copy in memory."""
+    block = table.gather() if values <= CACHE_VALUES else None
+    return table if block is None else Table.of_block(block)
 
 
 def _standard_y(classes: int, columns: Array, mean: Array, scale: Array, y: Array) -> Array:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import threading
+import traceback
 from collections.abc import Iterable, Sequence
 from importlib import metadata
 from typing import Any
@@ -12,7 +14,8 @@ from typing import Any
 import pluggy
 
 from sdrx.errors import InputError, unknown, warn
-from sdrx.plugin.method import Method
+from sdrx.plugin.checks import check_class
+from sdrx.plugin.method import Method, option_fields
 
 hookspec = pluggy.HookspecMarker("sdrx")
 hookimpl = pluggy.HookimplMarker("sdrx")
@@ -43,16 +46,24 @@ class Registry:
     def __init__(self, entry_points: Iterable[metadata.EntryPoint]) -> None:
         self._manager = pluggy.PluginManager("sdrx")
         self._manager.add_hookspecs(Hooks)
+        self._pending = list(entry_points)
+        self._lock = threading.RLock()
         #: For each name, its classes and who provides them.
         self._providers: dict[str, dict[type[Method], str]] = {}
         self.failures: list[str] = []
-        for point in entry_points:
-            provider = f"{point.dist.name} ({point.value})" if point.dist else point.value
-            try:
-                for cls in self._classes(point.load()):
-                    self._providers.setdefault(cls.name, {})[cls] = provider
-            except Exception as error:
-                self.failures.append(f"The plugin {provider} failed to load: {error!r}.")
+
+    def _load(self) -> None:
+        """A plugin may look up a method as it is imported, so one that is half imported waits."""
+        with self._lock:
+            while point := next((p for p in self._pending if not _importing(p.module)), None):
+                self._pending.remove(point)
+                provider = f"{point.dist.name} ({point.value})" if point.dist else point.value
+                try:
+                    for cls in self._classes(point.load()):
+                        self._providers.setdefault(cls.name, {})[cls] = provider
+                except Exception as error:
+                    self.failures.append(f"The plugin {provider} failed to load: {error!r}.")
+                    warn(self.failures[-1])
 
     def _classes(self, plugin: object) -> list[type[Method]]:
         self._manager.register(plugin)
@@ -70,6 +81,7 @@ class Registry:
 
     def find(self, name: str) -> type[Method]:
         """The one class with this name."""
+        self._load()
         if name not in self._providers:
             raise InputError(
                 " ".join([str(unknown("method", name, self._providers)), *self.failures])
@@ -83,6 +95,7 @@ class Registry:
         return cls
 
     def describe(self) -> MethodList:
+        self._load()
         return MethodList(
             (name, " / ".join((cls.__doc__ or "").strip().partition("\n")[0] for cls in classes))
             for name, classes in sorted(self._providers.items())
@@ -92,10 +105,15 @@ class Registry:
 @functools.cache
 def installed() -> Registry:
     """The registry of everything installed. `installed.cache_clear()` makes it look again."""
-    registry = Registry(metadata.entry_points(group="sdrx"))
-    for failure in registry.failures:
-        warn(failure)
-    return registry
+    return Registry(metadata.entry_points(group="sdrx"))
+
+
+def _importing(module: str) -> bool:
+    """Whether this thread is in the middle of importing the module, or a package above it."""
+    frames = (
+        frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "<module>"
+    )
+    return any(f"{module}.".startswith(f"{frame.f_globals.get('__name__')}.") for frame in frames)
 
 
 def methods() -> MethodList:
@@ -122,7 +140,8 @@ def configure(
     cls = type(found) if isinstance(found, Method) else found
     if not (inspect.isclass(cls) and issubclass(cls, Method)):
         raise InputError(f"method must be a name or come from sdrx.method, not {name!r}.")
-    known = [field.name for field in dataclasses.fields(cls)]
+    check_class(cls)
+    known = [field.name for field in option_fields(cls)]
     for option in options:
         if option not in known:
             raise unknown(f"{cls.name} option", option, [*known, *others])

@@ -49,7 +49,7 @@ class Likelihood:
 class Theory:
     """What is known about a method's sampling distribution. Every part is optional.
 
-    The framework refuses these for regularised fits and fractional weights.
+    The framework refuses these for regularised fits, and for few samples.
     """
 
     #: Given a count, the tests that the dimension is 0, 1, ..., count - 1.
@@ -110,17 +110,26 @@ def weighted_tests(
     scaled one (Bentler and Xie 2000). `products` gives each test's terms for a block, and must
     pickle. This takes a pass for the means, and a sample for the variances.
     """
-    means = problem.reduce(functools.partial(_lengths, products)) / problem.total_weight
+    means, total = problem.reduce(functools.partial(_lengths, products))
     block, tests = problem.sample(_PAIRED_ROWS), []
-    weight, total = block.w, block.w.sum()
-    for statistic, mean, product in zip(statistics, means, products(block), strict=True):
+    weight = _variance_weights(block)
+    weight /= weight.sum()
+    # A row's repeats are independent, so only this much of its square is a pair with itself.
+    own = weight**2 / (1 if block.repeats is None else block.repeats)
+    for statistic, mean, product in zip(statistics, means / total, products(block), strict=True):
         lengths = product.lengths()
         # Pairs of a row with itself belong to the mean. Counting them would cost power.
-        pairs = (product.overlap(weight) - weight @ lengths**2) / (total * (total - 1))
-        df = max(1.0, float((weight @ lengths / total) ** 2 / pairs)) if pairs > 0 else 1.0
+        pairs = (product.overlap(weight) - own @ lengths**2) / (1 - own.sum())
+        df = max(1.0, float((weight @ lengths) ** 2 / pairs)) if pairs > 0 else 1.0
         tests.append(ChiSquare(float(statistic), df, assumes, float(mean) / df))
     return tests
 
 
-def _lengths(products: Products, block: Block) -> Array:
-    return np.array([block.w @ product.lengths() for product in products(block)])
+def _variance_weights(block: Block) -> Array:
+    """Each row's part in the variance of a weighted mean."""
+    return np.asarray(block.w**2 / (1 if block.repeats is None else block.repeats))
+
+
+def _lengths(products: Products, block: Block) -> tuple[Array, float]:
+    weight = _variance_weights(block)
+    return np.array([weight @ product.lengths() for product in products(block)]), weight.sum()

@@ -3,14 +3,20 @@ import numpy as np
 import pytest
 
 from sdrx.data import sampling
-from sdrx.data.table import Block, Part, Reader, Table
+from sdrx.data.layout import Field
+from sdrx.data.table import Block, Table
 from tests.support import Counted
 
 
 def numbered(shape, wrap=lambda x: x):
     """A table whose two features and response are the row's number."""
     y = np.arange(np.prod(shape), dtype=float).reshape(*shape, 1)
-    return Table(Reader(shape, (Part((2,)),)), (wrap(np.repeat(y, 2, axis=-1)),), y)
+    return Table(
+        shape=shape,
+        fields=(Field(name="x", dims=("feature",), shape=(2,)),),
+        x=(wrap(np.repeat(y, 2, axis=-1)),),
+        y=y,
+    )
 
 
 def epoch(table, size=100, seed=0):

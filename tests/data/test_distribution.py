@@ -19,7 +19,7 @@ KINDS = {
 
 
 def response(y, weight):
-    return Response(align(np.zeros((len(y), 1)), y, sample_weight=weight).table, 1, 0)
+    return Response(*align(np.zeros((len(y), 1)), y, sample_weight=weight))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -27,7 +27,7 @@ def response(y, weight):
 def test_refined_equals_sorted(kind, weight, out_of_core):
     y = KINDS[kind]
     lazy, whole = response(da.from_array(y, chunks=7000), weight), response(y, weight)
-    np.testing.assert_array_equal(lazy.slicer(10).edges, whole.slicer(10).edges)
+    np.testing.assert_array_equal(lazy.slice_edges(10), whole.slice_edges(10))
     known = ~np.isnan(y)
     expected = np.quantile(
         y[known],

@@ -10,6 +10,7 @@ import threading
 import time
 import warnings
 import weakref
+from dataclasses import replace
 
 import cloudpickle
 import dask
@@ -117,12 +118,14 @@ def test_a_large_y_in_memory_is_sent_to_a_cluster_once(client, monkeypatch, out_
 
 def test_spans_read_only_the_chunks_that_they_meet():
     source = Counted(X)
-    task = engine.Task(lambda blocks, window: [(window[0].start, blocks[1][0])], 1)
+    task = engine.Task(
+        function=lambda blocks, window: [(window[0].start, blocks[1][0])], sample_axes=1
+    )
     arrays = [source.chunked((100, 5)), Y]
-    found = engine.reduce([engine.Job(task, arrays, [(150, 300), (1599, 1600)])])
+    found = engine.reduce([(replace(task, spans=[(150, 300), (1599, 1600)]), arrays)])
     assert found == [(start, Y[start]) for start in (100, 200, 1500)]
     assert source.reads == 3 / 16
-    assert engine.reduce([engine.Job(task, arrays, [])]) is None
+    assert engine.reduce([(replace(task, spans=[]), arrays)]) is None
 
 
 def test_row_chunks_of_wide_data_turn_into_columns_a_slab_at_a_time(monkeypatch):
@@ -144,7 +147,7 @@ def test_an_error_stops_the_other_threads_at_their_next_block(monkeypatch):
         seen.append(time.sleep(0.01))
 
     with pytest.raises(ZeroDivisionError):
-        engine.reduce([engine.Job(engine.Task(block, 1, values=1), [Y])])
+        engine.reduce([(engine.Task(function=block, sample_axes=1, values=1), [Y])])
     assert len(seen) < 200  # a thread's run of blocks
 
 

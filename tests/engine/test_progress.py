@@ -53,7 +53,7 @@ def test_when_a_bar_shows(place, long, asked, shown, capsys, monkeypatch):
 @pytest.mark.parametrize("x", [X, da.from_array(X, (20, 4))], ids=["in memory", "threads"])
 def test_the_bar_moves_within_a_pass(x, capsys, every_update):
     with engine.reporting("job", True):
-        engine.reduce([engine.Job(engine.Task(lambda blocks, _: 1, 1, values=20), [x])])
+        engine.reduce([(engine.Task(function=lambda blocks, _: 1, sample_axes=1, values=20), [x])])
     shown = percentages(capsys.readouterr().err)
     assert shown[0] == 0 and shown[-1] == 100 and len(set(shown)) > 10
 

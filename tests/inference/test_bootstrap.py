@@ -72,11 +72,11 @@ def test_large_data_has_the_errors_of_least_squares(method):
 
 
 @pytest.mark.parametrize("n", [500, 20_000])
-def test_whole_weights_narrow_the_intervals_and_others_do_not(n):
+def test_repeats_narrow_the_intervals_and_weights_do_not(n):
     x, y = draw("linear", 0, n=n, p=4)
     plain, counted, scaled = (
-        sdrx.bootstrap(x, y, method="ols", sample_weight=np.full(n, w)).directions_error
-        for w in (1, 4, 4.5)
+        sdrx.bootstrap(x, y, method="ols", **{kind: np.full(n, w)}).directions_error
+        for kind, w in (("sample_weight", 1), ("repeats", 4), ("sample_weight", 4))
     )
     assert (counted / plain).mean() == pytest.approx(0.5, abs=0.08)
     np.testing.assert_allclose(scaled, plain, rtol=1e-6)

@@ -96,12 +96,10 @@ def test_wide_data_is_cross_validated():
     assert selected(x, np.random.default_rng(1).permutation(y), "sir") == 0
 
 
-def test_a_wide_fit_on_the_features_themselves_uses_its_likelihood():
+def test_a_wide_fit_on_the_features_themselves_is_refitted_on_them():
     x, y = factors(80, 400, 1)
-    found = sdrx.select_dimension(x, y, method="pfc", structure="diagonal")
-    assert (found.attrs["criterion"], found.selected) == ("bic", 1)
-    with pytest.raises(sdrx.InputError, match="features themselves"):
-        selected(x, y, "pfc", structure="diagonal", criterion="cv")
+    assert selected(x, y, "pfc", structure="diagonal") == 1
+    assert selected(x, y, "pfc", structure="diagonal", criterion="bic") == 1
 
 
 @pytest.mark.parametrize("method", ["pls", "pcr"])
@@ -149,8 +147,10 @@ def test_classes_several_responses_and_weights():
     assert selected(x, y, "dr", sample_weight=weights) == 1
     counts = np.rint(weights).astype(int)
     xr.testing.assert_allclose(
-        sdrx.select_dimension(x, y, method="dr", sample_weight=counts),
-        sdrx.select_dimension(x.repeat(counts, axis=0), y.repeat(counts), method="dr"),
+        sdrx.select_dimension(x, y, method="dr", repeats=counts),
+        sdrx.select_dimension(
+            x.repeat(counts, axis=0), y.repeat(counts), method="dr", blocks=False
+        ),
     )
 
 

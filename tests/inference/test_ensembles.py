@@ -20,8 +20,7 @@ def test_no_direction_and_few_predictors_are_found(name):
     cases = [ensemble(name, seed) for seed in range(4)]
     assert [sdrx.select_dimension(*case, **options).selected for case in cases] == [0] * 4
     assert np.mean([sdrx.predictor_tests(*case, **options).p_value < 0.05 for case in cases]) < 0.2
-    with pytest.warns(sdrx.SDRWarning, match="share a y"):
-        sdrx.select_dimension(*cases[0], criterion="chi2", **options)
+    assert sum(sdrx.select_dimension(*c, criterion="chi2", **options).selected for c in cases) == 0
 
 
 @pytest.mark.parametrize("seed", [0, 1])

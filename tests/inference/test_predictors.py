@@ -125,7 +125,6 @@ def test_without_a_direction_no_predictor_matters():
         ({"method": "pls"}, "cannot test"),
         ({"method": "dr", "criterion": "weighted_chi2"}, "no test of its own"),
         ({"ridge": 0.1}, "regularised"),
-        ({"sample_weight": np.linspace(0.5, 1, 500)}, "criterion='bootstrap'"),
         ({"groups": {"g": ["knd"]}}, "Did you mean 'kind'"),
         ({"groups": {"g": []}}, "no features"),
         ({"groups": ["a", "b"]}, "label for each feature"),

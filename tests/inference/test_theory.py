@@ -119,10 +119,10 @@ def test_p_values_of_the_true_dimension_are_uniform(method, criterion, link, tai
 
 @pytest.mark.parametrize("method", ["sir", "save", "phd", "pir"])
 @pytest.mark.parametrize("criterion", ["chi2", "weighted_chi2"])
-def test_whole_weights_are_repeats(method, criterion):
+def test_repeats_are_independent_rows(method, criterion):
     counts = np.random.default_rng(0).integers(0, 3, N)
-    weighted = select(X, Y, method, criterion, sample_weight=counts)
-    repeated = select(X.repeat(counts, axis=0), Y.repeat(counts), method, criterion)
+    weighted = select(X, Y, method, criterion, repeats=counts)
+    repeated = select(X.repeat(counts, axis=0), Y.repeat(counts), method, criterion, blocks=False)
     xr.testing.assert_allclose(weighted, repeated, rtol=1e-6)
 
 
@@ -143,7 +143,6 @@ def test_statistics_serve_tests_that_need_only_moments():
 @pytest.mark.parametrize(
     ("rows", "options", "cause"),
     [
-        (N, {"sample_weight": np.linspace(0.5, 1.5, N)}, "not whole numbers"),
         (N, {"ridge": 0.1}, "regularised"),
         (N, {"max_rank": 5}, "regularised"),
         (30, {}, "regularised"),
@@ -156,7 +155,11 @@ def test_asymptotic_tests_refuse_and_name_what_holds(criterion, rows, options, c
     assert select(X[:rows], Y[:rows], "pfc", "cv", **options).selected <= 1
 
 
-def test_asymptotic_tests_warn_of_dependence_in_time():
-    values = xr.DataArray(persistent(np.random.default_rng(0), (400, 4)), dims=("time", "site"))
-    with pytest.warns(sdrx.SDRWarning, match="correlated in time"):
-        select(values[:, :3], values[:, 3], "sir", "chi2")
+def test_asymptotic_tests_count_dependent_rows_for_what_they_are_worth():
+    found = []
+    for seed in range(20):
+        values = xr.DataArray(
+            persistent(np.random.default_rng(seed), (600, 4)), dims=("time", "site")
+        )
+        found.append(select(values[:, :3], values[:, 3], "sir", "chi2").selected)
+    assert np.count_nonzero(found) <= 1

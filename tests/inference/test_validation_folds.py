@@ -9,7 +9,7 @@ from sklearn import model_selection as splitters
 from sklearn.linear_model import LinearRegression
 
 import sdrx
-from sdrx.data import splits
+from sdrx.data import folds as making
 from sdrx.inference.validation import cross_validate
 
 RNG = np.random.default_rng(0)
@@ -44,7 +44,7 @@ def test_time_is_cut_into_spans_whatever_its_order():
 
 @pytest.mark.parametrize("dealt", [10, 1000])
 def test_other_rows_are_shuffled_under_the_seed(dealt, monkeypatch):
-    monkeypatch.setattr(splits, "DEALT_ROWS", dealt)
+    monkeypatch.setattr(making, "DEALT_ROWS", dealt)
     order = np.argsort(Y)
     found = score(X[order], Y[order])
     assert found.min() > 0.5

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import sdrx
-from sdrx.pipeline import prepare
+from sdrx.pipeline import routes
 from tests.inputs.common import FIELD, INDEX, X, Y, fit
 
 FRAME = pd.DataFrame(X, columns=list("abcdef"))
@@ -35,8 +35,8 @@ def test_days_in_the_month_do_not_turn_regularisation_off(p):
 @pytest.mark.parametrize("width", [200, 400])
 @pytest.mark.parametrize("method", ["ols", "graphical"])
 def test_the_route_counts_features_after_masking(method, width, monkeypatch):
-    monkeypatch.setattr(prepare, "EXACT_LIMIT", 50)
-    monkeypatch.setattr(prepare, "RANDOMIZED_RANK", 2)
+    monkeypatch.setattr(routes, "EXACT_LIMIT", 50)
+    monkeypatch.setattr(routes, "RANDOMIZED_RANK", 2)
     masked = np.pad(X, ((0, 0), (0, width)), constant_values=np.nan)
     np.testing.assert_allclose(fit(method, masked).basis[:6], fit(method).basis)
 

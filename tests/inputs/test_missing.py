@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import sdrx
-from sdrx.pipeline import prepare
+from sdrx.pipeline import routes
 from tests.inputs.common import FIELD, INDEX, X, Y, assert_agree, clean_model, each, fit
 from tests.support import Counted, assert_same_scores
 
@@ -65,7 +65,7 @@ def data(request, monkeypatch):
     if request.param == "tall":
         return X, Y
     if request.param == "randomized":
-        monkeypatch.setattr(prepare, "EXACT_LIMIT", 10)
+        monkeypatch.setattr(routes, "EXACT_LIMIT", 10)
     return X[:40] @ np.random.default_rng(0).standard_normal((6, 60)), Y[:40]
 
 

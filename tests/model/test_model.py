@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,7 +54,7 @@ def test_a_model_cannot_be_changed_through_its_results():
     for result in (model.directions, model.basis, model.mean, model.eigenvalues, model.patterns):
         result.values[:] = 0
     xr.testing.assert_identical(model.to_dataset(), before)
-    with pytest.raises(dataclasses.FrozenInstanceError):
+    with pytest.raises(AttributeError):
         model.method = "other"
 
 

@@ -1,7 +1,6 @@
 import subprocess
 import sys
 import tracemalloc
-from dataclasses import replace
 
 import dask.array as da
 import matplotlib
@@ -15,7 +14,7 @@ from matplotlib.text import Text
 import sdrx
 import sdrx.plot
 from sdrx.numerics.stages import Activation
-from tests.support import Counted
+from tests.support import Counted, altered
 
 matplotlib.use("agg")
 
@@ -323,7 +322,7 @@ def test_curvilinear_cells_and_stations_lie_at_their_own_coordinates():
 
 def test_a_nonlinear_model_has_every_plot_but_directions(series):
     x, y, model = series
-    model = replace(model, embedding=(Activation("tanh"),))
+    model = altered(model, embedding=(Activation("tanh"),))
     assert_shows(model.plot.summary(x, y, components=2), model.transform(x)[:, 1], y)
     assert bars(model.plot.patterns()).shape == (5, 3)
     assert model.plot.residuals(x, y).shape == (3,)

@@ -1,7 +1,6 @@
 import pickle
 import re
 import tracemalloc
-from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -10,8 +9,10 @@ import pytest
 import xarray as xr
 
 import sdrx
+from sdrx.model import parameters_of
 from sdrx.model.report import column
 from sdrx.numerics.stages import Activation
+from tests.support import altered
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +71,7 @@ def test_details_go_where_their_dimensions_say(cars):
     model = sdrx.fit(cars[["a", "$x$", "<b>"]], cars.mpg, method="pls", n_components=2)
     extra = {"steps": ("step", np.arange(40)), "grid": (("u", "v"), np.eye(3)), "rule": "a<b"}
     extra |= {"loss": ("round", [0.5, 0.25]), "kept": ("round", np.array(["u", "v"]))}
-    summary = replace(model, facts={**model.facts, **extra}).summary()
+    summary = altered(model, details={**parameters_of(model).details, **extra}).summary()
     assert numbers(summary, "a ")[-1] == pytest.approx(float(model.details.vip[0]), abs=1e-3)
     ratios = model.details[["explained_variance_ratio", "explained_y_ratio"]].sel(component=2)
     np.testing.assert_allclose(numbers(summary, "2 "), ratios.to_dataarray(), atol=1e-3)
@@ -109,8 +110,8 @@ def test_saving_and_pickling_change_nothing(cars, tmp_path):
 def test_the_notebook_view_keeps_names_as_text(cars):
     y = xr.DataArray(cars.origin, name="<script>", attrs={"units": "<u>"}, dims="sample")
     model = sdrx.fit(cars[["a", "$x$", "<b>"]], y, method="sir")
-    facts = {**model.facts, "<em>": "<img>", "<q>": ("component", np.ones(1))}
-    model = replace(model, notes=("<a href='x'> & co",), facts=facts, options={"<s>": "<p>"})
+    facts = {**parameters_of(model).details, "<em>": "<img>", "<q>": ("component", np.ones(1))}
+    model = altered(model, notes=("<a href='x'> & co",), details=facts, options={"<s>": "<p>"})
     page = Page(model._repr_html_())
     assert page.tags == {"div", "strong", "table", "tr", "th", "td"}
     assert {"<b>", "$x$", "<em>", "<img>", "<q>", "<a href='x'> & co"} <= set(page.texts)
@@ -139,13 +140,13 @@ def test_a_million_features_take_no_more_than_a_few_copies_of_the_directions():
     summary = model.summary()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 5 * model.weights.nbytes and len(summary) < 2000
+    assert peak < 5 * model.basis.nbytes and len(summary) < 2000
     assert "i=12, j=345" in summary and numbers(summary, "Features:") == [1_000_000]
 
 
 def test_a_nonlinear_model_shows_patterns(cars):
     model = sdrx.fit(cars, "mpg", method="sir")
-    summary = replace(model, embedding=(Activation("tanh"),)).summary()
+    summary = altered(model, embedding=(Activation("tanh"),)).summary()
     assert "Patterns" in summary and "Directions" not in summary
     np.testing.assert_allclose(numbers(summary, "$x$")[:2], model.patterns["$x$"], rtol=0.05)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sdrx.numerics.moments import Partition, accumulate
+from sdrx.numerics.moments import accumulate
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -22,12 +22,13 @@ def test_groups_against_numpy(order, dtype, offset, weighted):
             x[rows],
             extra[rows],
             weight[rows] if weighted else None,
-            {k: Partition(v[rows], v.max() + 1, k != "means") for k, v in labels.items()},
+            covariances_by={k: (labels[k][rows], labels[k].max() + 1) for k in "ab"},
+            means_by={"means": (labels["means"][rows], 50)},
         )
         for rows in np.s_[:100, 100:]
     ]
     for key, label in labels.items():
-        found, rows = halves[0].groups[key] + halves[1].groups[key], label == 2
+        found, rows = halves[0][1][key] + halves[1][1][key], label == 2
         values, w = np.hstack([x, extra])[rows], weight[rows] if weighted else None
         np.testing.assert_allclose(found.mean(2), np.average(values, 0, w), atol=1e-11)
         if key != "means":
@@ -38,7 +39,10 @@ def test_groups_against_numpy(order, dtype, offset, weighted):
 def test_an_offset_of_1e8_costs_no_precision():
     small = np.random.default_rng(0).integers(-1000, 1000, (5000, 3)) / 1024
     x = np.column_stack([small + 1e8, np.full(5000, 273.15)])
-    a, b = (accumulate(part, part[:, :0], None, {}).total for part in np.split(x, 2))
+    a, b = (
+        accumulate(part, part[:, :0], None, covariances_by={}, means_by={})[0]
+        for part in np.split(x, 2)
+    )
     covariance = (a + b).covariance()
     np.testing.assert_allclose(covariance[:3, :3], np.cov(small.T, bias=True), atol=1e-15)
     assert not covariance[3].any()

@@ -9,6 +9,7 @@ from scipy.special import softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import sdrx
+from sdrx.model import parameters_of
 from sdrx.numerics import logistic
 from sdrx.numerics.smoothing import smooth
 from sdrx.numerics.stages import run
@@ -54,7 +55,7 @@ def response(x, kind):
 
 
 def output(model, x):
-    classes = model.target.levels is not None
+    classes = parameters_of(model).y.levels is not None
     return (model.predict_proba if classes else model.predict)(x).values
 
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 import sdrx
 from sdrx.engine import graphs
-from sdrx.pipeline import prepare
+from sdrx.pipeline import routes
 from tests.reference import fields
 from tests.support import Counted, assert_same_scores, installed
 
@@ -40,7 +40,7 @@ def test_the_wide_route_equals_the_tall_one(method, weighted, monkeypatch):
     options = {"method": method, "feature_weight": np.linspace(0, 2, 400), "link": "linear"}
     options["sample_weight"] = np.linspace(0.5, 2, 50) if weighted else None
     wide = sdrx.fit(X, Y, **options)
-    monkeypatch.setattr(prepare, "_route", lambda *_: "tall")
+    monkeypatch.setattr(routes, "_route", lambda *_: "tall")
     tall, new = sdrx.fit(X, Y, **options), field(seed=1)[0]
     assert_same_scores(tall.transform(new), wide.transform(new))
     np.testing.assert_allclose(wide.patterns, tall.patterns, atol=1e-5)
@@ -92,7 +92,7 @@ def test_float32_rounding_is_not_rank():
 def test_the_randomised_route_is_checked_and_reported(shape, monkeypatch):
     x, y = field(*shape)
     exact = sdrx.fit(x, method="pca", n_components=3)
-    monkeypatch.setattr(prepare, "EXACT_LIMIT", 100)
+    monkeypatch.setattr(routes, "EXACT_LIMIT", 100)
     model = sdrx.fit(da.from_array(x, chunks=128), method="pca", n_components=3)
     assert model.details.range_residual < 1e-4
     assert "Randomised route" in model.summary()

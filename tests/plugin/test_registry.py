@@ -47,7 +47,8 @@ def plugin(monkeypatch):
 )
 def test_a_broken_plugin_is_reported_and_the_others_load(plugin, hooks, reason):
     found = registry.Registry([plugin(**hooks), SIR_PLUGIN])
-    assert found.find("sir").__name__ == "SIR"
+    with pytest.warns(sdrx.SDRWarning, match="failed to load"):
+        assert found.find("sir").__name__ == "SIR"
     with pytest.raises(sdrx.InputError, match=f"throwaway failed to load.*{reason}"):
         found.find("theirs")
 
@@ -109,8 +110,15 @@ def test_methods_prints_as_a_table_and_lists_the_example_plugin():
     ],
 )
 def test_slips_in_an_estimate_are_named(slip):
-    with pytest.raises(TypeError, match=r"basis|tuple|dims"):
-        Estimate(**slip)
+    class Slip(Impostor):
+        name = "slip"
+        traits = Traits(linear="embedding" not in slip)
+
+        def fit(self, problem):
+            return Estimate(**slip)
+
+    with pytest.raises(TypeError, match=r"The method slip .*(basis|tuple|dims|list)"):
+        sdrx.fit(np.random.default_rng(0).normal(size=(300, 3)), example()[1], method=Slip())
 
 
 def test_a_method_must_give_the_components_asked_for():

@@ -96,7 +96,7 @@ def test_held_out_rows_are_not_trained_on_until_the_finish(stream, request, monk
     if stream:
         request.getfixturevalue("streamed")
     seen = {True: set(), False: set()}
-    original, held = rows.Rows.stream, []
+    original, held = rows.TrainingRows.stream, []
 
     def recorded(self, rng, *, hold_out, **options):
         take = original(self, rng, hold_out=hold_out, **options)
@@ -108,7 +108,7 @@ def test_held_out_rows_are_not_trained_on_until_the_finish(stream, request, monk
 
         return recording
 
-    monkeypatch.setattr(rows.Rows, "stream", recorded)
+    monkeypatch.setattr(rows.TrainingRows, "stream", recorded)
     sdrx.fit(*draw("product", 0, n=3000)[:2], method="nnsdr")
     assert len(held) == 450
     assert seen[True] == set(range(3000)) - set(held)

@@ -93,7 +93,8 @@ def test_the_permutation_test_holds_its_level(case, monkeypatch):
             y = np.round(x[:, 0] / 2 + np.random.default_rng(seed + 500).standard_normal(600))
             cells, weight = np.unique(np.c_[x, y], axis=0, return_counts=True)
             x, y = cells[:, :2], cells[:, 2]
-        p_values.append(fit(x, y, sample_weight=weight).details.p_value.item())
+        given = {"repeats" if case == "counts" else "sample_weight": weight}
+        p_values.append(fit(x, y, **given).details.p_value.item())
     assert np.mean(np.array(p_values) <= 0.05) < 0.1
     assert 0.4 < np.mean(p_values) < 0.7
 
@@ -161,7 +162,7 @@ def test_large_data_is_scored_on_every_row_in_two_passes(out_of_core):
     ("shape", "options", "message"),
     [
         ((20, 40), {}, "more samples than"),
-        ((400, 6), {"max_rank": 3}, "reduced or regularised"),
+        ((400, 6), {"max_rank": 3}, "works on the features themselves"),
         ((400, 6), {"ridge": 0.1}, "reduced or regularised"),
         ((40, 20), {}, "ridge=0"),
         ((600, 101), {}, "at most 100"),

@@ -5,18 +5,19 @@ import functools
 import numpy as np
 import pytest
 
+from sdrx.plugin import Rows, Surface
 from sdrx_plugins.kernel import criteria
-from sdrx_plugins.kernel.descent import Objective
-from sdrx_plugins.kernel.landmarks import Rows, Surface, evaluate
+from sdrx_plugins.kernel.descent import SpanCriterion
+from sdrx_plugins.kernel.landmarks import evaluate
 from sdrx_plugins.kernel.lsr_model import LocationScale
 from sdrx_plugins.kernel.lsr_noise import Noise
-from sdrx_plugins.kernel.search import Task, posterior
+from sdrx_plugins.kernel.search import Evidence, posterior
 
 N, RIDGE = 40, 0.3
 rng = np.random.default_rng(0)
 X, MATRIX = rng.standard_normal((N, 4)), rng.standard_normal((4, 2))
 V = np.column_stack([np.sin(X[:, 0]), X[:, 1] ** 2]) + 0.3 * rng.standard_normal((N, 2))
-ROWS = Rows(X, V, rng.integers(1, 4, N).astype(float))
+ROWS = Rows(x=X, y=V, w=rng.integers(1, 4, N).astype(float))
 CRITERIA = {
     "trace": criteria.trace,
     "determinant": functools.partial(criteria.determinant, 0.01),
@@ -71,31 +72,37 @@ def test_gradients_in_the_matrix_and_the_ridge(name):
 @pytest.mark.parametrize("metric", [MATRIX, 0.7], ids=["matrix", "bandwidth"])
 def test_gradient_in_the_basis(metric):
     basis = np.linalg.qr(MATRIX + 0.3)[0]
-    objective = Objective(criteria.trace, metric, RIDGE, X[:12])
+    objective = SpanCriterion(
+        criterion=criteria.trace, metric=metric, ridge=RIDGE, landmarks=X[:12]
+    )
     assert_gradient(lambda b: objective(ROWS, b)[0], basis, objective(ROWS, basis)[1])
 
 
 def test_gradient_of_the_posterior_of_two_regressions():
-    tasks = [Task.of(Rows(X, V[:, [k]], ROWS.w), 2) for k in (0, 1)]
+    tasks = [Evidence.of(Rows(x=X, y=V[:, [k]], w=ROWS.w), 2) for k in (0, 1)]
     at = functools.partial(posterior, tasks, [X[:12], X[12:20]])
     point = np.append(MATRIX, [0.1, -0.2, 0.3, 0, -1, 0.5])
     assert_gradient(lambda z: at(z)[0], point, at(point)[1])
 
 
 def test_score_of_the_location_scale_likelihood():
-    surfaces = tuple(Surface.fitted(Rows(X, V[:, [k]], ROWS.w), 9, MATRIX / 2, 1) for k in (0, 1))
-    model = LocationScale(surfaces, (1.0, 1.0), Noise(0.1, 3.0, 0.3))
+    surfaces = tuple(
+        Surface.fitted(Rows(x=X, y=V[:, [k]], w=ROWS.w), 9, MATRIX / 2, 1) for k in (0, 1)
+    )
+    model = LocationScale(
+        surfaces=surfaces, variances=(1.0, 1.0), noise=Noise(resolution=0.1, freedom=3.0, skew=0.3)
+    )
     score = model.sums(ROWS, 1.0)[1]
     assert_gradient(lambda step: -model.moved(step).sums(ROWS, 1.0)[0], 0 * score, score)
 
 
 @pytest.mark.parametrize(("freedom", "skew"), [(3, 0), (12, -0.6)])
 def test_the_noise_has_a_density_and_its_shape_is_recovered(freedom, skew):
-    noise, grid = Noise(1e-9, freedom, skew), np.linspace(-300, 300, 60001)
+    noise, grid = Noise(resolution=1e-9, freedom=freedom, skew=skew), np.linspace(-300, 300, 60001)
     assert np.exp(-noise.loss(grid, 0.4 + 0 * grid)).sum() * 0.01 == pytest.approx(1, abs=1e-4)
     rng = np.random.default_rng(2)
     side = np.where(rng.random(4000) < np.exp(skew) / (2 * np.cosh(skew)), 1, -1)
     e = 1 + 2 * side * np.exp(skew * side) * np.abs(rng.standard_t(freedom, 4000))
-    found, mode, shift = Noise(1e-9).refitted(e, 0 * e, np.ones(4000))
+    found, mode, shift = Noise(resolution=1e-9).refitted(e, 0 * e, np.ones(4000))
     assert found == noise
     np.testing.assert_allclose([mode, shift], [1, np.log(2)], atol=0.15)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import sdrx
-from sdrx.plugin import complement, distance, eigen, orthonormal
+from sdrx.plugin import Rows, complement, distance, eigen, orthonormal
 from sdrx_plugins.forward import cve, local, mave
-from sdrx_plugins.forward.descent import Stage
-from sdrx_plugins.forward.local import RIDGE, Rows, Window
+from sdrx_plugins.forward.descent import Scope
+from sdrx_plugins.forward.local import RIDGE, Neighborhood
 from sdrx_plugins.forward.opg import OPG
 
 H = 0.6
@@ -21,11 +21,11 @@ def example(n=150, seed=0):
     x = rng.standard_normal((n, 5))
     f = np.column_stack([x[:, 0] * x[:, 1], np.sin(x[:, 0])]) + 0.3 * rng.standard_normal((n, 2))
     basis = orthonormal(np.eye(5, 2) + 0.1 * rng.standard_normal((5, 2)))
-    return Rows(x, f, rng.uniform(0.5, 2, n)), basis
+    return Rows(x=x, y=f, w=rng.uniform(0.5, 2, n)), basis
 
 
 def stage_of(rows):
-    return Stage(rows, rows.w.sum(), (400, 400))
+    return Scope(sample=rows, n=rows.w.sum(), anchors=(400, 400))
 
 
 def squared_distances(rows, basis):
@@ -40,7 +40,7 @@ def direct_fits(rows, basis, regressors, ridge):
     penalty = np.pad(ridge, (1, 0))
     for j, weight in enumerate(kernel):
         design = np.column_stack([np.ones(len(weight)), (rows.x - rows.x[j]) @ regressors])
-        fit = np.linalg.solve(design.T * weight @ design + penalty, design.T * weight @ rows.f)
+        fit = np.linalg.solve(design.T * weight @ design + penalty, design.T * weight @ rows.y)
         yield share[j] / share.sum(), weight / mass[j], fit[0], fit[1:]
 
 
@@ -57,7 +57,7 @@ def test_opg_takes_the_leading_eigenvectors_of_the_slopes_outer_product(products
     ridge = RIDGE * basis @ basis.T + complement(basis) @ complement(basis).T
     matrix = sum(a * b @ b.T for a, _, _, b in direct_fits(rows, basis, np.eye(5), ridge))
     values, vectors = eigen(matrix)
-    found = OPG().step(stage_of(rows), Window(rows, basis, H))
+    found = OPG().step(stage_of(rows), Neighborhood(anchors=rows, basis=basis, bandwidth=H))
     np.testing.assert_allclose(found.spectrum, values, rtol=1e-3)
     assert distance(found.basis, vectors[:, :2]) < 1e-4
 
@@ -68,11 +68,11 @@ def test_mave_has_the_loss_and_gradient_of_its_definition():
 
     def loss(moved):
         return sum(
-            share * weight @ ((rows.f - a - (rows.x - anchor) @ moved @ b) ** 2).sum(axis=1)
+            share * weight @ ((rows.y - a - (rows.x - anchor) @ moved @ b) ** 2).sum(axis=1)
             for anchor, (share, weight, a, b) in zip(rows.x, direct, strict=True)
         )
 
-    fits = mave.fits_along(stage_of(rows), Window(rows, basis, H))
+    fits = mave.fits_along(stage_of(rows), Neighborhood(anchors=rows, basis=basis, bandwidth=H))
     penalty = sum(
         a * RIDGE * (b**2).sum() / m for (a, *_, b), m in zip(direct, fits.mass, strict=True)
     )
@@ -84,12 +84,16 @@ def test_mave_ends_where_the_papers_alternation_ends():
     rows, start = example()
     fast = slow = start
     for _ in range(25):
-        fast = mave.MAVE().step(stage_of(rows), Window(rows, fast, H)).basis
+        fast = (
+            mave.MAVE()
+            .step(stage_of(rows), Neighborhood(anchors=rows, basis=fast, bandwidth=H))
+            .basis
+        )
         matrix, right, other = 0, 0, complement(slow)
         direct = direct_fits(rows, slow, slow, RIDGE * np.eye(2))
         for anchor, (share, weight, a, b) in zip(rows.x, direct, strict=True):
             gaps = (rows.x - anchor) @ other
-            residual = rows.f - a - (rows.x - anchor) @ slow @ b
+            residual = rows.y - a - (rows.x - anchor) @ slow @ b
             matrix += share * np.kron(b @ b.T, gaps.T * weight @ gaps)
             right += share * (gaps.T * weight @ residual @ b.T).T.ravel()
         slow = orthonormal(slow + other @ np.linalg.solve(matrix, right).reshape(2, -1).T)
@@ -100,7 +104,7 @@ def conditional_variance(rows, weighted, basis):
     kernel = np.exp(-(squared_distances(rows, basis) ** 2) / (2 * (2 * H**2) ** 2)) * rows.w
     mass = kernel.sum(axis=1)
     weight = kernel / mass[:, None]
-    variance = (weight * ((rows.f - (weight @ rows.f)[:, None]) ** 2).sum(axis=2)).sum(axis=1)
+    variance = (weight * ((rows.y - (weight @ rows.y)[:, None]) ** 2).sum(axis=2)).sum(axis=1)
     others = np.maximum(mass - np.minimum(rows.w, 1), 1e-3)
     return np.average(variance, weights=rows.w * others if weighted else rows.w)
 
@@ -118,9 +122,9 @@ def test_cve_has_the_objective_and_gradient_of_its_definition(weighted):
 def test_cve_on_anchors_ends_near_the_exact_minimum(weighted, monkeypatch):
     rows, _ = example(n=1800)
     options = {"method": "cve", "weighted": weighted, "sample_weight": rows.w}
-    exact = sdrx.fit(rows.x, rows.f, **options)
+    exact = sdrx.fit(rows.x, rows.y, **options)
     monkeypatch.setattr(cve, "EXACT_ROWS", 0)
-    anchored = sdrx.fit(rows.x, rows.f, **options)
+    anchored = sdrx.fit(rows.x, rows.y, **options)
     assert 0 < sdrx.subspace_distance(exact, anchored) < 0.03
     assert anchored.details.loss == pytest.approx(exact.details.loss.item(), rel=0.03)
 

@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import make_swiss_roll
 
 import sdrx
+from sdrx.model import parameters_of
 from sdrx.testing import check_row_order, check_weights_as_repeats, parametrize_with_checks
 from sdrx_plugins.kernel.mkdr import MKDR
 from tests.plugins.definitions import gaussian_kernel
@@ -105,7 +106,7 @@ def test_rows_outside_the_graph_still_count():
     assert f"graph has {model.details.rows_used.item()} of the 20000 rows" in model.summary()
     assert 270 <= model.details.rows_used <= 300
     # Neither the model nor the first step of transform grows with the rows or the landmarks.
-    assert model.weights.shape == (3, 3)
+    assert parameters_of(model).weights.shape == (3, 3)
 
 
 @pytest.mark.parametrize("pieces", [2, 40])
@@ -164,7 +165,7 @@ def test_wide_data_keeps_a_bounded_model():
     x += 0.2 * rng.standard_normal(x.shape)
     model = fit(x[:200], noisy(angle)[:200])
     assert agreement(model, x[200:], angle[200:]) > 0.97
-    assert model.weights.shape == (500, 64)
+    assert parameters_of(model).weights.shape == (500, 64)
 
 
 @pytest.mark.parametrize("link", ["linear", "smooth"])

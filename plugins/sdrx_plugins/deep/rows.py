@@ -6,11 +6,11 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from sdrx.plugin import Array, Block, Problem, uniform
+from sdrx.plugin import Array, Block, Draw, Problem
 
 #: The most values in memory of labelled rows, of unlabelled rows, and of a streamed block.
 KEPT_VALUES = 2**21
@@ -25,66 +25,48 @@ def is_labelled(block: Block) -> Array:
     return np.asarray(~np.isnan(block.y).any(axis=1))
 
 
-@dataclass(frozen=True)
-class _Draw:
-    """Rows of one kind: all of them up to `limit`, or else those with the smallest random keys."""
-
-    block: Block
-    count: int
-    weight: float
-    limit: int
-    seed: int
-
-    @property
-    def complete(self) -> bool:
-        return len(self.block) == self.count
-
-    @property
-    def nbytes(self) -> int:
-        return self.block.nbytes
-
-    def first(self, size: int) -> Block:
-        return self.block[np.argsort(uniform(self.block.row, self.seed))[:size]]
-
-    def trimmed(self) -> _Draw:
-        return self if self.count <= self.limit else replace(self, block=self.first(DRAWN_ROWS))
-
-    def __add__(self, other: _Draw) -> _Draw:
-        block = Block.joined([self.block, other.block])
-        count, weight = self.count + other.count, self.weight + other.weight
-        return replace(self, block=block, count=count, weight=weight).trimmed()
-
-
-def _draws(limit: int, seed: int, block: Block) -> tuple[_Draw, ...]:
+def _draws(size: int, seed: int, block: Block) -> tuple[Draw, ...]:
     """The labelled rows and the unlabelled."""
     labelled = is_labelled(block)
-    kinds = block[labelled], block[~labelled]
-    return tuple(_Draw(k, len(k), float(k.w.sum()), limit, seed).trimmed() for k in kinds)
+    return tuple(Draw.of(block[kind], size=size, seed=seed) for kind in (labelled, ~labelled))
 
 
-class Rows:
+def _whole(block: Block, seed: int) -> tuple[Draw, ...]:
+    """The same for all the rows, which are in random order already."""
+    kinds = block[is_labelled(block)], block[~is_labelled(block)]
+    return tuple(
+        Draw(block=k, size=len(k), seed=seed, count=len(k), weight=float(k.w.sum())) for k in kinds
+    )
+
+
+class TrainingRows:
     """A problem's rows, ready for training. Making it costs one pass.
 
     Streams give each row as often as its weight says, so that their own rows are unweighted.
     """
 
-    def __init__(self, problem: Problem, most_held: int) -> None:
+    def __init__(self, problem: Problem, most_held: int, unlabelled_too: bool) -> None:
         self._problem, width = problem, problem.p + problem.response.size
         self._limit = max(DRAWN_ROWS, KEPT_VALUES // (width + 2))
         self._echoes = min(math.ceil(width / _ECHO_WIDTH), _MOST_ECHOES)
-        self._draws = problem.reduce(functools.partial(_draws, self._limit, problem.seed))
+        if problem.n_rows <= self._limit:
+            self._draws = _whole(problem.sample(problem.n_rows), problem.seed)
+        else:
+            # Although not all the rows fit, those of a rare kind may.
+            size = self._limit if unlabelled_too else DRAWN_ROWS
+            self._draws = problem.reduce(functools.partial(_draws, size, problem.seed))
         labelled, unlabelled = self._draws
         most_held //= 2 if unlabelled.count else 1
         #: The rows that decide when to stop.
         self.held = Block.joined(
-            [draw.first(min(int(_HELD_SHARE * draw.count), most_held)) for draw in self._draws]
+            [draw.block[: min(int(_HELD_SHARE * draw.count), most_held)] for draw in self._draws]
         )
         #: Random labelled rows.
-        self.sample: Block = labelled.first(DRAWN_ROWS)
+        self.sample: Block = labelled.block[:DRAWN_ROWS]
         self.n_labelled: int = labelled.count
         self.labelled_share: float = labelled.weight / problem.total_weight
         #: Whether the labelled rows, which may be very rare, have a stream of their own.
-        self.labels_apart = bool(unlabelled.count) and labelled.complete
+        self.labels_apart = bool(unlabelled.count) and len(labelled.block) == labelled.count
         #: The most rows that were read in any one epoch.
         self.rows_read = 0
         self._epochs = itertools.count()
@@ -94,8 +76,8 @@ class Rows:
     ) -> Callable[[int], Block]:
         """A function that gives any number of further rows, of all or of the labelled alone."""
         draws = self._draws[: 1 if labelled else 2]
-        if all(draw.complete for draw in draws):
-            block = Block.joined([draw.first(draw.count) for draw in draws])
+        if all(len(draw.block) == draw.count for draw in draws):
+            block = Block.joined([draw.block for draw in draws])
             self.rows_read = max(self.rows_read, len(block))
             block = self._usable(block, hold_out)
             # Small data is shuffled many epochs at a time.

@@ -11,7 +11,7 @@ import numpy as np
 from sdrx.plugin import Array, Block, Problem, iterations
 from sdrx_plugins.deep import descent
 from sdrx_plugins.deep.network import Network, padded, padded_size
-from sdrx_plugins.deep.rows import Rows, is_labelled
+from sdrx_plugins.deep.rows import TrainingRows, is_labelled
 from sdrx_plugins.deep.targets import Targets
 
 #: The steps in a round: one compiled call, and one look at the held-out rows.
@@ -50,7 +50,7 @@ class Trainer:
         self._size = 64 if problem.n_rows < MANY_ROWS else 256
         self.rng = np.random.default_rng(problem.seed)
         self.targets = Targets(problem)
-        self.rows = Rows(problem, _HELD_BATCHES * self._size)
+        self.rows = TrainingRows(problem, _HELD_BATCHES * self._size, unlabelled_too=bool(latent))
         #: What x is multiplied by, for a mean variance of 1.
         self.scale = math.sqrt(problem.p / problem.covariance.trace())
         self._held = self._held_batch()

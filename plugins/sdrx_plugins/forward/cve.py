@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdrx.plugin import Array, InputError, minimize_subspace
+from sdrx.plugin import Array, InputError, Rows, minimize_subspace
 from sdrx_plugins.forward.descent import (
     SAMPLE_ROUNDS,
     LocalMethod,
     Round,
-    Stage,
+    Scope,
     descend,
     narrowed,
 )
-from sdrx_plugins.forward.local import Fits, Rows, Window
+from sdrx_plugins.forward.local import Fits, Neighborhood
 from sdrx_plugins.forward.mave import MAVE, fits_along, gauss_newton
 
 #: Up to this many rows, each is an anchor and the objective is exactly the paper's.
@@ -39,41 +39,44 @@ class CVE(LocalMethod):
         if not isinstance(self.weighted, bool | np.bool_):
             raise InputError(f"weighted must be True or False, not {self.weighted!r}.")
 
-    def settle(self, stage: Stage, basis: Array) -> tuple[Stage, Round]:
+    def settle(self, scope: Scope, basis: Array) -> tuple[Scope, Round]:
         # The objective has many local minima, and MAVE finds the way to a good one.
-        basis = descend(MAVE().step, stage, basis, 3).basis
-        stage = narrowed(stage, basis)
-        if len(stage.sample.w) > EXACT_ROWS:
-            return stage, descend(self.step, stage, basis, SAMPLE_ROUNDS)
-        window = Window.around(stage.sample, basis, stage.plan(basis.shape[1])[1])
+        basis = descend(MAVE().step, scope, basis, 3).basis
+        scope = narrowed(scope, basis)
+        if len(scope.sample.w) > EXACT_ROWS:
+            return scope, descend(self.step, scope, basis, SAMPLE_ROUNDS)
+        window = Neighborhood.around(scope.sample, basis, scope.plan(basis.shape[1])[1])
         objective = functools.partial(
-            exact_objective, stage.sample, window.bandwidth, self.weighted
+            exact_objective, scope.sample, window.bandwidth, self.weighted
         )
         found = minimize_subspace(objective, basis, steps=60, tolerance=4e-3, first_step=0.03)
         # One more round orders the directions, and shows how far off a minimum still is.
-        last = descend(self.step, stage, found.point, 1)
+        last = descend(self.step, scope, found.point, 1)
         movement = 0.0 if found.converged else last.movement
-        return stage, replace(
+        return scope, replace(
             last, basis=found.point, loss=found.value, movement=movement, number=found.evaluations
         )
 
-    def step(self, stage: Stage, window: Window) -> Round:
+    def step(self, scope: Scope, window: Neighborhood) -> Round:
         """A Newton step. Near the minimum the objective curves as MAVE's does."""
         window = replace(window, quartic=True)
-        fits = fits_along(stage, window)
+        fits = fits_along(scope, window)
         share, loss, factors = _terms(window, self.weighted, fits.mass, fits.level, fits.variance)
         fits = replace(fits, share=share)
-        slope = stage.total(functools.partial(_steadied_gradient, window, fits, factors))
+        slope = scope.total(functools.partial(_steadied_gradient, window, fits, factors))
         # The trend within a window is part of this loss, and adds curvature that MAVE's lacks.
         trend = max(loss - fits.loss, 0.0)
-        return replace(gauss_newton(stage, window, fits, slope, trend), loss=loss)
+        return replace(gauss_newton(scope, window, fits, slope, trend), loss=loss)
 
 
 def exact_objective(
     rows: Rows, bandwidth: float, weighted: bool, basis: Array
 ) -> tuple[float, Array]:
     """The mean local variance with every row as an anchor, and its gradient."""
-    window, powers = Window(rows, basis, bandwidth, quartic=True), _powers(rows)
+    window, powers = (
+        Neighborhood(anchors=rows, basis=basis, bandwidth=bandwidth, quartic=True),
+        _powers(rows),
+    )
     sums = sum((np.dot(tile, powers[part]) for part, tile in window.tiles(rows.x)), np.zeros(1))
     mass, level = sums[:, 0], sums[:, 1:-1] / sums[:, :1]
     variance = sums[:, -1] / mass - np.einsum("jq,jq->j", level, level)
@@ -83,14 +86,14 @@ def exact_objective(
 
 def _powers(rows: Rows) -> Array:
     """1, f and |f|^2, times the weights."""
-    powers = np.empty((len(rows.w), rows.f.shape[1] + 2), np.float32)
-    powers[:, 1:-1] = weighted = rows.f * rows.w[:, None]
-    powers[:, 0], powers[:, -1] = rows.w, np.einsum("ij,ij->i", weighted, rows.f)
+    powers = np.empty((len(rows.w), rows.y.shape[1] + 2), np.float32)
+    powers[:, 1:-1] = weighted = rows.y * rows.w[:, None]
+    powers[:, 0], powers[:, -1] = rows.w, np.einsum("ij,ij->i", weighted, rows.y)
     return powers
 
 
 def _terms(
-    window: Window, weighted: bool, mass: Array, level: Array, variance: Array
+    window: Neighborhood, weighted: bool, mass: Array, level: Array, variance: Array
 ) -> tuple[Array, float, Array]:
     """The anchors' shares, the loss, and its derivatives in the local sums of `_powers`."""
     weight = window.anchors.w
@@ -106,7 +109,7 @@ def _terms(
     return share, max(loss, 0.0), factors
 
 
-def _steadied_gradient(window: Window, fits: Fits, factors: Array, rows: Rows) -> Array:
+def _steadied_gradient(window: Neighborhood, fits: Fits, factors: Array, rows: Rows) -> Array:
     """These rows' part of the gradient, without the noise that comes from having few anchors.
 
     Local means stand in for the anchors' own x. And a row's own squared residual is taken out: its
@@ -118,15 +121,17 @@ def _steadied_gradient(window: Window, fits: Fits, factors: Array, rows: Rows) -
     columns = (_with_ones(lines) * (weight / weight.max())[:, None]).astype(np.float32)
     sums = np.concatenate([tile.T @ columns for _, tile in window.tiles(rows.x)])
     u = _with_ones(rows.x @ window.basis)
-    lines = (sums[:, :-1] / (sums[:, -1:] + 1e-30)).reshape(*u.shape, rows.f.shape[1])
-    residual = rows.f - np.einsum("ir,irq->iq", u, lines)
+    lines = (sums[:, :-1] / (sums[:, -1:] + 1e-30)).reshape(*u.shape, rows.y.shape[1])
+    residual = rows.y - np.einsum("ir,irq->iq", u, lines)
     powers, factors = _powers(rows), factors.copy()
     powers[:, -1] -= rows.w * np.einsum("iq,iq->i", residual, residual)
     factors[:, 0] += weight * fits.residual
     return _gradient(window, factors, powers, fits.mean, rows.x)
 
 
-def _gradient(window: Window, factors: Array, powers: Array, centres: Array, x: Array) -> Array:
+def _gradient(
+    window: Neighborhood, factors: Array, powers: Array, centres: Array, x: Array
+) -> Array:
     """Some rows' part of the loss's gradient in the basis, if the anchors' x were `centres`."""
     single = factors.astype(np.float32)
     points, anchors = (_with_ones(window.place(z)) for z in (x, window.anchors.x))

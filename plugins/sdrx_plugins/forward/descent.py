@@ -20,13 +20,14 @@ from sdrx.plugin import (
     Problem,
     Response,
     Responses,
+    Rows,
     Traits,
     check_choice,
     eigen,
     iterations,
     orthonormal,
 )
-from sdrx_plugins.forward.local import Fits, Rows, Window, bandwidth_for, local_sums
+from sdrx_plugins.forward.local import Fits, Neighborhood, bandwidth_for, local_sums
 from sdrx_plugins.forward.start import START_ANCHORS, start
 from sdrx_plugins.forward.targets import SUBSPACES, working_responses
 
@@ -42,8 +43,8 @@ _SETTLED, _FINISHED = 0.2, 0.5
 _ANCHOR_SUMS, _ALL_SUMS = 2**18, 2**22
 
 
-@dataclass(frozen=True)
-class Stage:
+@dataclass(frozen=True, kw_only=True)
+class Scope:
     """The rows that a round adds up: a sample in memory, or all the rows of a problem."""
 
     sample: Rows
@@ -71,7 +72,7 @@ class Stage:
         return self.sample.subset(count), max(bandwidth, (3 / count) ** (1 / d))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Round:
     """Where a round of local fits leads."""
 
@@ -95,20 +96,20 @@ class Round:
         return self.movement < 3 or self.angle < 0.01
 
 
-Step = Callable[[Stage, Window], Round]
+Step = Callable[[Scope, Neighborhood], Round]
 
 
 def descend(
-    step: Step, stage: Stage, basis: Array, rounds: int, tolerance: float = _SETTLED
+    step: Step, scope: Scope, basis: Array, rounds: int, tolerance: float = _SETTLED
 ) -> Round:
     """Repeat a step until it moves the basis by `tolerance` standard errors or less."""
     (p, d), gain, before = basis.shape, 1.0, None
-    anchors, bandwidth = stage.plan(d)
+    anchors, bandwidth = scope.plan(d)
     for number in iterations(range(1, rounds + 1), "round"):
-        found = step(stage, Window.around(anchors, basis, bandwidth, stage.n))
+        found = step(scope, Neighborhood.around(anchors, basis, bandwidth, scope.n))
         move = found.basis - basis
         change = max(float(np.vdot(move @ found.outer, move)), 0.0)
-        movement = (stage.n * change / found.noise / max(d * (p - d), 1)) ** 0.5
+        movement = (scope.n * change / found.noise / max(d * (p - d), 1)) ** 0.5
         angle = (change / (float(found.outer.trace()) + 1e-300)) ** 0.5
         found = replace(found, movement=movement, angle=angle, number=number)
         if movement <= tolerance:
@@ -121,14 +122,14 @@ def descend(
     return found
 
 
-def narrowed(stage: Stage, basis: Array) -> Stage:
-    """The stage with up to half the bandwidth, if that predicts left-out rows clearly better."""
-    rows = Rows(stage.sample.x @ basis, stage.sample.f, stage.sample.w)
+def narrowed(scope: Scope, basis: Array) -> Scope:
+    """The scope with up to half the bandwidth, if that predicts left-out rows clearly better."""
+    rows = Rows(x=scope.sample.x @ basis, y=scope.sample.y, w=scope.sample.w)
     held, d = rows[:400], basis.shape[1]
-    share, bandwidth = held.w / held.w.sum(), stage.plan(d)[1]
+    share, bandwidth = held.w / held.w.sum(), scope.plan(d)[1]
     errors = None
     for _ in range(2):
-        trial = replace(stage, narrowing=0.7 * stage.narrowing)
+        trial = replace(scope, narrowing=0.7 * scope.narrowing)
         if (narrower := trial.plan(d)[1]) >= bandwidth:
             break
         errors = _left_out(rows, held, bandwidth) if errors is None else errors
@@ -136,21 +137,21 @@ def narrowed(stage: Stage, basis: Array) -> Stage:
         noise = np.linalg.norm(share * (gain - share @ gain))
         if share @ gain <= max(2 * noise, 0.05 * share @ errors):
             break
-        stage, bandwidth, errors = trial, narrower, errors - gain
-    return stage
+        scope, bandwidth, errors = trial, narrower, errors - gain
+    return scope
 
 
 def _left_out(rows: Rows, held: Rows, bandwidth: float) -> Array:
     """The size of each held row's residual, from a local linear fit to the other rows."""
     identity = np.eye(rows.x.shape[1])
-    window = Window.around(held, identity, bandwidth)
+    window = Neighborhood.around(held, identity, bandwidth)
     sums, squares = local_sums(window, None, rows)
-    own = np.column_stack([np.ones(len(held.w)), held.x, held.f])
+    own = np.column_stack([np.ones(len(held.w)), held.x, held.y])
     # A trace of the row stays, in case it has no neighbours.
     weight = np.minimum(held.w, sums[:, 0, 0]) * 0.999
     sums -= (own * weight[:, None])[:, :, None] * own[:, None, : sums.shape[2]]
     fits = Fits.solve(window, None, (sums, squares), identity / 10)
-    residual = held.f - fits.level - np.einsum("jr,jrq->jq", held.x - fits.mean, fits.slopes)
+    residual = held.y - fits.level - np.einsum("jr,jrq->jq", held.x - fits.mean, fits.slopes)
     return np.asarray(np.linalg.norm(residual, axis=1))
 
 
@@ -175,41 +176,41 @@ class LocalMethod(Method):
         return [Responses()]
 
     @abc.abstractmethod
-    def step(self, stage: Stage, window: Window) -> Round:
+    def step(self, scope: Scope, window: Neighborhood) -> Round:
         """One round. Its basis is the nearest to the old one of those with the same span."""
 
     def regressors(self, problem: Problem) -> int:
         """How many slopes a local fit has for each response."""
         return problem.n_components
 
-    def settle(self, stage: Stage, basis: Array) -> tuple[Stage, Round]:
+    def settle(self, scope: Scope, basis: Array) -> tuple[Scope, Round]:
         """Converge on the sample from a start, and choose the bandwidth on the way."""
-        first = descend(self.step, stage, basis, 2)
-        chosen = narrowed(stage, first.basis)
-        if chosen is stage and first.movement <= _SETTLED:
-            return stage, first
+        first = descend(self.step, scope, basis, 2)
+        chosen = narrowed(scope, first.basis)
+        if chosen is scope and first.movement <= _SETTLED:
+            return scope, first
         last = descend(self.step, chosen, first.basis, SAMPLE_ROUNDS - 2)
         return chosen, replace(last, number=first.number + last.number)
 
     def on_sample(self, problem: Problem, rows: int = 4096) -> Array:
         """An orthonormal basis from a sample of up to `rows` rows, for other methods' starts."""
-        stage = self._stages(problem, rows)[0]
-        return _ordered(self.settle(stage, start(stage.sample, problem.n_components))[1])[1]
+        scope = self._scopes(problem, rows)[0]
+        return _ordered(self.settle(scope, start(scope.sample, problem.n_components))[1])[1]
 
     def fit(self, problem: Problem) -> Estimate:
-        stage, whole = self._stages(problem, min(SAMPLE_ROWS, SAMPLE_VALUES // problem.p))
-        stage, last = self.settle(stage, start(stage.sample, problem.n_components))
+        scope, whole = self._scopes(problem, min(SAMPLE_ROWS, SAMPLE_VALUES // problem.p))
+        scope, last = self.settle(scope, start(scope.sample, problem.n_components))
         rounds, full_rounds = last.number, 0
         if whole is not None:
-            stage = replace(whole, narrowing=stage.narrowing)
-            last = descend(self.step, stage, last.basis, FULL_ROUNDS, _FINISHED)
+            scope = replace(whole, narrowing=scope.narrowing)
+            last = descend(self.step, scope, last.basis, FULL_ROUNDS, _FINISHED)
             full_rounds = last.number
         values, basis = _ordered(last)
-        anchors, bandwidth = stage.plan(problem.n_components)
+        anchors, bandwidth = scope.plan(problem.n_components)
         details = {
             "share": ("component", values / max(values.sum(), 1e-300)),
             "loss": last.loss,
-            "bandwidth": Window.around(anchors, basis, bandwidth).bandwidth,
+            "bandwidth": Neighborhood.around(anchors, basis, bandwidth).bandwidth,
             "sample_rounds": rounds,
             "full_rounds": full_rounds,
             "last_step": last.movement,
@@ -218,8 +219,8 @@ class LocalMethod(Method):
             basis=basis, eigenvalues=last.spectrum, details=details, converged=last.converged
         )
 
-    def _stages(self, problem: Problem, rows: int) -> tuple[Stage, Stage | None]:
-        """The stage of a sample, and that of all the rows if the sample lacks some."""
+    def _scopes(self, problem: Problem, rows: int) -> tuple[Scope, Scope | None]:
+        """The scope of a sample, and that of all the rows if the sample lacks some."""
         block = problem.sample(rows)
         responses = working_responses(problem, self.subspace, tails=True)
         # Copies of a row tell no more about the link than one does, so they must not narrow the
@@ -230,7 +231,7 @@ class LocalMethod(Method):
             sample = sample[np.argsort((sample.x**2).sum(axis=1))]
         scale = sample.count_scale
         sample = replace(sample, w=sample.w * scale)
-        r, q = self.regressors(problem), sample.f.shape[1]
+        r, q = self.regressors(problem), sample.y.shape[1]
         if (sums := (1 + r + q) * (1 + problem.p)) > _ANCHOR_SUMS:
             raise InputError(
                 f"{self.name} cannot keep local fits of {q} working responses with {r} slopes in "
@@ -238,11 +239,11 @@ class LocalMethod(Method):
                 + (" mave needs far fewer slopes." if r > problem.n_components else "")
             )
         most = min(max(_ALL_SUMS // sums, 50), 1600)
-        stage = Stage(sample, float(sample.w.sum()), (self.anchors, most))
+        scope = Scope(sample=sample, n=float(sample.w.sum()), anchors=(self.anchors, most))
         if len(block) == problem.n_rows:
-            return stage, None
+            return scope, None
         convert = functools.partial(_as_rows, responses, scale)
-        return stage, replace(stage, n=problem.total_weight * scale, whole=(problem, convert))
+        return scope, replace(scope, n=problem.total_weight * scale, whole=(problem, convert))
 
 
 def _ordered(found: Round) -> tuple[Array, Array]:
@@ -252,7 +253,7 @@ def _ordered(found: Round) -> tuple[Array, Array]:
 
 
 def _as_rows(responses: Callable[[Array], Array], scale: float, block: Block) -> Rows:
-    return Rows(block.x, responses(block.y), block.w * scale)
+    return Rows(x=block.x, y=responses(block.y), w=block.w * scale)
 
 
 def _on_block(function: Callable[[Rows], T], convert: Callable[[Block], Rows], block: Block) -> T:

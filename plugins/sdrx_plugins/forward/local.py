@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdrx.plugin import Array, kernel_tiles
+from sdrx.plugin import Array, Rows, kernel_tiles
 
 #: The penalty on slopes along the basis, in units of one row.
 RIDGE = 0.03
@@ -15,56 +15,8 @@ RIDGE = 0.03
 _PRODUCTS = 2**22
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Whitened predictors, working responses, and weights that count as samples."""
-
-    x: Array
-    f: Array
-    w: Array
-
-    def __getitem__(self, rows: Array | slice) -> Rows:
-        return Rows(self.x[rows], self.f[rows], self.w[rows])
-
-    def merged(self) -> Rows:
-        """Each distinct row once, where it first came, with the weight of all its copies."""
-        table = np.hstack([self.x, self.f])
-        key = table @ np.sqrt(np.arange(table.shape[1]) + np.pi)
-        order = np.argsort(key)
-        close = np.flatnonzero(np.diff(key[order]) < 1e-9)
-        if not len(close):
-            return self
-        fresh = np.ones(len(key), bool)
-        fresh[close + 1] = np.abs(table[order[close + 1]] - table[order[close]]).max(axis=1) > 1e-9
-        starts = np.flatnonzero(fresh)
-        first = np.minimum.reduceat(order, starts)
-        weight = np.add.reduceat(self.w[order], starts)
-        return Rows(self.x[first], self.f[first], weight)[np.argsort(first)]
-
-    @property
-    def count_scale(self) -> float:
-        """The factor that makes the weights sum to the effective sample size (Kish's)."""
-        relative = self.w / self.w.max()
-        return float(relative.sum() / (relative @ relative) / self.w.max())
-
-    def subset(self, count: int, turn: int = 0) -> Rows:
-        """Up to `count` of some shuffled rows, weighted to stand for all. Each turn gives others.
-
-        Heavy rows are likelier to be taken (priority sampling; Duffield, Lund and Thorup 2007).
-        """
-        n = len(self.w)
-        if count >= n:
-            return self
-        order = np.arange(turn * count, turn * count + n) % n
-        priority = self.w[order] / np.arange(1, n + 1)
-        ranked = np.argsort(-priority, kind="stable")
-        kept = order[ranked[:count]]
-        weight = np.maximum(self.w[kept], priority[ranked[count]] * n)
-        return Rows(self.x[kept], self.f[kept], weight)
-
-
-@dataclass(frozen=True)
-class Window:
+@dataclass(frozen=True, kw_only=True)
+class Neighborhood:
     """Where the fits are made. Rows are weighed by their distance in `x @ basis`."""
 
     anchors: Rows
@@ -78,12 +30,18 @@ class Window:
     quartic: bool = False
 
     @classmethod
-    def around(cls, anchors: Rows, basis: Array, bandwidth: float, n: float = 0) -> Window:
+    def around(cls, anchors: Rows, basis: Array, bandwidth: float, n: float = 0) -> Neighborhood:
         """The Gaussian window over n rows. The bandwidth is in units of the bulk's spread."""
         u, k = anchors.x @ basis, basis.shape[1]
         length = np.sqrt(np.einsum("ij,ij->i", u, u)) @ anchors.w / anchors.w.sum()
         bulk = min(max(float(length) / (k - 0.5 + 1 / (8 * k)) ** 0.5, 0.02), 1.0)
-        return cls(anchors, basis, bandwidth * bulk, bulk, n / len(u))
+        return cls(
+            anchors=anchors,
+            basis=basis,
+            bandwidth=bandwidth * bulk,
+            bulk=bulk,
+            stands_for=n / len(u),
+        )
 
     def place(self, x: Array) -> Array:
         """Where some rows lie along the basis, in bandwidths."""
@@ -112,14 +70,14 @@ def bandwidth_for(mass: float, n: float, k: int) -> float:
     return float((2 * ratio / (1 - ratio)) ** 0.5)
 
 
-def local_sums(window: Window, basis: Array | None, rows: Rows) -> tuple[Array, Array]:
+def local_sums(window: Neighborhood, basis: Array | None, rows: Rows) -> tuple[Array, Array]:
     """Each anchor's weighted sums of (1, u, f) (1, x)' and of |f|^2. u is `x @ basis`, or x."""
-    (n, p), q = rows.x.shape, rows.f.shape[1]
+    (n, p), q = rows.x.shape, rows.y.shape[1]
     u = rows.x if basis is None else rows.x @ basis
     left, right = np.ones((1 + u.shape[1] + q, n), np.float32), np.ones((1 + p, n), np.float32)
-    left[1:-q], left[-q:], right[1:] = u.T, rows.f.T, rows.x.T
+    left[1:-q], left[-q:], right[1:] = u.T, rows.y.T, rows.x.T
     left *= rows.w.astype(np.float32)
-    squares = (np.einsum("ij,ij->i", rows.f, rows.f) * rows.w).astype(np.float32)
+    squares = (np.einsum("ij,ij->i", rows.y, rows.y) * rows.w).astype(np.float32)
     m, size = len(window.anchors.w), len(left) * len(right)
     sums, total, step = np.zeros((m, size)), np.zeros(m), _PRODUCTS // size
     for part, tile in window.tiles(rows.x):
@@ -131,7 +89,7 @@ def local_sums(window: Window, basis: Array | None, rows: Rows) -> tuple[Array, 
     return sums.reshape(m, len(left), -1), total
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Fits:
     """At each anchor, the weighted linear regression of q working responses on r regressors."""
 
@@ -152,7 +110,7 @@ class Fits:
 
     @classmethod
     def solve(
-        cls, window: Window, basis: Array | None, sums: tuple[Array, Array], ridge: Array
+        cls, window: Neighborhood, basis: Array | None, sums: tuple[Array, Array], ridge: Array
     ) -> Fits:
         """From `local_sums`. `ridge` is an (r, r) penalty on the slopes, in units of one row."""
         mass, r = sums[0][:, 0, 0], len(ridge)
@@ -173,7 +131,16 @@ class Fits:
         share = window.anchors.w * mass / (mass + max(window.stands_for, 2))
         share /= share.sum()
         residual = np.maximum(variance - np.einsum("jrq,jqr->j", slopes, inner[:, r:]), 0)
-        return cls(share, mass, mean, level, variance, residual, slopes, covariance)
+        return cls(
+            share=share,
+            mass=mass,
+            mean=mean,
+            level=level,
+            variance=variance,
+            residual=residual,
+            slopes=slopes,
+            covariance=covariance,
+        )
 
     @property
     def loss(self) -> float:

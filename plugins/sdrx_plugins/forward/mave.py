@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdrx.plugin import Array, orthonormal
-from sdrx_plugins.forward.descent import SAMPLE_VALUES, LocalMethod, Round, Stage
-from sdrx_plugins.forward.local import RIDGE, Fits, Window, local_sums
+from sdrx_plugins.forward.descent import SAMPLE_VALUES, LocalMethod, Round, Scope
+from sdrx_plugins.forward.local import RIDGE, Fits, Neighborhood, local_sums
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,15 +22,15 @@ class MAVE(LocalMethod):
 
     name = "mave"
 
-    def step(self, stage: Stage, window: Window) -> Round:
-        fits = fits_along(stage, window)
-        return gauss_newton(stage, window, fits, gradient(fits))
+    def step(self, scope: Scope, window: Neighborhood) -> Round:
+        fits = fits_along(scope, window)
+        return gauss_newton(scope, window, fits, gradient(fits))
 
 
-def fits_along(stage: Stage, window: Window) -> Fits:
+def fits_along(scope: Scope, window: Neighborhood) -> Fits:
     """The local regressions on `x @ window.basis`."""
     basis = window.basis
-    sums = stage.total(functools.partial(local_sums, window, basis))
+    sums = scope.total(functools.partial(local_sums, window, basis))
     return Fits.solve(window, basis, sums, RIDGE * np.eye(basis.shape[1]))
 
 
@@ -44,7 +44,7 @@ def gradient(fits: Fits) -> Array:
 
 
 def gauss_newton(
-    stage: Stage, window: Window, fits: Fits, slope: Array, stiffness: float = 0.0
+    scope: Scope, window: Neighborhood, fits: Fits, slope: Array, stiffness: float = 0.0
 ) -> Round:
     """Move across the basis, against the gradient `slope` of a mean squared residual.
 
@@ -55,18 +55,20 @@ def gauss_newton(
     basis, outer = window.basis, fits.outer_product()
     p, d = basis.shape
     if d == p:
-        return Round(basis, outer, fits.loss, fits.noise)
-    rows = stage.sample.subset(max(SAMPLE_VALUES // (p + d * d), 4 * p))
+        return Round(basis=basis, outer=outer, loss=fits.loss, noise=fits.noise)
+    rows = scope.sample.subset(max(SAMPLE_VALUES // (p + d * d), 4 * p))
     products = (fits.slopes @ fits.slopes.transpose(0, 2, 1)).reshape(-1, d * d)
     columns = np.column_stack([np.ones(len(products)), products, fits.mean])
-    columns = (columns * (fits.share / (fits.mass + 1e-9) * stage.n)[:, None]).astype(np.float32)
+    columns = (columns * (fits.share / (fits.mass + 1e-9) * scope.n)[:, None]).astype(np.float32)
     sums = np.concatenate([tile.T @ columns for _, tile in window.tiles(rows.x)])
     v = rows.x - sums[:, 1 + d * d :] / (sums[:, :1] + 1e-20)
     v -= v @ basis @ basis.T
     weights = (sums[:, 1 : 1 + d * d] * (rows.w / rows.w.sum())[:, None]).reshape(-1, d, d)
     target = (basis @ (basis.T @ slope) - slope) / 2
     step = _solve(v, weights, outer, target, stiffness + 1e-6 * outer.trace() + 1e-12)
-    return Round(orthonormal(basis + step), outer, fits.loss, fits.noise + stiffness)
+    return Round(
+        basis=orthonormal(basis + step), outer=outer, loss=fits.loss, noise=fits.noise + stiffness
+    )
 
 
 def _solve(v: Array, weights: Array, outer: Array, target: Array, damping: float) -> Array:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdrx.plugin import Problem, eigen
-from sdrx_plugins.forward.descent import LocalMethod, Round, Stage
-from sdrx_plugins.forward.local import RIDGE, Fits, Window, local_sums
+from sdrx_plugins.forward.descent import LocalMethod, Round, Scope
+from sdrx_plugins.forward.local import RIDGE, Fits, Neighborhood, local_sums
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,9 +24,9 @@ class OPG(LocalMethod):
     def regressors(self, problem: Problem) -> int:
         return problem.p
 
-    def step(self, stage: Stage, window: Window) -> Round:
+    def step(self, scope: Scope, window: Neighborhood) -> Round:
         basis = window.basis
-        sums = stage.total(functools.partial(local_sums, window, None))
+        sums = scope.total(functools.partial(local_sums, window, None))
         # Slopes across the basis should be near zero, so they bear a heavier penalty.
         ridge = np.eye(len(basis)) - (1 - RIDGE) * basis @ basis.T
         fits = Fits.solve(window, None, sums, ridge)
@@ -35,4 +35,10 @@ class OPG(LocalMethod):
         leading = vectors[:, : basis.shape[1]]
         left, _, right = np.linalg.svd(leading.T @ basis)
         nearest = leading @ left @ right
-        return Round(nearest, nearest.T @ matrix @ nearest, fits.loss, fits.noise, values)
+        return Round(
+            basis=nearest,
+            outer=nearest.T @ matrix @ nearest,
+            loss=fits.loss,
+            noise=fits.noise,
+            spectrum=values,
+        )

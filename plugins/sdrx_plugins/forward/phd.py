@@ -66,7 +66,9 @@ class PHD(Method):
         # An exact linear fit leaves only rounding, which is no evidence of curvature.
         scale = np.sqrt(max(variance - slopes @ slopes, 1e-12 * variance))
         errors = functools.partial(_errors, y.mean[0], slopes, scale)
-        return Spreads(errors, 1, matrix[None] / scale, eigen(matrix)[1])
+        return Spreads(
+            functions=errors, rank=1, matrices=matrix[None] / scale, basis=eigen(matrix)[1]
+        )
 
     def _matrix(self, problem: Problem) -> Array:
         if self.form == "response":

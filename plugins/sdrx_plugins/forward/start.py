@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from sdrx.plugin import Array, eigen
-from sdrx_plugins.forward.local import Fits, Rows, Window, bandwidth_for, local_sums
+from sdrx.plugin import Array, Rows, eigen
+from sdrx_plugins.forward.local import Fits, Neighborhood, bandwidth_for, local_sums
 
 #: Local fits in more dimensions than this are slow and noisy, so moments choose where to look.
 WIDEST = 64
@@ -19,17 +19,17 @@ def start(rows: Rows, d: int) -> Array:
     if d == rows.x.shape[1]:
         return np.eye(d)
     # A wild response would otherwise decide the first, wide fits alone.
-    rows = Rows(rows.x, rows.f.clip(-3, 3), rows.w)
+    rows = Rows(x=rows.x, y=rows.y.clip(-3, 3), w=rows.w)
     if rows.x.shape[1] <= WIDEST:
         return _closing_in(rows, d)
     space = _screen(rows)[:, : max(WIDEST, d + 4)]
-    return np.asarray(space @ _closing_in(Rows(rows.x @ space, rows.f, rows.w), d))
+    return np.asarray(space @ _closing_in(Rows(x=rows.x @ space, y=rows.y, w=rows.w), d))
 
 
 def _closing_in(rows: Rows, d: int) -> Array:
     p = rows.x.shape[1]
     rows = rows.subset(max(_PRODUCTS // p**2, 10 * p))
-    rows = Rows(rows.x, rows.f, rows.w * rows.count_scale)
+    rows = Rows(x=rows.x, y=rows.y, w=rows.w * rows.count_scale)
     n = float(rows.w.sum())
     basis, ridge, rounds = np.eye(p), np.eye(p) / 2, min(7, p - d + 1)
     for turn in range(rounds):
@@ -37,7 +37,7 @@ def _closing_in(rows: Rows, d: int) -> Array:
         k = round(p * (d / p) ** done)
         # Narrow windows come first, since wide ones average a wavy link away.
         bandwidth = max(1.2 * n ** (-1 / (k + 4)), bandwidth_for(7 * 3**done, n, k))
-        window = Window.around(rows.subset(START_ANCHORS, turn), basis[:, :k], bandwidth)
+        window = Neighborhood.around(rows.subset(START_ANCHORS, turn), basis[:, :k], bandwidth)
         fits = Fits.solve(window, None, local_sums(window, None, rows), ridge)
         basis = eigen(fits.outer_product())[1]
     return basis[:, :d]
@@ -46,7 +46,7 @@ def _closing_in(rows: Rows, d: int) -> Array:
 def _screen(rows: Rows) -> Array:
     """Directions, by how much the mean and the spread of x along them move with the responses."""
     weight = rows.w / rows.w.sum()
-    f = np.hstack([rows.f, np.abs(rows.f) / 2])
+    f = np.hstack([rows.y, np.abs(rows.y) / 2])
     f -= weight @ f
     f = f @ eigen((f.T * weight) @ f)[1][:, :8]
     # Rows of one length keep heavy tails of x from swamping the second moments.

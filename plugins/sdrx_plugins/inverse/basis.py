@@ -65,7 +65,7 @@ class BasisMethod(Method):
             function = functools.partial(_indicators, np.ravel, problem.response.n_classes)
         mean, whitener = problem.moments(need).mean, self.whitener(problem)
         functions = functools.partial(_whitened, function, mean, whitener)
-        return Regression(functions, self.fitted_factor(problem))
+        return Regression(functions=functions, cross=self.fitted_factor(problem))
 
     def basis(self, response: Response) -> Need[FeatureMoments]:
         if response.n_classes:
@@ -74,8 +74,8 @@ class BasisMethod(Method):
             return _custom(self.y_basis, response)
         name = f"{self.y_basis}-{self.degree}"
         if self.y_basis == "slices":
-            slicer = response.slicer(self.degree + 1)
-            return Features(name, functools.partial(_indicators, slicer, slicer.size))
+            slicer, count = response.slicer(self.degree + 1), response.slice_count(self.degree + 1)
+            return Features(name, functools.partial(_indicators, slicer, count))
         grid = response.grid()
         if self.y_basis == "fourier":
             # The period is twice the range, so that the two ends of the range differ.

@@ -19,7 +19,7 @@ from sdrx.plugin import Array, Block, Problem, Slices
 LEVELS = 1024
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Levels:
     """The ascending values that one column of y is rounded up to, and their shares of the rows."""
 
@@ -62,8 +62,9 @@ def response_levels(problem: Problem) -> list[Levels]:
     response = problem.response
     if response.n_classes:
         classes = problem.moments(Slices())
-        return [Levels(0, classes.number.astype(np.float64), classes.fraction)]
-    found = [Levels(j, *response.histogram(LEVELS, j)) for j in range(response.size)]
+        return [Levels(column=0, value=classes.number.astype(np.float64), share=classes.fraction)]
+    histograms = enumerate(response.histogram(LEVELS, j) for j in range(response.size))
+    found = [Levels(column=j, value=value, share=share) for j, (value, share) in histograms]
     return [levels for levels in found if len(levels.share) > 1]
 
 

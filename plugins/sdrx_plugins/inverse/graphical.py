@@ -92,8 +92,8 @@ class Graphical(SecondMomentMethod):
 
 def _predictors(problem: Problem) -> tuple[Array, list[str], list[str]]:
     """The independent standardised features as directions in z, their names, and any note."""
-    frame = problem.frame
-    if frame.regularized or frame.rotation is None:
+    projection = problem.projection
+    if projection.regularized or projection.rotation is None:
         raise InputError(
             f"graphical merges the original predictors, but these {problem.n_features} were "
             f"reduced or regularised, with {problem.n:.6g} samples. Use fewer predictors, or dr. "
@@ -105,7 +105,7 @@ def _predictors(problem: Problem) -> tuple[Array, list[str], list[str]]:
             "Use fewer, or dr."
         )
     names, used = problem.feature_names(), np.ones(problem.n_features, bool)
-    dependencies = complement(frame.rotation)
+    dependencies = complement(projection.rotation)
     while dependencies.size:
         size = np.linalg.norm(dependencies, axis=1)
         last = np.flatnonzero(size > 1e-3 * size.max())[-1]
@@ -113,7 +113,7 @@ def _predictors(problem: Problem) -> tuple[Array, list[str], list[str]]:
         dependencies = dependencies @ complement(dependencies[last, :, None])
     left_out = ", ".join(names[j] for j in np.flatnonzero(~used))
     notes = [f"Left out of the merging, as combinations of other features: {left_out}."]
-    predictors = np.linalg.pinv(frame.rotation)[:, used]
+    predictors = np.linalg.pinv(projection.rotation)[:, used]
     return predictors, [names[j] for j in np.flatnonzero(used)], notes if left_out else []
 
 

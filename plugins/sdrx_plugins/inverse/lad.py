@@ -64,7 +64,7 @@ class LAD(SecondMomentMethod):
 
 
 def _log_likelihood(problem: Problem, deviance: float) -> float:
-    log_det = problem.frame.log_det + np.linalg.slogdet(problem.covariance)[1]
+    log_det = problem.projection.log_det + np.linalg.slogdet(problem.covariance)[1]
     return float(-problem.n / 2 * (problem.p * (1 + np.log(2 * np.pi)) + log_det + deviance))
 
 

@@ -13,7 +13,7 @@ from sdrx.plugin import Array, Block, ChiSquare, Problem, Product, Theory, weigh
 _LINEAR = "predictors whose means are linear in the true scores, as elliptical ones are"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Regression:
     """Centred, uncorrelated functions of y with unit variance, and their covariance with x."""
 

@@ -64,7 +64,7 @@ class PFC(BasisMethod):
 
     def _value(self, problem: Problem, log_det: float) -> float:
         constant = self._size(problem) * (1 + np.log(2 * np.pi))
-        return float(-problem.n / 2 * (constant + log_det + problem.frame.log_det))
+        return float(-problem.n / 2 * (constant + log_det + problem.projection.log_det))
 
     def maximize(self, problem: Problem, d: int) -> tuple[Estimate, float]:
         """The estimate with d components, and log|Delta| in working coordinates."""

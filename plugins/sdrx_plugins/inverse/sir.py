@@ -52,7 +52,7 @@ class SIR(Method):
 
     def _regression(self, problem: Problem) -> Regression:
         factor = problem.moments(Slices(self.slices)).factor
-        return Regression(slice_contrasts(problem, self.slices), factor)
+        return Regression(functions=slice_contrasts(problem, self.slices), cross=factor)
 
     def _chi2(self, problem: Problem, count: int) -> list[ChiSquare]:
         values = np.linalg.svdvals(problem.moments(Slices(self.slices)).factor) ** 2

@@ -61,7 +61,7 @@ class SecondMomentMethod(Method):
         slices = problem.moments(Slices(self.slices, covariances=True))
         scale = problem.covariance.diagonal().min()
         singular = np.linalg.eigvalsh(slices.covariance)[:, 0] < 1e-9 * scale
-        if singular.any() and not problem.frame.regularized:
+        if singular.any() and not problem.projection.regularized:
             cause = "a predictor, such as an indicator, is constant within a slice"
             if (slices.count[singular] <= problem.p).any():
                 cause = f"a slice has {slices.count.min():.0f} samples for {problem.p} dimensions"

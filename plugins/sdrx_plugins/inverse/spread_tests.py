@@ -21,7 +21,7 @@ from sdrx.plugin import (
 from sdrx_plugins.inverse.slicing import SecondMomentMethod, slice_contrasts
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Spreads:
     """Standardised functions of y, and the matrices of their covariances with x x'."""
 
@@ -49,7 +49,12 @@ def slice_theory(method: SecondMomentMethod) -> Theory:
         gaps = (slices.covariance - problem.covariance) * np.sqrt(slices.fraction)[:, None, None]
         basis = method.fit(problem).basis
         assert basis is not None
-        return Spreads(slice_contrasts(problem, method.slices), len(gaps) - 1, gaps, basis)
+        return Spreads(
+            functions=slice_contrasts(problem, method.slices),
+            rank=len(gaps) - 1,
+            matrices=gaps,
+            basis=basis,
+        )
 
     return spread_theory(spreads)
 

@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdrx.plugin import Array, Optimum, iterations, minimize_subspace, orthonormal
-from sdrx_plugins.kernel.landmarks import (
-    Criterion,
+from sdrx.plugin import (
+    Array,
+    Optimum,
     Rows,
-    Stream,
     choose_landmarks,
-    evaluate,
-    landmark_count,
+    iterations,
+    minimize_subspace,
+    orthonormal,
 )
+from sdrx_plugins.kernel.landmarks import Criterion, Stream, evaluate, landmark_count
 
 #: The most times that the criterion is evaluated on every row. Each takes two passes.
 EVALUATIONS = 5
@@ -24,8 +25,8 @@ EVALUATIONS = 5
 _ROUNDS = 8
 
 
-@dataclass(frozen=True)
-class Objective:
+@dataclass(frozen=True, kw_only=True)
+class SpanCriterion:
     """A criterion as a function of an orthonormal basis B."""
 
     criterion: Criterion
@@ -39,7 +40,7 @@ class Objective:
             return basis * self.metric
         return np.asarray(basis @ (basis.T @ self.metric))
 
-    def around(self, basis: Array, rows: Rows) -> Objective:
+    def around(self, basis: Array, rows: Rows) -> SpanCriterion:
         """With landmarks that cover the rows as this basis projects them."""
         count = landmark_count(basis.shape[1], len(rows.x))
         return replace(self, landmarks=choose_landmarks(rows.x, self.matrix(basis), count))
@@ -54,7 +55,7 @@ class Objective:
         return value, _through_projector(gradient, self.metric, basis)
 
 
-def descend(objective: Objective, rows: Rows, basis: Array) -> Optimum:
+def descend(objective: SpanCriterion, rows: Rows, basis: Array) -> Optimum:
     """Minimise on rows in memory, with new landmarks whenever the span has turned far."""
     for _ in range(_ROUNDS):
         function = functools.partial(objective.around(basis, rows), rows)
@@ -73,7 +74,7 @@ def descend(objective: Objective, rows: Rows, basis: Array) -> Optimum:
     return found
 
 
-def finish(objective: Objective, stream: Stream, rows: Rows, found: Optimum) -> Optimum:
+def finish(objective: SpanCriterion, stream: Stream, rows: Rows, found: Optimum) -> Optimum:
     """Go from the minimum on a sample of the rows to the minimum on all of them.
 
     Each step minimises the sample's objective, tilted to have the gradient of the whole (Jordan,

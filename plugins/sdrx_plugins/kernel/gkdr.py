@@ -8,17 +8,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdrx.plugin import Array, Block, Estimate, Method, Problem, Theory, Traits
-from sdrx_plugins.forward.targets import working_responses
-from sdrx_plugins.kernel.landmarks import (
+from sdrx.plugin import (
+    Array,
+    Block,
+    Estimate,
+    Method,
+    Problem,
+    RidgePath,
     Rows,
-    Stream,
     Surface,
-    median_distance,
-    moments,
-    of_y,
-    penalty_matrix,
+    Theory,
+    Traits,
 )
+from sdrx_plugins.forward.targets import working_responses
+from sdrx_plugins.kernel.landmarks import Stream, median_distance, of_y, scatter_of
 
 _RIDGES = np.geomspace(1e-3, 1e2, 101)
 
@@ -52,16 +55,19 @@ class GKDR(Method):
 def regression(stream: Stream, landmarks: Array, matrix: Array) -> Surface:
     """The ridge regression on all the rows, with the likeliest ridge. This is one pass."""
     centres, m = landmarks @ matrix, len(landmarks)
-    mean, scatter = moments(stream, centres, matrix)
-    root = np.linalg.inv(np.linalg.cholesky(penalty_matrix(centres, 1.0))).T
-    values, vectors = np.linalg.eigh(root.T @ scatter[:m, :m] @ root)
-    values, root = np.maximum(values, 0), root @ vectors
-    cross, total = root.T @ scatter[:m, m:], scatter[m:, m:].trace()
-    left = total - 1 / (values + _RIDGES[:, None]) @ (cross**2).sum(axis=1)
+    mean, scatter = scatter_of(stream, centres, matrix)
+    path, total = RidgePath.of(centres, scatter[:m, :m], scatter[:m, m:]), scatter[m:, m:].trace()
+    left = total - path.explained(_RIDGES).sum(axis=1)
     loss = stream.problem.n * np.log(np.maximum(left, 1e-8 * total))
-    ridge = float(_RIDGES[(loss + np.log1p(values / _RIDGES[:, None]).sum(axis=1)).argmin()])
-    coefficients = root @ (cross / (values + ridge)[:, None])
-    return Surface(matrix, centres, coefficients, mean[m:] - mean[:m] @ coefficients, ridge)
+    ridge = float(_RIDGES[(loss + np.log1p(path.values / _RIDGES[:, None]).sum(axis=1)).argmin()])
+    coefficients = path.coefficients(ridge)
+    return Surface(
+        matrix=matrix,
+        centres=centres,
+        coefficients=coefficients,
+        intercept=mean[m:] - mean[:m] @ coefficients,
+        ridge=ridge,
+    )
 
 
 def _energy(prepare: Callable[[Block], Rows], surface: Surface, block: Block) -> Array:

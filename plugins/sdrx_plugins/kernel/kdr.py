@@ -7,12 +7,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sdrx.plugin import Estimate, Method, Need, Problem, Response, Traits, check_choice, orthonormal
+from sdrx.plugin import (
+    Estimate,
+    Method,
+    Need,
+    Problem,
+    Response,
+    Rows,
+    Traits,
+    check_choice,
+    orthonormal,
+)
 from sdrx_plugins.forward.targets import working_responses
 from sdrx_plugins.kernel import criteria
-from sdrx_plugins.kernel.descent import Objective, descend, finish
-from sdrx_plugins.kernel.landmarks import Rows, Stream, of_y, sample_of
-from sdrx_plugins.kernel.search import Kernels, Task, by_share, settle
+from sdrx_plugins.kernel.descent import SpanCriterion, descend, finish
+from sdrx_plugins.kernel.landmarks import Stream, of_y, sample_of
+from sdrx_plugins.kernel.search import Evidence, Kernels, by_share, settle
 from sdrx_plugins.kernel.starts import local_start, moment_needs, moment_starts, trial_size
 
 # The ridge on that kernel in the determinant, as a share of its trace.
@@ -47,14 +57,16 @@ class KDR(Method):
         rows = stream.prepare(sample_of(problem))
         kernels = _search(problem, rows)
         matrix, ridge = kernels.matrix * kernels.scales[0], float(kernels.ridges[0])
-        regression = objective = Objective(criteria.trace, matrix, ridge)
+        regression = objective = SpanCriterion(criterion=criteria.trace, metric=matrix, ridge=ridge)
         if self.objective == "determinant":
             criterion = functools.partial(criteria.determinant, _RESPONSE_RIDGE)
-            objective = Objective(criterion, matrix, ridge)
+            objective = SpanCriterion(criterion=criterion, metric=matrix, ridge=ridge)
         elif self.objective == "hsic":
-            objective = Objective(criteria.hsic, 1 / _HSIC_BANDWIDTH, 1.0)
+            objective = SpanCriterion(
+                criterion=criteria.hsic, metric=1 / _HSIC_BANDWIDTH, ridge=1.0
+            )
         found = finish(objective, stream, rows, descend(objective, rows, orthonormal(matrix)))
-        task = Task.of(rows, problem.n_components)
+        task = Evidence.of(rows, problem.n_components)
         basis, share = by_share([task], [task.surface(regression.matrix(found.point), ridge)])
         details = {"share": ("component", share), "kernel_ridge": ridge}
         return Estimate(basis=basis, details=details, converged=found.converged)
@@ -62,17 +74,19 @@ class KDR(Method):
 
 def _search(problem: Problem, rows: Rows) -> Kernels:
     """The likeliest kernel from several starts. They compete on some of the rows first."""
-    d, few = problem.n_components, rows.head(trial_size(problem))
+    d, few = problem.n_components, rows[: trial_size(problem)]
     subspaces = ["central"] if problem.response.n_classes else ["central", "mean"]
     starts = [local_start(problem, subspace) for subspace in subspaces]
     moments = [Kernels.along(basis, rows.x) for basis in moment_starts(problem)]
     found = _likeliest(
-        [Kernels.along(basis, rows.x) for basis in starts] + moments, Task.of(few, d)
+        [Kernels.along(basis, rows.x) for basis in starts] + moments, Evidence.of(few, d)
     )
     # A signal too weak for those rows may still show in the moments of all of them.
-    return found if len(few.x) == len(rows.x) else _likeliest([found, *moments], Task.of(rows, d))
+    return (
+        found if len(few.x) == len(rows.x) else _likeliest([found, *moments], Evidence.of(rows, d))
+    )
 
 
-def _likeliest(starts: Sequence[Kernels], task: Task) -> Kernels:
+def _likeliest(starts: Sequence[Kernels], task: Evidence) -> Kernels:
     best = min((settle(start, task, 1) for start in starts), key=lambda found: found.value)
     return settle(best, task, 3)

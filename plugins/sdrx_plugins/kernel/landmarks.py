@@ -8,13 +8,22 @@ the kernel among the landmarks. That takes one sweep over the rows, and its grad
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from sdrx.plugin import Array, Block, Gaussian, Problem, farthest_points, kernel_tiles
+from sdrx.plugin import (
+    Array,
+    Block,
+    Problem,
+    Rows,
+    landmark_kernel,
+    landmark_products,
+    landmark_scatter,
+    landmark_tiles,
+)
 
 #: From the scatter and the penalty matrix, to a value and its derivatives in both. Of the
 #: scatter's, it gives the features' rows.
@@ -22,25 +31,9 @@ Criterion: TypeAlias = Callable[[Array, Array], tuple[float, Array, Array]]
 
 #: The fewest and the most rows that are kept in memory. Wider data keeps fewer.
 SAMPLE_ROWS = 2**13, 2**15
-# These keep the landmarks' kernel, and their scatter, safely positive definite.
-_JITTER, _FLOOR = 1e-6, 1e-11
-# Landmarks are chosen among so many rows.
-_CANDIDATES = 2000
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Predictors, responses and weights in memory."""
-
-    x: Array
-    v: Array
-    w: Array
-
-    def head(self, count: int) -> Rows:
-        return Rows(self.x[:count], self.v[:count], self.w[:count])
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stream:
     """All the rows of a problem, which `prepare` makes from each block. It must pickle."""
 
@@ -50,11 +43,14 @@ class Stream:
     @classmethod
     def of(cls, problem: Problem, responses: Callable[[Block], Array]) -> Stream:
         """Rows with these responses, and with weights that add up to the sample size."""
-        return cls(problem, functools.partial(_rows, responses, problem.n / problem.total_weight))
+        return cls(
+            problem=problem,
+            prepare=functools.partial(_rows, responses, problem.n / problem.total_weight),
+        )
 
 
 def _rows(responses: Callable[[Block], Array], unit: float, block: Block) -> Rows:
-    return Rows(block.x, responses(block), block.w * unit)
+    return Rows(x=block.x, y=responses(block), w=block.w * unit)
 
 
 def of_y(function: Callable[[Array], Array]) -> Callable[[Block], Array]:
@@ -90,27 +86,10 @@ class Evaluation(NamedTuple):
 
 def landmark_count(d: int, rows: int) -> int:
     """Enough for a smooth function of d scores, and up to twice that as the rows support detail."""
-    return int(min(15 * d + 10, max(55, 12 * d), 120) * np.clip((rows / 1000) ** 0.15, 1, 2))
-
-
-def choose_landmarks(x: Array, matrix: Array, count: int) -> Array:
-    """Up to `count` points in the span of `matrix` that cover the projected rows.
-
-    Distant rows are drawn in while choosing, so that heavy tails do not take every landmark.
-    """
-    basis = np.linalg.qr(matrix)[0]
-    scores = x[:_CANDIDATES] @ basis
-    squares = np.einsum("ij,ij->i", scores, scores)
-    pull = 1 / np.sqrt(1 + squares / (8 * np.median(squares) + 1e-12))
-    chosen = farthest_points(scores @ (basis.T @ matrix) * pull[:, None], count)
-    return np.asarray(scores[chosen] @ basis.T)
-
-
-def penalty_matrix(centres: Array, ridge: float) -> Array:
-    """The ridge times the kernel among the projected landmarks."""
-    kernel = Gaussian(centres)(centres)
-    kernel.flat[:: len(kernel) + 1] += _JITTER
-    return ridge * kernel
+    # One to three scores want 25, 40 and 55; past that, 12 each, up to what is affordable.
+    base = 15 * d + 10 if d <= 3 else int(np.clip(12 * d, 55, 120))
+    growth = np.clip((rows / 1000) ** 0.15, 1, 2)
+    return int(base * growth)
 
 
 def evaluate(
@@ -118,15 +97,12 @@ def evaluate(
 ) -> Evaluation:
     """The criterion and its gradient. The landmarks move with the matrix."""
     centres = landmarks @ matrix
-    penalty = penalty_matrix(centres, ridge)
+    penalty = ridge * landmark_kernel(centres)
     if isinstance(data, Rows):
-        tiles = list(_tiles(centres, matrix, data))
-        products = _products(tiles)
+        tiles = list(landmark_tiles(centres, matrix, data))
+        mean, scatter = landmark_scatter(landmark_products(tiles), len(centres))
     else:
-        products = data.problem.reduce(
-            functools.partial(_block_products, data.prepare, centres, matrix)
-        )
-    mean, scatter = _centred(products, len(centres))
+        mean, scatter = scatter_of(data, centres, matrix)
     value, by_scatter, by_penalty = criterion(scatter, penalty)
     by_features = 2 * by_scatter
     by_features = np.column_stack([by_features, -by_features @ mean])
@@ -142,93 +118,14 @@ def evaluate(
     return Evaluation(value, gradient + landmarks.T @ by_centres, float(sums.sum()))
 
 
-@dataclass(frozen=True)
-class Surface:
-    """Functions of x: `intercept + K(x @ matrix) @ coefficients`."""
-
-    matrix: Array
-    centres: Array
-    coefficients: Array
-    intercept: Array
-    ridge: float
-
-    @classmethod
-    def fitted(cls, rows: Rows, count: int, matrix: Array, ridge: float) -> Surface:
-        """The ridge regression of the responses on the features of up to `count` landmarks."""
-        centres = choose_landmarks(rows.x, matrix, count) @ matrix
-        m = len(centres)
-        mean, scatter = moments(rows, centres, matrix)
-        system = scatter[:m, :m] + penalty_matrix(centres, ridge)
-        coefficients = np.linalg.solve(system, scatter[:m, m:])
-        return cls(matrix, centres, coefficients, mean[m:] - mean[:m] @ coefficients, ridge)
-
-    @property
-    def landmarks(self) -> Array:
-        """The points in the span of the matrix that project to the centres."""
-        return np.asarray(self.centres @ np.linalg.pinv(self.matrix))
-
-    def features(self, x: Array) -> Array:
-        return Gaussian(self.centres)(x @ self.matrix)
-
-    def values(self, features: Array) -> Array:
-        return np.asarray(features @ self.coefficients + self.intercept)
-
-    def slopes(self, x: Array, features: Array) -> Array:
-        """Each function's gradient in u, as (rows, functions, d)."""
-        m, q = self.coefficients.shape
-        moved = features @ (self.coefficients[:, :, None] * self.centres[:, None]).reshape(m, -1)
-        level = features @ self.coefficients
-        u = x @ self.matrix
-        return np.asarray(moved.reshape(len(x), q, -1) - level[:, :, None] * u[:, None])
-
-    def energy(self, rows: Rows) -> Array:
-        """The weighted sum of the outer products of those gradients, over rows and functions."""
-        d = self.matrix.shape[1]
-        total = np.zeros((d, d))
-        step = max(256, 2**18 // (len(self.centres) + d * len(self.intercept)))
-        for start in range(0, len(rows.x), step):
-            x, w = rows.x[start : start + step], rows.w[start : start + step]
-            slopes = (self.slopes(x, self.features(x)) * np.sqrt(w)[:, None, None]).reshape(-1, d)
-            total += np.dot(slopes.T, slopes)
-        return total
-
-
-def moments(data: Rows | Stream, centres: Array, matrix: Array) -> tuple[Array, Array]:
-    """The mean and the scatter of the features and responses."""
-    if isinstance(data, Rows):
-        return _centred(_products(_tiles(centres, matrix, data)), len(centres))
-    function = functools.partial(_block_products, data.prepare, centres, matrix)
-    return _centred(data.problem.reduce(function), len(centres))
-
-
-_Tile: TypeAlias = tuple[slice, Array, Array]
-
-
-def _tiles(centres: Array, matrix: Array, rows: Rows) -> Iterator[_Tile]:
-    """Some rows, their u, and their (K, v, 1) as columns, times the roots of their weights."""
-    u, m, root = rows.x @ matrix, len(centres), np.sqrt(rows.w)
-    for part, kernel in kernel_tiles(centres, u, np.float64):
-        design = np.empty((m + rows.v.shape[1] + 1, kernel.shape[1]))
-        design[-1] = root[part]
-        np.multiply(kernel, design[-1], out=design[:m])
-        np.multiply(rows.v[part].T, design[-1], out=design[m:-1])
-        yield part, u[part], design
-
-
-def _products(tiles: Iterable[_Tile]) -> Array:
-    return np.asarray(functools.reduce(np.add, (z @ z.T for _, _, z in tiles)))
-
-
-def _centred(products: Array, m: int) -> tuple[Array, Array]:
-    sums, weight = products[-1, :-1], products[-1, -1]
-    mean = sums / weight
-    scatter = products[:-1, :-1] - sums[:, None] * mean
-    scatter.flat[: m * (len(mean) + 1) : len(mean) + 1] += _FLOOR * weight
-    return mean, scatter
+def scatter_of(stream: Stream, centres: Array, matrix: Array) -> tuple[Array, Array]:
+    """One pass: the mean and the scatter of the features and responses."""
+    function = functools.partial(_block_products, stream.prepare, centres, matrix)
+    return landmark_scatter(stream.problem.reduce(function), len(centres))
 
 
 def _pulls(
-    by_features: Array, centres: Array, rows: Rows, tiles: Iterable[_Tile]
+    by_features: Array, centres: Array, rows: Rows, tiles: Iterable[tuple[slice, Array, Array]]
 ) -> tuple[Array, Array]:
     """The gradient in the matrix through the rows alone, and the gradient in the centres."""
     gradient, by_centres = np.zeros((rows.x.shape[1], centres.shape[1])), np.zeros_like(centres)
@@ -243,7 +140,7 @@ def _pulls(
 def _block_products(
     prepare: Callable[[Block], Rows], centres: Array, matrix: Array, block: Block
 ) -> Array:
-    return _products(_tiles(centres, matrix, prepare(block)))
+    return landmark_products(landmark_tiles(centres, matrix, prepare(block)))
 
 
 def _block_pulls(
@@ -254,4 +151,4 @@ def _block_pulls(
     block: Block,
 ) -> tuple[Array, Array]:
     rows = prepare(block)
-    return _pulls(by_features, centres, rows, _tiles(centres, matrix, rows))
+    return _pulls(by_features, centres, rows, landmark_tiles(centres, matrix, rows))

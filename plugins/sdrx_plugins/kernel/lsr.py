@@ -22,13 +22,15 @@ from sdrx.plugin import (
     Predictor,
     Problem,
     Response,
+    Rows,
+    Surface,
     Traits,
     iterations,
 )
-from sdrx_plugins.kernel.landmarks import Rows, Stream, Surface, of_y, sample_of
+from sdrx_plugins.kernel.landmarks import Stream, of_y, sample_of
 from sdrx_plugins.kernel.lsr_model import LocationScale, on_all_rows
 from sdrx_plugins.kernel.lsr_noise import Noise, quantile_table, weighted_quantiles
-from sdrx_plugins.kernel.lsr_search import Fit
+from sdrx_plugins.kernel.lsr_search import SearchState
 from sdrx_plugins.kernel.search import by_share
 from sdrx_plugins.kernel.starts import local_start, moment_needs, moment_starts, trial_size
 
@@ -60,7 +62,7 @@ class LSR(Method):
         if len(rows.x) < problem.n_rows:
             model, converged = on_all_rows(model, stream, rows)
             mu, eta = model.values(rows.x)
-            residual = rows.v[:, 0] - mu
+            residual = rows.y[:, 0] - mu
         basis, share = by_share(fit.tasks, model.surfaces)
         mean, gap = _mean_surface(model, rows, residual * np.exp(-eta))
         spread = _chain(model.surfaces[1], basis, 1.0, np.log(scale))
@@ -98,18 +100,23 @@ def _standard(centre: float, scale: float, y: Array) -> Array:
     return (y - centre) / scale
 
 
-def _search(problem: Problem, rows: Rows) -> Fit:
+def _search(problem: Problem, rows: Rows) -> SearchState:
     """The best fit from several starts. They compete on some of the rows first."""
-    few, noise = rows.head(trial_size(problem)), Noise.of(rows.v[:, 0], rows.w)
+    few, noise = rows[: trial_size(problem)], Noise.of(rows.y[:, 0], rows.w)
     moments = moment_starts(problem)
-    starts = [Fit.least_squares(local_start(problem, "mean"), few, noise)]
-    starts += [Fit.flat(basis, few, noise) for basis in (local_start(problem, "central"), *moments)]
+    starts = [SearchState.least_squares(local_start(problem, "mean"), few, noise)]
+    starts += [
+        SearchState.flat(basis, few, noise) for basis in (local_start(problem, "central"), *moments)
+    ]
     tried = [start.settled(few, 2) for start in iterations(starts, "start")]
     fit = min(tried, key=lambda found: found.loss(few)).settled(few, 8)
     if len(few.x) == len(rows.x):
         return fit
     # A signal too weak for those rows may still show in the moments of all of them.
-    tried = [fit.on(rows).advanced(rows), *(Fit.flat(basis, rows, noise) for basis in moments)]
+    tried = [
+        fit.on(rows).advanced(rows),
+        *(SearchState.flat(basis, rows, noise) for basis in moments),
+    ]
     return min(tried, key=lambda found: found.loss(rows)).settled(rows, 4)
 
 
@@ -127,7 +134,7 @@ def _mean_surface(model: LocationScale, rows: Rows, standard: Array) -> tuple[Su
     # The sum of two surfaces needs the finer of their kernels in every direction.
     vectors, lengths, _ = np.linalg.svd(np.hstack([location.matrix, spread.matrix]), False)
     matrix = (vectors * lengths)[:, : location.matrix.shape[1]]
-    fitted = Rows(rows.x, target[:, None], rows.w)
+    fitted = Rows(x=rows.x, y=target[:, None], w=rows.w)
     surface = Surface.fitted(fitted, 2 * len(location.centres), matrix, 1e-4)
     return surface, surface.values(surface.features(rows.x))[:, 0] - mu
 

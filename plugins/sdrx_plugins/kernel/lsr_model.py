@@ -8,8 +8,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdrx.plugin import Array, Block, complement, iterations, orthonormal
-from sdrx_plugins.kernel.landmarks import Rows, Stream, Surface, penalty_matrix
+from sdrx.plugin import (
+    Array,
+    Block,
+    Rows,
+    Surface,
+    complement,
+    iterations,
+    landmark_kernel,
+    orthonormal,
+)
+from sdrx_plugins.kernel.landmarks import Stream
 from sdrx_plugins.kernel.lsr_noise import Noise
 from sdrx_plugins.kernel.search import PRECISION
 
@@ -20,7 +29,7 @@ _DAMPING = 300.0
 _TILE_ROWS = 2048
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LocationScale:
     """Surfaces for mu and eta on one span, the prior precision of each, and the noise.
 
@@ -71,7 +80,9 @@ class LocationScale:
             across = np.eye(self._others.shape[1])
             precision[:free, :free] += PRECISION * np.kron(metric @ metric.T, across)
             own = at[free:-1]
-            precision[np.ix_(own, own)] = penalty_matrix(surface.centres, surface.ridge) / variance
+            precision[np.ix_(own, own)] = (
+                surface.ridge * landmark_kernel(surface.centres) / variance
+            )
             point[own] = surface.coefficients[:, 0]
         return precision, point
 
@@ -103,7 +114,7 @@ class LocationScale:
         loss, score, information = 0.0, np.zeros(size), np.zeros((size, size))
         for part in _parts(len(rows.x)):
             (mu, eta), jacobians = self.linearised(rows.x[part])
-            residual, w = rows.v[part, 0] - mu, rows.w[part]
+            residual, w = rows.y[part, 0] - mu, rows.w[part]
             precision, by_eta, _ = self.noise.pulls(residual, eta)
             loss += w @ self.noise.loss(residual, eta)
             score[self._places[0]] += np.dot(w * precision * residual, jacobians[0])
@@ -132,7 +143,7 @@ class LocationScale:
 def on_all_rows(model: LocationScale, stream: Stream, rows: Rows) -> tuple[LocationScale, bool]:
     """From the fit on a sample to the fit on every row, a pass a step; and whether it converged."""
     mu, eta = model.values(rows.x)
-    precision, _, bends = model.noise.pulls(rows.v[:, 0] - mu, eta)
+    precision, _, bends = model.noise.pulls(rows.y[:, 0] - mu, eta)
     bend = max(0.2, np.average(bends, weights=rows.w * precision * np.exp(2 * eta)))
     free = model.basis.size - model.basis.shape[1] ** 2
     # In units of this, a step that gains half the number of parameters is one sampling error.

@@ -16,7 +16,7 @@ _SKEW_COST = 3.0
 _ROWS = 4000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Noise:
     """Residuals e over exp(eta + skew sign(e)) follow Student's t.
 
@@ -38,7 +38,7 @@ class Noise:
         nearest = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
         spacing = weighted_quantiles(nearest, share, np.array([0.5]))[0] if len(steps) else 0
         ties = float(share @ share)
-        return cls(max(1e-3, 0.4 * math.hypot(ties, spacing)), tied=ties > 0.05)
+        return cls(resolution=max(1e-3, 0.4 * math.hypot(ties, spacing)), tied=ties > 0.05)
 
     def loss(self, residual: Array, eta: Array) -> Array:
         """Minus each row's log density."""

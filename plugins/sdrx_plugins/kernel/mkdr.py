@@ -100,7 +100,7 @@ class MKDR(Method):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Graph:
     """Distinct points in units of the bandwidth, the weight at each, and their affinities."""
 
@@ -133,7 +133,13 @@ class _Graph:
         keep = reach <= _ISOLATED * bandwidth * (1 + 1e-9)
         affinity = np.exp(np.maximum(squares[np.ix_(keep, keep)] / (-2 * bandwidth**2), -300))
         points = rows.x[first[keep]] / bandwidth
-        return cls(points, mass[keep] / mass.mean(), affinity, bandwidth, int(copies[keep].sum()))
+        return cls(
+            points=points,
+            mass=mass[keep] / mass.mean(),
+            affinity=affinity,
+            bandwidth=bandwidth,
+            rows=int(copies[keep].sum()),
+        )
 
     def extension(self, count: int) -> tuple[Chain, int]:
         """The map to the leading eigenvectors, and the number of disconnected pieces.

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdrx.plugin import Array, eigen, minimize, orthonormal
+from sdrx.plugin import Array, Rows, Surface, eigen, minimize, orthonormal
 from sdrx_plugins.kernel.criteria import evidence
-from sdrx_plugins.kernel.landmarks import Rows, Surface, evaluate, landmark_count
+from sdrx_plugins.kernel.landmarks import evaluate, landmark_count
 
 #: The prior on each regression's matrix A is exp(-PRECISION |A|^2 / 2) |A'A|^(BARRIER / 2). It
 #: favours wide kernels, yet keeps a direction that explains nothing from vanishing.
@@ -22,8 +22,8 @@ _START_SCALE, _START_RIDGE = 0.4, 0.1
 _METRIC_VARIANCE, _SCALE_VARIANCE, _RIDGE_VARIANCE = 0.02, 0.05, 0.4
 
 
-@dataclass(frozen=True)
-class Task:
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
     """A regression on d scores, and how much evidence its rows hold."""
 
     rows: Rows
@@ -33,12 +33,12 @@ class Task:
     responses: float
 
     @classmethod
-    def of(cls, rows: Rows, d: int) -> Task:
+    def of(cls, rows: Rows, d: int) -> Evidence:
         n, free = rows.w.sum(), (rows.x.shape[1] - d) * d
-        centred = (rows.v - rows.w @ rows.v / n) * np.sqrt(rows.w)[:, None]
+        centred = (rows.y - rows.w @ rows.y / n) * np.sqrt(rows.w)[:, None]
         scatter = np.dot(centred.T, centred)
         responses = scatter.trace() ** 2 / (np.vdot(scatter, scatter) + 1e-300)
-        return cls(rows, n * (n / (n + free)) ** 3, max(1.0, responses))
+        return cls(rows=rows, size=n * (n / (n + free)) ** 3, responses=max(1.0, responses))
 
     def surface(self, matrix: Array, ridge: float) -> Surface:
         count = landmark_count(matrix.shape[1], len(self.rows.x))
@@ -46,7 +46,7 @@ class Task:
 
     def variance(self, surface: Surface) -> float:
         """The variance that a fit leaves in a row of unit weight, over all the responses."""
-        x, v, w = self.rows.x, self.rows.v, self.rows.w
+        x, v, w = self.rows.x, self.rows.y, self.rows.w
         left = (v - surface.values(surface.features(x))) ** 2 + 1e-8 * v**2
         return float(w @ left.sum(axis=1) / w.sum() + 1e-100)
 
@@ -56,7 +56,7 @@ class Task:
         return np.asarray(surface.energy(self.rows) * weight)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Kernels:
     """The kernels of several regressions on one span. The k-th projects by `matrix * scales[k]`.
 
@@ -76,21 +76,25 @@ class Kernels:
         """Wide kernels on a span, for `count` regressions."""
         basis = orthonormal(basis)
         matrix = _START_SCALE * basis / np.sqrt(np.mean((x @ basis) ** 2) + 1e-6)
-        return cls(matrix, np.ones((count, basis.shape[1])), np.full(count, _START_RIDGE))
+        return cls(
+            matrix=matrix,
+            scales=np.ones((count, basis.shape[1])),
+            ridges=np.full(count, _START_RIDGE),
+        )
 
     def with_another(self) -> Kernels:
         """One regression's kernel, and a wide one for a second."""
         vectors, lengths, _ = np.linalg.svd(self.matrix * self.scales[0], full_matrices=False)
         scales = np.stack([np.ones_like(lengths), _START_SCALE / lengths])
-        return Kernels(vectors * lengths, scales, np.append(self.ridges, 1.0))
+        return Kernels(matrix=vectors * lengths, scales=scales, ridges=np.append(self.ridges, 1.0))
 
-    def surfaces(self, tasks: Sequence[Task]) -> list[Surface]:
+    def surfaces(self, tasks: Sequence[Evidence]) -> list[Surface]:
         """The regressions, on landmarks chosen afresh."""
         each = zip(tasks, self.scales, self.ridges, strict=True)
         return [task.surface(self.matrix * scale, ridge) for task, scale, ridge in each]
 
 
-def settle(kernels: Kernels, task: Task, rounds: int) -> Kernels:
+def settle(kernels: Kernels, task: Evidence, rounds: int) -> Kernels:
     """Improve one regression's kernel until new landmarks change little."""
     for _ in range(rounds):
         kernels = improve(kernels, [task], 20)
@@ -99,7 +103,7 @@ def settle(kernels: Kernels, task: Task, rounds: int) -> Kernels:
     return kernels
 
 
-def improve(kernels: Kernels, tasks: Sequence[Task], steps: int) -> Kernels:
+def improve(kernels: Kernels, tasks: Sequence[Evidence], steps: int) -> Kernels:
     """Descend on `posterior` from these kernels, with one choice of landmarks."""
     surfaces, basis = kernels.surfaces(tasks), orthonormal(kernels.matrix)
     p, d = basis.shape
@@ -128,7 +132,7 @@ def improve(kernels: Kernels, tasks: Sequence[Task], steps: int) -> Kernels:
 
 
 def posterior(
-    tasks: Sequence[Task], landmarks: Sequence[Array], point: Array
+    tasks: Sequence[Evidence], landmarks: Sequence[Array], point: Array
 ) -> tuple[float, Array]:
     """Minus the log posterior and its gradient, at (matrix, log scales, log ridges), flattened."""
     kernels = _unpacked(point, tasks[0].rows.x.shape[1], len(tasks))
@@ -150,7 +154,7 @@ def posterior(
     return float(value), np.concatenate([by_matrix.ravel(), *by_scales, by_ridges])
 
 
-def by_share(tasks: Sequence[Task], surfaces: Sequence[Surface]) -> tuple[Array, Array]:
+def by_share(tasks: Sequence[Evidence], surfaces: Sequence[Surface]) -> tuple[Array, Array]:
     """The span's orthonormal basis, ordered by how much the fits vary along it; and the shares."""
     basis = orthonormal(surfaces[0].matrix)
     matrix = np.zeros((basis.shape[1],) * 2)
@@ -164,7 +168,11 @@ def by_share(tasks: Sequence[Task], surfaces: Sequence[Surface]) -> tuple[Array,
 def _unpacked(point: Array, p: int, count: int) -> Kernels:
     d = (len(point) - count) // (p + count)
     rest = np.exp(point[p * d :])
-    return Kernels(point[: p * d].reshape(p, d), rest[:-count].reshape(count, d), rest[-count:])
+    return Kernels(
+        matrix=point[: p * d].reshape(p, d),
+        scales=rest[:-count].reshape(count, d),
+        ridges=rest[-count:],
+    )
 
 
 def _precondition(

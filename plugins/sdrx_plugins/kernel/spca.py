@@ -23,6 +23,7 @@ from sdrx.plugin import (
     Traits,
     check_choice,
     inverse_root,
+    pivots,
     uniform,
 )
 
@@ -80,27 +81,10 @@ class SPCA(Method):
         squares = np.sum([(column[:, None] - column) ** 2 for column in points.T], axis=0)
         bandwidth = np.sqrt(np.median(squares[np.triu(squares) > 0]))
         kernel = np.exp(np.maximum(squares / (-2 * bandwidth**2), -300))
-        chosen = _pivots(kernel)
+        chosen = pivots(kernel, _LANDMARKS)
         stage = Gaussian(points[chosen] / bandwidth)
         function = functools.partial(_gaussian, stage, varying, centre, spread * bandwidth)
         return Features("gaussian", function), kernel[np.ix_(chosen, chosen)]
-
-
-def _pivots(kernel: Array) -> list[int]:
-    """Landmarks that reproduce a kernel matrix: each removes the most of what is left of it."""
-    left, squares = kernel.diagonal().copy(), np.einsum("ij,ij->j", kernel, kernel)
-    factor = np.empty((0, len(kernel)))
-    chosen: list[int] = []
-    while len(chosen) < _LANDMARKS and (usable := left > 1e-6).any():
-        gain = np.divide(squares, left, out=np.full(len(left), -1.0), where=usable)
-        # Among gains that are equal but for rounding, the first is taken.
-        best = int(np.argmax(gain >= gain.max() - 1e-3 * abs(gain.max())))
-        row = (kernel[best] - factor[:, best] @ factor) / np.sqrt(left[best])
-        squares += row * (row * (row @ row) - 2 * (kernel @ row - (factor @ row) @ factor))
-        left -= row**2
-        factor = np.vstack([factor, row])
-        chosen.append(best)
-    return chosen
 
 
 def _mixed(quantiles: Array) -> Array:

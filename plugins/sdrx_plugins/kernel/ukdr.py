@@ -18,12 +18,13 @@ from sdrx.plugin import (
     Problem,
     Traits,
     eigen,
+    prior_root,
     run,
 )
 from sdrx_plugins.kernel import criteria
-from sdrx_plugins.kernel.descent import Objective, descend, finish
-from sdrx_plugins.kernel.landmarks import Stream, median_distance, penalty_matrix, sample_of
-from sdrx_plugins.kernel.search import Task, by_share
+from sdrx_plugins.kernel.descent import SpanCriterion, descend, finish
+from sdrx_plugins.kernel.landmarks import Stream, median_distance, sample_of
+from sdrx_plugins.kernel.search import Evidence, by_share
 
 # The kernel on all of x is made on so many landmarks, and then cut to its leading features.
 _LANDMARKS, _FEATURES = 256, 48
@@ -47,9 +48,11 @@ class UKDR(Method):
         stream = Stream.of(problem, functools.partial(_of_x, kernel_features(sample)))
         rows, start = stream.prepare(sample), eigen(problem.covariance)[1][:, :d]
         bandwidth = median_distance(rows.x @ start)
-        objective = Objective(criteria.trace, 1 / bandwidth, _RIDGE * rows.w.sum())
+        objective = SpanCriterion(
+            criterion=criteria.trace, metric=1 / bandwidth, ridge=_RIDGE * rows.w.sum()
+        )
         found = finish(objective, stream, rows, descend(objective, rows, start))
-        task = Task.of(rows, d)
+        task = Evidence.of(rows, d)
         basis, share = by_share([task], [task.surface(found.point / bandwidth, objective.ridge)])
         details = {"share": ("component", share), "bandwidth": bandwidth}
         return Estimate(basis=basis, details=details, converged=found.converged)
@@ -59,7 +62,7 @@ def kernel_features(sample: Block) -> Chain:
     """A map from x to features whose inner products are about the centred kernel."""
     shrink = Affine(np.eye(sample.x.shape[1]) / median_distance(sample.x))
     centres, few = shrink(sample.x[:_LANDMARKS]), sample[:4000]
-    root = np.linalg.inv(np.linalg.cholesky(penalty_matrix(centres, 1.0))).T
+    root = prior_root(centres)
     features = run((shrink, Gaussian(centres), Affine(root)), few.x)
     mean = few.w @ features / few.w.sum()
     features -= mean

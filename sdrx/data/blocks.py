@@ -1,0 +1,196 @@
+"""Which rows belong together. Folds, resamples, permutations and the sample size all ask this."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sdrx.data.labels import Labels
+from sdrx.data.layout import Layout
+from sdrx.numerics import Array
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Blocks:
+    """Rows lie in cells, and a block is a cell or a box of neighbouring ones.
+
+    With independent "rows" each is its own cell. "groups" are cells in no order, "stretches" lie
+    along a line of cells such as time steps, and "tiles" on a plane of them.
+    """
+
+    kind: Literal["rows", "groups", "stretches", "tiles"] = "rows"
+    #: Gives each row's cell from its number. Cells are numbered through `shape` in C order.
+    cell: Callable[[Array], Array] = np.asarray
+    shape: tuple[int, ...] = ()
+    #: Along each axis: the cells in a block, and between training and held-out rows.
+    length: tuple[int, ...] = (1,)
+    gap: tuple[int, ...] = (0,)
+    #: How many rows are worth one independent row.
+    inflation: float = 1.0
+
+    @property
+    def count(self) -> int:
+        """About how many blocks there are, unless they are rows."""
+        return math.prod(self.shape) // math.prod(self.length)
+
+    @property
+    def ordered(self) -> bool:
+        return self.kind in ("stretches", "tiles")
+
+    def grid(self, row: Array) -> tuple[list[Array], tuple[int, ...]]:
+        """Some rows' places along each axis, counting only places that they fill; and the shape."""
+        cell = self.cell(row)
+        along = np.unravel_index(cell, self.shape) if self.ordered else (cell,)
+        places = [np.unique(place, return_inverse=True)[1] for place in along]
+        return places, tuple(int(place.max()) + 1 for place in places)
+
+    def numbers(self, row: Array, rng: np.random.Generator | None = None) -> Array:
+        """Each row's block, from 0. With `rng` the blocks start anywhere, and go round."""
+        number: Any = np.zeros(len(row), np.intp)
+        for place, size, length in zip(*self.grid(row), self.length, strict=True):
+            count = max(1, size // length)
+            start = 0 if rng is None or length == 1 else rng.integers(size)
+            number = number * count + (place + start) % size * count // size
+        return np.asarray(np.unique(number, return_inverse=True)[1])
+
+    def resampled(self, row: Array, rng: np.random.Generator) -> Array:
+        """How often a bootstrap of the blocks draws each row."""
+        number = np.arange(len(row)) if self.kind == "rows" else self.numbers(row, rng)
+        count = int(number.max()) + 1
+        return np.bincount(rng.integers(count, size=count), minlength=count)[number]
+
+    def shuffled(self, row: Array, rng: np.random.Generator) -> Array:
+        """A random order of the rows that keeps their dependence: a series or a map goes round."""
+        if self.kind == "rows":
+            return rng.permutation(len(row))
+        places, shape = self.grid(row)
+        if max(self.length) == 1:
+            moved = [rng.permutation(size)[at] for at, size in zip(places, shape, strict=True)]
+        else:
+            moved = [
+                (at + rng.integers(size)) % size for at, size in zip(places, shape, strict=True)
+            ]
+        order = np.empty(len(row), np.intp)
+        order[np.lexsort(places[::-1])] = np.lexsort(moved[::-1])
+        return order
+
+    def facts(self) -> dict[str, Any]:
+        """What a result says about them."""
+        length = self.length[0] if len(self.length) == 1 else list(self.length)
+        return {"blocks": self.kind} | ({"block_length": length} if self.ordered else {})
+
+
+INDEPENDENT = Blocks()
+
+
+def in_groups(row: Array, group: Array, size: int) -> Blocks:
+    """Groups, from the number of each of some ascending rows'. Any other row is its own."""
+    count = int(group.max()) + 1
+    cell = functools.partial(_group, row, group, count)
+    return Blocks(kind="groups", cell=cell, shape=(count + size * (len(row) < size),))
+
+
+def along_dims(
+    samples: Layout, dims: Sequence[Hashable], *, ordered: bool, ranks: Array | None = None
+) -> Blocks:
+    """A cell for each place along some sample dimensions. Those along one may have `ranks`."""
+    axes = [samples.dims.index(dim) for dim in dims]
+    strides = [(math.prod(samples.shape[axis + 1 :]), samples.shape[axis]) for axis in axes]
+    shape = tuple(size for _, size in strides) if ranks is None else (int(ranks.max()) + 1,)
+    cell = functools.partial(_cell, strides, ranks)
+    if not ordered:
+        return Blocks(kind="groups", cell=cell, shape=(math.prod(shape),))
+    return Blocks(
+        kind="stretches" if len(shape) == 1 else "tiles",
+        cell=cell,
+        shape=shape,
+        length=(1,) * len(shape),
+        gap=(0,) * len(shape),
+    )
+
+
+def labelled_blocks(labels: Labels) -> Blocks:
+    """The cells that the labels alone show: the user's own, time steps, or an ensemble's cases."""
+    samples = labels.samples
+    if samples is None or labels.independent:
+        return INDEPENDENT
+    if "blocks" in labels.groupings:
+        codes = labels.groupings["blocks"][0]
+        row = np.flatnonzero(codes >= 0)
+        return in_groups(row, codes[row], len(codes))
+    if (dated := time_axis(samples, labels.cases)) is not None:
+        dim, times = dated
+        in_order = times is None or (times.is_monotonic_increasing and times.is_unique)
+        ranks = None if in_order else np.maximum(pd.factorize(times, sort=True)[0], 0)
+        return along_dims(samples, [dim], ordered=True, ranks=ranks)
+    if len(labels.cases) < len(samples.dims):
+        return along_dims(samples, labels.cases, ordered=False)
+    return INDEPENDENT
+
+
+def time_axis(samples: Layout, dims: Sequence[Hashable]) -> tuple[Hashable, Any] | None:
+    """The first of these dimensions that time runs along, and its times if it has any."""
+    for dim in dims:
+        for name, times, attrs in _labels_along(samples, dim):
+            if _is_time(name, times, attrs):
+                return dim, times
+        if _named_time(dim):
+            return dim, samples.coords.indexes.get(dim)
+    return None
+
+
+def period(labels: Labels) -> str | None:
+    """For rows in blocks, a name for the time that they cover: empty if they have no labels."""
+    if labels.samples is None or labelled_blocks(labels).kind == "rows":
+        return None
+    return "; ".join(f"{at[0]} to {at[-1]}" for at in labels.samples.coords.indexes.values())
+
+
+def _labels_along(
+    samples: Layout, dim: Hashable
+) -> Iterator[tuple[Hashable, pd.Index, Mapping[Any, Any]]]:
+    coords = samples.coords
+    if (index := coords.indexes.get(dim)) is not None:
+        for level in range(index.nlevels):
+            values = index.get_level_values(level)
+            yield values.name, values, coords.attrs.get(dim, {})
+    for name, variable in coords.others.items():
+        if variable.dims == (dim,) and variable.chunks is None:
+            yield name, variable.to_index(), variable.attrs
+
+
+def _named_time(name: Hashable) -> bool:
+    return str(name).lower() in ("time", "date", "year")
+
+
+def _is_time(name: Hashable, index: pd.Index, attrs: Mapping[Any, Any]) -> bool:
+    """Whether labels are dates or durations, or are called time by their name or by CF."""
+    return bool(
+        index.dtype.kind in "mM"
+        or isinstance(index, xr.CFTimeIndex | pd.PeriodIndex)
+        or isinstance(index[0], datetime.date)
+        or _named_time(name)
+        or str(attrs.get("axis")) == "T"
+        or str(attrs.get("standard_name")) == "time"
+        or " since " in str(attrs.get("units"))
+    )
+
+
+def _group(known: Array, group: Array, count: int, row: Array) -> Array:
+    at = np.minimum(np.searchsorted(known, row), len(known) - 1)
+    return np.where(known[at] == row, group[at], count + row)
+
+
+def _cell(strides: Sequence[tuple[int, int]], ranks: Array | None, row: Array) -> Array:
+    cell: Any = 0
+    for stride, size in strides:
+        cell = cell * size + row // stride % size
+    return np.asarray(cell if ranks is None else ranks[cell])

@@ -1,0 +1,164 @@
+"""Finds the blocks: from the labels, and from how a probe of the rows depend on each other.
+
+What spoils a fit or a test is that x and the noise in y are both alike in neighbouring rows. So the
+measure throughout is the product of their autocorrelations (Bartlett 1935).
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from sdrx.data.blocks import Blocks, labelled_blocks
+from sdrx.data.labels import Labels
+from sdrx.data.likeness import unlabelled_blocks
+from sdrx.data.table import Block
+from sdrx.errors import InputError
+from sdrx.numerics import Array
+from sdrx.numerics.series import (
+    autocorrelation,
+    correlation_time,
+    noise_of,
+    persists,
+    standard_columns,
+)
+
+# A series is cut into at least this many blocks, and a map into as many.
+_FEWEST_BLOCKS = 9
+# The most responses, or classes, that are looked at.
+_RESPONSES = 4
+# Among rows that count once together, no group weighs more than so many usual ones.
+_HEAVIEST_GROUP = 5
+
+
+def find_blocks(labels: Labels, rows: Block | None, *, principal: bool = False) -> Blocks:
+    """Which rows belong together. With `principal`, the probe's x holds principal scores."""
+    blocks = labelled_blocks(labels)
+    if rows and np.isnan(rows.y).any():
+        rows = rows[~np.isnan(rows.y).any(axis=1)]
+    if labels.samples is not None and not labels.independent and rows and len(rows) > 2:
+        y = _response(labels, rows)
+        if not (blocks.ordered or "blocks" in labels.groupings):
+            blocks = unlabelled_blocks(labels, blocks, rows, y)
+        if blocks.kind != "rows":
+            blocks = _measured(blocks, rows, standard_columns(rows.x, together=principal), y)
+    if (length := labels.block_length) is None:
+        return blocks
+    if blocks.kind != "stretches":
+        raise InputError(
+            "block_length needs a time series. Label the samples with dates, or call their "
+            "dimension 'time'."
+        )
+    if 2 * length > blocks.shape[0]:
+        raise InputError(f"block_length must be at most half of the {blocks.shape[0]} time steps.")
+    return replace(blocks, length=(length,))
+
+
+def inflation_of(blocks: Blocks, row: Array, x: Array, noise: Array) -> Array:
+    """For each centred column of x, how many rows are worth one in its covariance with noise."""
+    if blocks.kind == "rows":
+        return np.ones(x.shape[1])
+    places, shape = blocks.grid(row)
+    cell = np.ravel_multi_index(places, shape)
+    inflation = _within_cells(cell, x, noise)
+    if blocks.ordered and max(blocks.gap) > 0:
+        (in_x, filled), (in_noise, _) = (_on_grid(cell, shape, values) for values in (x, noise))
+        for axis in range(len(shape)):
+            own = autocorrelation(in_noise, filled, axis).mean(axis=1, keepdims=True)
+            inflation *= correlation_time(autocorrelation(in_x, filled, axis) * own)
+    return inflation
+
+
+def _response(labels: Labels, rows: Block) -> Array:
+    """A few standardised responses or indicators of classes. Without y, x takes its place."""
+    y = rows.x if labels.y is None else rows.y[:, :_RESPONSES]
+    if labels.y is not None and labels.y.levels is not None:
+        y = y == np.argsort(-np.bincount(y[:, 0].astype(np.intp)))[:_RESPONSES]
+    return standard_columns(y)
+
+
+def _measured(blocks: Blocks, rows: Block, x: Array, y: Array) -> Blocks:
+    """The blocks with their length, their gap, and how many rows are worth one."""
+    places, shape = blocks.grid(rows.row)
+    cell = np.ravel_multi_index(places, shape)
+    x = x if x.size else y
+    if not y.size:
+        return blocks
+    if _one_y_each(cell, y):
+        inflation = _as_one_each(cell, rows)
+    else:
+        inflation = float(_within_cells(cell, x, y).mean())
+    if not blocks.ordered:
+        return replace(blocks, inflation=inflation)
+    (in_x, filled), (in_y, _) = _on_grid(cell, shape, x), _on_grid(cell, shape, y)
+    lengths, gaps, noise = list[int](), list[int](), None
+    for axis, size in enumerate(blocks.shape):
+        own_x = autocorrelation(in_x, filled, axis)
+        if not persists(own_x[1:2], filled.sum()):
+            lengths, gaps = [*lengths, 1], [*gaps, 0]
+            continue
+        # Where only some features persist, those decide.
+        weight = (in_x**2).reshape(-1, x.shape[1]).sum(axis=0) * own_x[1] ** 2
+        own_x, own_y = own_x @ weight / weight.sum(), autocorrelation(in_y, filled, axis)
+        memory = 1.0
+        if persists(own_y[1:2], filled.sum()):
+            noise = noise_of(in_y, in_x, filled, axis) if noise is None else noise
+            if persists((own_noise := autocorrelation(noise, filled, axis))[1:2], filled.sum()):
+                memory = float(correlation_time(own_x * own_noise.mean(axis=1)))
+        inflation *= memory
+        # A resample must also keep the dependence of x alone. Carlstein's (1986) rule, lengthened.
+        slowest = max(
+            memory, float(correlation_time(own_x * np.maximum(own_x, own_y.mean(axis=1))))
+        )
+        length = 1.5 * ((slowest - 1 / slowest) / 2) ** (2 / 3) * size ** (1 / 3)
+        longest = max(1, int(size / _FEWEST_BLOCKS ** (1 / len(shape))))
+        lengths.append(int(np.clip(round(length), 1, longest)))
+        gaps.append(min(round(1.5 * (memory - 1)), size // _FEWEST_BLOCKS))
+    return replace(blocks, length=tuple(lengths), gap=tuple(gaps), inflation=inflation)
+
+
+def _one_y_each(cell: Array, y: Array) -> bool:
+    """Whether the rows of each cell share their y."""
+    first = np.zeros(cell.max() + 1, np.intp)
+    first[cell] = np.arange(len(cell))
+    return bool(np.array_equal(y, y[first[cell]]))
+
+
+def _as_one_each(cell: Array, rows: Block) -> float:
+    """How many rows are worth one, if each cell is one row with all their weight."""
+    weight = np.bincount(cell, rows.w)
+    weight = weight[weight > 0]
+    if len(weight) == len(rows):
+        return 1.0
+    weight = np.minimum(weight, _HEAVIEST_GROUP * np.median(weight)) / weight.max()
+    n = rows.w.sum() / rows.square_weight * rows.w.sum()
+    return max(1.0, float(n * (weight @ weight) / weight.sum() ** 2))
+
+
+def _within_cells(cell: Array, x: Array, y: Array) -> Array:
+    """For each column of x, how much sharing cells inflates the variance of its products with y."""
+    counts = np.bincount(cell)
+    cells, between, within = np.count_nonzero(counts), np.zeros(x.shape[1]), 1e-300
+    if counts.max() == 1 or cells == 1:
+        return np.full(x.shape[1], float(counts.max()))
+    for column in y.T:
+        products = x * column[:, None]
+        products -= products.mean(axis=0)
+        between += (_sums(cell, len(counts), products) ** 2).sum(axis=0)
+        within += (products**2).sum(axis=0)
+    return np.asarray(np.maximum(between / within * cells / (cells - 1), 1))
+
+
+def _on_grid(cell: Array, shape: tuple[int, ...], values: Array) -> tuple[Array, Array]:
+    """The centred mean of each column in each cell, with 0 in those that are empty; and a mask."""
+    counts = np.bincount(cell, minlength=int(np.prod(shape)))
+    means, filled = _sums(cell, len(counts), values) / np.maximum(counts, 1)[:, None], counts > 0
+    means[filled] -= means[filled].mean(axis=0)
+    return means.reshape(*shape, -1), filled.reshape(shape)
+
+
+def _sums(cell: Array, size: int, values: Array) -> Array:
+    width = values.shape[1]
+    index = (cell[:, None] * width + np.arange(width)).ravel()
+    return np.bincount(index, values.ravel(), size * width).reshape(size, width)

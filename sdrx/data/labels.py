@@ -1,0 +1,78 @@
+"""All that is known of the data without reading it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from sdrx.data.layout import Layout
+from sdrx.data.table import CellError
+from sdrx.errors import InputError
+from sdrx.numerics import Array
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Labels:
+    """What the numbered rows and columns of a table stand for."""
+
+    x: Layout
+    y: Layout | None
+    #: The side variables.
+    given: Layout | None = None
+    #: Rows are numbered through these dimensions in C order. Saved statistics have none.
+    samples: Layout | None = None
+    #: The sample dimensions along which y varies. It is shared along others, as by an ensemble.
+    cases: tuple[Hashable, ...] = ()
+    #: By role, such as "folds": each row's group or -1, and the groups' labels.
+    groupings: Mapping[str, tuple[Array, pd.Index]] = field(default_factory=dict)
+    #: Whether the user says that the rows are independent.
+    independent: bool = False
+    #: The user's number of time steps in a block.
+    block_length: int | None = None
+    #: The relative rounding of each feature.
+    precision: Array
+    feature_weight: Array | None = None
+    #: What the summary says about how the data was treated.
+    notes: tuple[str, ...] = ()
+    #: How many of the rows have a label that y lacks.
+    unpaired: int = 0
+
+    def place(self, row: int) -> str:
+        """A sample as it reads in a message."""
+        assert self.samples is not None
+        return self.samples.place(row)
+
+    @contextmanager
+    def naming_cells(self) -> Iterator[None]:
+        """Reword errors about a numbered cell with its labels."""
+        try:
+            yield
+        except CellError as error:
+            problem, row, feature, way_out = error.args
+            place = self.place(row) + ("" if feature is None else f" for {self.x.mention(feature)}")
+            raise InputError(f"{problem} at {place}. {way_out}") from None
+
+    def weights_of(self, kept: Array) -> Array | None:
+        """The weights of the features in use. Only masked features may have NaN."""
+        if self.feature_weight is None:
+            return None
+        weight: Array = self.feature_weight[kept]
+        if np.isnan(weight).any():
+            name = self.x.mention(int(kept[np.isnan(weight).argmax()]))
+            raise InputError(
+                f"feature_weight is NaN for {name}. Give it a weight; 0 leaves it out."
+            )
+        return weight
+
+    def mismatch(self, other: Labels) -> str | None:
+        """How other features or another response differ from these, in words, if they do."""
+        if difference := self.x.difference(other.x):
+            return f"their features differ ({difference})"
+        if self.y is None or other.y is None:
+            return None if self.y is other.y else "their responses differ (only one has y)"
+        difference = self.y.difference(other.y, "y")
+        return difference and f"their responses differ ({difference})"

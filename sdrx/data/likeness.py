@@ -1,0 +1,139 @@
+"""Finds which rows belong together where no label says so: copies, members, series and maps."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from sdrx.data.blocks import Blocks, along_dims, in_groups
+from sdrx.data.labels import Labels
+from sdrx.data.layout import Layout
+from sdrx.data.table import Block
+from sdrx.numerics import Array
+from sdrx.numerics.series import persists, standard_columns
+
+# Identical rows are copies if they are this many times as common as chance would make them.
+_BEYOND_CHANCE = 10
+
+
+def unlabelled_blocks(labels: Labels, blocks: Blocks, rows: Block, y: Array) -> Blocks:
+    """The cells of rows that have no dates. `blocks` are those that the labels show."""
+    samples, groups = labels.samples, None
+    assert samples is not None
+    x = functools.cache(functools.partial(standard_columns, rows.x))
+    if blocks.kind == "rows" and rows.repeats is None and _has_ties(y):
+        groups = _copies(np.hstack([x(), y]))
+        groups = _members(labels, rows, x()) if groups is None else groups
+    smooth: list[tuple[int, Hashable]] = []
+    shared: list[Hashable] = []
+    for dim in labels.cases:
+        pairs = functools.partial(_pairs, samples, dim, rows.row, groups)
+        near, size = pairs(1), samples.shape[samples.dims.index(dim)]
+        in_y = _correlation(y, *near)
+        if not (persists(in_y, len(near[0])) and persists(_correlation(x(), *near), len(near[0]))):
+            continue
+        if len(samples.dims) == 1 and _merely_sorted(x(), y, pairs):
+            continue
+        # Members that share a forced signal are as alike far apart as side by side.
+        if len(labels.cases) > 1 and _correlation(y, *pairs(size // 2)).sum() > in_y.sum() / 2:
+            shared.append(dim)
+        else:
+            smooth.append((size, dim))
+    if smooth:
+        longest = [dim for _, dim in sorted(smooth, key=lambda item: item[0])[-2:]]
+        return along_dims(samples, [dim for dim in samples.dims if dim in longest], ordered=True)
+    if shared and len(shared) < len(labels.cases):
+        return along_dims(
+            samples, [dim for dim in labels.cases if dim not in shared], ordered=False
+        )
+    return blocks if groups is None else in_groups(rows.row, groups, samples.size)
+
+
+def _has_ties(y: Array) -> bool:
+    return bool(y.size and (np.diff(np.sort(y[:, 0])) == 0).any())
+
+
+def _copies(table: Array) -> Array | None:
+    """A number for each set of identical rows, unless columns of few values would explain them."""
+    # Rounding makes equal what only principal scores' own rounding has set apart.
+    table = np.round(table * 2**20)
+    keys = table @ np.sqrt(np.arange(table.shape[1]) + np.pi)
+    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    if len(sizes) == len(table):
+        return None
+
+    def chance_of_a_tie(counts: Array) -> float:
+        return float(counts @ (counts - 1) / (len(table) * (len(table) - 1)))
+
+    by_column = (chance_of_a_tie(np.unique(column, return_counts=True)[1]) for column in table.T)
+    return groups if chance_of_a_tie(sizes) > _BEYOND_CHANCE * math.prod(by_column) else None
+
+
+def _members(labels: Labels, rows: Block, x: Array) -> Array | None:
+    """A number for each value of a measured y, if the rows that share one are members of a case.
+
+    Those are far more alike in x than rows whose y is the next value up. Whole numbers are left
+    out, since they may be codes for classes.
+    """
+    if labels.y is None or not (rows.y[:, 0] % 1).any() or not x.size:
+        return None
+    order = np.argsort(rows.y[:, 0], kind="stable")
+    tied = np.diff(rows.y[order, 0]) == 0
+    if not 1 / 3 < tied.mean() < 1 - 5 / len(tied):
+        return None
+    distances = (np.diff(x[order], axis=0) ** 2).sum(axis=1)
+    if np.median(distances[tied]) > np.median(distances[~tied]) / 3:
+        return None
+    return np.asarray(np.unique(rows.y[:, 0], return_inverse=True)[1])
+
+
+def _pairs(
+    samples: Layout, dim: Hashable, row: Array, groups: Array | None, lag: int
+) -> tuple[Array, Array]:
+    """The positions of rows that are so far apart along a dimension, and not in one group."""
+    axis = samples.dims.index(dim)
+    stride, size = math.prod(samples.shape[axis + 1 :]), samples.shape[axis]
+    if len(samples.dims) == 1:
+        # Rows that were left out, or that lie between the stretches of a probe, are passed over.
+        first = np.arange(max(0, len(row) - lag))
+        second = first + lag
+    else:
+        second = np.minimum(np.searchsorted(row, row + lag * stride), len(row) - 1)
+        paired = (row[second] == row + lag * stride) & (row // stride % size < size - lag)
+        first, second = np.flatnonzero(paired), second[paired]
+    if groups is None:
+        return first, second
+    apart = groups[first] != groups[second]
+    return first[apart], second[apart]
+
+
+def _correlation(values: Array, first: Array, second: Array) -> Array:
+    """Each standardised column's correlation between the rows of the pairs."""
+    return np.asarray(np.einsum("ij,ij->j", values[first], values[second]) / max(1, len(first)))
+
+
+def _merely_sorted(x: Array, y: Array, pairs: Callable[[int], tuple[Array, Array]]) -> bool:
+    """Whether the order of the rows comes from sorting by y, by class or by a predictor.
+
+    A table sorted by a predictor may still be a series, with time among its columns. Then, unlike
+    a trend plus noise, neighbours differ less than rows that are a few steps apart.
+    """
+
+    def is_key(values: Array) -> Array:
+        steps = np.diff(values, axis=0)
+        monotone = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+        # Sorted by class or by category, each value is one run.
+        distinct = np.count_nonzero(np.diff(np.sort(values, axis=0), axis=0), axis=0)
+        runs = np.count_nonzero(steps, axis=0)
+        one_run_each = (runs <= distinct + 1) & (distinct < np.sqrt(len(values)))
+        return np.asarray(monotone | one_run_each)
+
+    if is_key(y).any():
+        return True
+    if not is_key(x).any():
+        return False
+    near, far = (np.abs(y[first] - y[second]).sum(axis=1) for first, second in map(pairs, (1, 4)))
+    return bool(far.mean() - near.mean() < 3 * near.std() / np.sqrt(len(near)))

@@ -1,0 +1,139 @@
+"""What goes beside x and y with a value for each sample: weights, groups and side variables."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sdrx import engine
+from sdrx.data.categories import predictor_levels
+from sdrx.data.coords import Coords
+from sdrx.data.labelled import Variable, split_off
+from sdrx.data.layout import Field, Layout, kept_attrs
+from sdrx.data.weights import WEIGHT_ROUNDING
+from sdrx.errors import InputError, unknown
+from sdrx.numerics import Array
+
+#: Each variable of an input, and its array with the sample axes first, in the order of x.
+Paired: TypeAlias = list[tuple[Variable, Any]]
+#: `pairing.beside` for one x: it takes the input, its role, and whether it must be complete.
+Beside: TypeAlias = Callable[..., Paired]
+
+
+def weights(beside: Beside, values: Any, role: str, samples: Layout) -> Any:
+    """`sample_weight` or `repeats`, checked, or None."""
+    if values is None:
+        return None
+    array = _one_number_each(beside(values, role), role, samples)
+    summarize = functools.partial(_extremes, samples.shape)
+    found = engine.reduce([(engine.Task(function=summarize, sample_axes=array.ndim), [array])])
+    largest = max(high for _, _, high, _ in found)
+    for low, row, _, whole in found:
+        if not (low >= -WEIGHT_ROUNDING * largest and np.isfinite(largest)):
+            raise InputError(
+                f"{role} is {low} at {samples.place(row)}, and its largest is {largest}. "
+                "Weights must be finite and not negative; 0 leaves a sample out."
+            )
+        if role == "repeats" and not whole:
+            raise InputError("repeats must be whole counts. Pass other weights as sample_weight.")
+    return array
+
+
+def given(beside: Beside, values: Any, samples: Layout) -> tuple[Layout | None, tuple[Any, ...]]:
+    """The layout of the side variables, and their arrays."""
+    if values is None:
+        return None, ()
+    if isinstance(values, pd.DataFrame):
+        paired = [pair for _, column in values.items() for pair in beside(column, "given")]
+    else:
+        paired = beside(values, "given")
+    fields = [
+        Field(
+            name=variable.name,
+            dims=tuple(dim for dim in variable.dims if dim not in samples.dims),
+            shape=array.shape[len(samples.dims) :],
+            levels=predictor_levels(variable, array, "given", False)
+            if variable.categorical
+            else None,
+            attrs=kept_attrs(variable.attrs),
+        )
+        for variable, array in paired
+    ]
+    layout = Layout(fields=tuple(fields), coords=Coords(), several=True)
+    return layout, tuple(array for _, array in paired)
+
+
+def groups(beside: Beside, values: Any, role: str, samples: Layout) -> tuple[Array, pd.Index]:
+    """The number of each row's label, or -1 where it has none; and the labels in order."""
+    labelled = isinstance(values, xr.DataArray | pd.Series)
+    raw = np.asarray(values, object if isinstance(values, list | tuple) else None)
+    codes, found = pd.factorize(raw.ravel(), sort=True)
+    numbered: Any = codes.reshape(raw.shape)
+    if isinstance(values, pd.Series):
+        numbered = pd.Series(numbered, values.index)
+        numbered = numbered if len(samples.dims) == 1 else numbered.to_xarray()
+    elif labelled:
+        numbered = values.copy(data=numbered)
+    try:
+        array = _one_number_each(beside(numbered, role, complete=False), role, samples)
+    except InputError as error:
+        raise InputError(f"{role} needs a label for each sample. {error}") from None
+    return np.nan_to_num(array, nan=-1).astype(np.intp).ravel(), pd.Index(found).infer_objects()
+
+
+def named_groupings(x: Any, groupings: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """x less the variables that groupings name, as "site" or "time.year" do; and the labels."""
+    whole, found = x, dict(groupings)
+    for role, name in groupings.items():
+        if isinstance(name, str):
+            stem, found[role] = _named(whole, name, role)
+            if stem in getattr(x, "columns", getattr(x, "data_vars", ())):
+                x = split_off(x, stem, role)[0]
+    return x, found
+
+
+def _named(x: Any, name: str, role: str) -> tuple[str, Any]:
+    known: list[Hashable] = []
+    if isinstance(x, pd.DataFrame | pd.Series):
+        known = [*getattr(x, "columns", ()), *filter(None, x.index.names)]
+    elif isinstance(x, xr.Dataset | xr.DataArray):
+        known = list(x.variables if isinstance(x, xr.Dataset) else x.coords)
+    stem, _, part = (name, "", "") if name in known else name.rpartition(".")
+    if stem not in known:
+        raise unknown(f"variable or coordinate for {role}", name, known)
+    if isinstance(x, pd.DataFrame | pd.Series) and stem not in getattr(x, "columns", ()):
+        labels = pd.Series(x.index.get_level_values(stem), x.index)
+    else:
+        labels = x[stem]
+    try:
+        return stem, getattr(labels.dt, part) if part else labels
+    except (AttributeError, TypeError):
+        raise InputError(
+            f"{role}={name!r} needs {stem!r} to hold dates, and {part!r} to be a part of one, such "
+            "as year or month."
+        ) from None
+
+
+def _one_number_each(paired: Paired, role: str, samples: Layout) -> Any:
+    if len(paired) != 1 or paired[0][0].categorical:
+        raise InputError(f"{role} must be one array of numbers.")
+    ((variable, array),) = paired
+    extra = tuple(dim for dim in variable.dims if dim not in samples.dims)
+    if any(variable.sizes[dim] != 1 for dim in extra):
+        raise InputError(f"{role} has the dimensions {extra}, which hold no samples.")
+    return array[(..., *(0,) * len(extra))]
+
+
+def _extremes(
+    shape: tuple[int, ...], blocks: list[Array], window: engine.Window
+) -> list[tuple[float, int, float, bool]]:
+    """A block's least value and its row, its greatest, and whether all are whole."""
+    values = blocks[0].ravel()
+    worst, whole = int(values.argmin()), bool((values == np.rint(values)).all())
+    row = engine.flat_index(window, shape)[worst]
+    return [(float(values[worst]), row, float(values.max()), whole)]

@@ -1,0 +1,110 @@
+"""A model without its labelled face: the arrays that summaries, plots and files are made from."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sdrx.data.coords import Coords
+from sdrx.data.labelled import COMPONENT
+from sdrx.data.layout import Layout
+from sdrx.errors import InputError
+from sdrx.numerics import Array
+from sdrx.numerics.stages import Chain, Predictor
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Parameters:
+    """All that a fit has learned. Arrays have a row for each of the `kept` features."""
+
+    method: str
+    options: Mapping[str, Any]
+    link: str | None
+    n_samples: int
+    notes: tuple[str, ...]
+
+    x: Layout
+    y: Layout | None
+    #: The numbers of the features that are not masked.
+    kept: Array
+    mean: Array
+    #: Standard deviations, but 0 for a feature that has no weight.
+    deviation: Array
+    #: The scores are `embedding((x - mean) @ weights)`.
+    weights: Array
+    embedding: Chain
+    patterns: Array
+    eigenvalues: Array | None
+    predictor: Predictor | None
+    #: Linear coefficients, where the prediction does not go through the scores.
+    slopes: Array | None
+    #: Numbers, strings, and `(dims, array)` or `(dims, array, labels)`.
+    details: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    @property
+    def n_components(self) -> int:
+        return int(self.patterns.shape[1])
+
+    @property
+    def directions(self) -> Array:
+        if self.embedding:
+            raise InputError(
+                f"{self.method} embeds x nonlinearly, so it has no directions. Use transform for "
+                "the scores, and patterns for their relation to the features."
+            )
+        return self.weights
+
+    @property
+    def inverse_deviation(self) -> Array:
+        """What standardises each kept feature: 0 for those that had no part in the fit."""
+        return np.asarray(1 / np.where(self.deviation > 0, self.deviation, np.inf))
+
+    def components(self, count: int | None = None) -> Coords:
+        return Coords(indexes={COMPONENT: pd.RangeIndex(1, (count or self.n_components) + 1)})
+
+    def on_grid(self, values: Array) -> Array:
+        """A row for every feature, with NaN for those that are masked."""
+        full = np.full((self.x.size, *values.shape[1:]), np.nan)
+        full[self.kept] = values
+        return full
+
+    def labelled(self, name: str) -> xr.DataArray | xr.Dataset:
+        """The "directions" or the "patterns", like x plus `component`."""
+        return self.x.label(self.on_grid(getattr(self, name)), name, [COMPONENT], self.components())
+
+
+def caption(name: Hashable, attrs: Mapping[Any, Any], default: str = "") -> str:
+    """A variable's long name, or else its name, with its units."""
+    text = str(attrs.get("long_name") or (default if name is None else name))
+    return f"{text} [{attrs['units']}]" if attrs.get("units") else text
+
+
+def response_names(target: Layout, most: int) -> list[str]:
+    """The captions of the first few responses."""
+    if not target.dims:
+        return [caption(target.first.name, target.first.attrs, "y")]
+    (dim,), shown = target.dims, range(min(most, target.cells))
+    index = target.coords.indexes.get(dim)
+    labels = list(shown if index is None else index[: len(shown)])
+    units = {"units": target.first.attrs.get("units")}
+    return [caption(x if isinstance(x, str) else f"{dim}={x}", units) for x in labels]
+
+
+def largest(values: Array, count: int) -> Array:
+    """Up to `count` rows: the largest of each column in turn, then the next largest, and so on."""
+    count, leaders = min(count, len(values)), []
+    for column in values.T:
+        size = -np.abs(column)
+        top = np.sort(np.argpartition(size, count - 1)[:count])
+        leaders.append(top[np.argsort(size[top], kind="stable")])
+    return np.array(list(dict.fromkeys(np.transpose(leaders).ravel()))[:count])

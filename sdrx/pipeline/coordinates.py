@@ -1,0 +1,155 @@
+"""The coordinates that a method works in: scaling, numerical rank, regularisation, whitening."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sdrx.data.labels import Labels
+from sdrx.data.projection import Projection
+from sdrx.data.response import Response
+from sdrx.data.statistics import Statistics
+from sdrx.data.table import Block, Table
+from sdrx.errors import InputError
+from sdrx.numerics import Array
+from sdrx.numerics.linalg import EPS, leading_signs
+from sdrx.pipeline.options import Options
+from sdrx.pipeline.regularization import regularization
+from sdrx.plugin import Method, Problem
+
+
+def rounding_variance(mean: Array, variance: Array, precision: Array) -> Array:
+    """The variance that storing each feature at its precision could produce on its own."""
+    return np.asarray((precision * mean) ** 2 + precision**2 * variance)
+
+
+def feature_scale(variance: Array, noise: Array, weight: Array | None, standardize: bool) -> Array:
+    """What each centred feature is multiplied by: zero for a constant."""
+    scale = (variance > noise).astype(np.float64)
+    if standardize:
+        np.divide(scale, np.sqrt(variance), out=scale, where=scale > 0)
+    return scale if weight is None else scale * np.sqrt(weight)
+
+
+def scaled(
+    labels: Labels,
+    table: Table | None,
+    kept: Array,
+    mean: Array,
+    variance: Array,
+    standardize: bool,
+) -> tuple[Projection, Array]:
+    """The projection to the scaled features, and the variance that rounding could give each."""
+    noise = rounding_variance(mean, variance, labels.precision[kept])
+    scale = feature_scale(variance, noise, labels.weights_of(kept), standardize)
+    if not scale.any():
+        raise InputError("Every feature of x is constant or has weight 0 on the samples used.")
+    found = Projection.of_features(
+        table=table, kept=kept, mean=mean, variance=variance, scale=scale
+    )
+    return replace(found, standardized=standardize), noise
+
+
+def on_features(
+    labels: Labels,
+    table: Table | None,
+    response: Response,
+    statistics: Statistics,
+    probe: Block | None,
+    methods: Sequence[Method],
+    options: Options,
+) -> list[Problem]:
+    """Each method's problem, from a first pass over the features themselves."""
+    kept, mean, variance = statistics.features, statistics.mean, statistics.covariance.diagonal()
+    problems: list[Problem] = []
+    for method in methods:
+        plain, noise = scaled(labels, table, kept, mean, variance, options.standardizes(method))
+        if problems:
+            problem = problems[0].with_projection(plain)
+        else:
+            problem = Problem(
+                labels=labels,
+                table=table,
+                response=response,
+                statistics=statistics,
+                projection=plain,
+                probe=probe,
+                seed=options.seed,
+            )
+        problems.append(problem.with_projection(_working(problem, noise, method, options)))
+    return problems
+
+
+def on_principal_scores(
+    problem: Problem, methods: Sequence[Method], options: Options, diagonal: bool
+) -> list[Problem]:
+    """Each method's problem, from one whose columns are principal scores.
+
+    They are `diagonal`, or uncorrelated, only on the very rows and weights that they came from.
+    """
+    covariance, base = problem.statistics.covariance, problem.projection
+    values, vectors, rank = covariance.diagonal(), None, base.rank
+    if not diagonal:
+        values, vectors = (part[..., ::-1] for part in np.linalg.eigh(covariance))
+        rank = min(int(np.sum(values > len(values) * EPS * values[0])), problem.n_rows - 1)
+        values, vectors = values[:rank], vectors[:, :rank]
+    columns = len(covariance)
+    plain = replace(base.unturned(), principal=base.principal, dual=base.dual)
+    plain = replace(plain, used=np.arange(columns), unit=np.ones(columns), rank=rank)
+    plain = replace(plain, standardized=base.standardized, notes=base.notes, details=base.details)
+    problem = problem.with_projection(plain)
+    found = [_leading(problem, values, vectors, method, options) for method in methods]
+    if base.details:
+        # The randomised route has left components out already.
+        found = [replace(projection, max_rank=projection.size) for projection in found]
+    return [problem.with_projection(projection) for projection in found]
+
+
+def _working(problem: Problem, noise: Array, method: Method, options: Options) -> Projection:
+    """The method's coordinates, for a problem on the scaled features."""
+    plain, covariance = problem.projection, problem.statistics.covariance
+    used, p = plain.used, plain.size
+    if p < len(covariance):
+        covariance, noise = covariance[used][:, used], noise[used]
+    unit = 1 / np.sqrt(covariance.diagonal())
+    values, vectors = np.linalg.eigh(covariance * unit * unit[:, None])
+    real = values > np.maximum(p * EPS * values[-1], (noise * unit**2) @ vectors**2)
+    plain = replace(plain, rank=int(real.sum()))
+    if options.regularizes(method, problem.n, p):
+        if not np.allclose(plain.unit, unit, rtol=1e-12, atol=0):
+            values, vectors = np.linalg.eigh(problem.covariance)
+            real = (np.arange(p) >= p - plain.rank) & (values > EPS * values[-1])
+        values, vectors = values[real][::-1], vectors[:, real][:, ::-1]
+        return _leading(problem.with_projection(plain), values, vectors, method, options)
+    if not method.traits.whitens:
+        return plain
+    values, vectors = values[real], vectors[:, real]
+    rotation = vectors / np.sqrt(values)
+    # The symmetric root does not depend on how the eigenvectors happened to be signed or turned.
+    rotation = rotation @ vectors.T if plain.rank == p else rotation * leading_signs(vectors)
+    log_det = np.log(values).sum() - 2 * np.log(unit).sum()
+    return replace(plain, unit=unit, rotation=rotation, log_det=log_det)
+
+
+def _leading(
+    problem: Problem, values: Array, vectors: Array | None, method: Method, options: Options
+) -> Projection:
+    """Regularised coordinates, from the descending spectrum. Without vectors, x is diagonal."""
+    plain = problem.projection
+    vectors = None if vectors is None else vectors * leading_signs(vectors)
+    keep, ridge = regularization(problem, values, vectors, method, options)
+    added = ridge * plain.trace / problem.n_features
+    spread = values[:keep] + added if method.traits.whitens else np.ones(keep)
+    found = replace(
+        plain,
+        ridge=ridge,
+        max_rank=keep if keep < plain.rank else None,
+        log_det=plain.log_det + float(np.log(spread).sum()),
+    )
+    if vectors is None:
+        return replace(found, used=np.arange(keep), unit=spread**-0.5)
+    rotation = vectors[:, :keep] / np.sqrt(spread)
+    # With the symmetric root, each working coordinate still stands for one feature.
+    return replace(found, rotation=rotation if method.traits.reducible else rotation @ vectors.T)

@@ -1,0 +1,5 @@
+"""Plots of the results of inference. Those of a fitted model are under `model.plot`."""
+
+from sdrx.plot.results import cross_validation, dimension
+
+__all__ = ["cross_validation", "dimension"]

@@ -1,0 +1,151 @@
+"""Checks a method's class and what it hands back, with errors that name the method."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import numbers
+from dataclasses import replace
+from typing import Any, NoReturn, get_args
+
+import numpy as np
+import xarray as xr
+
+from sdrx.data.labelled import COMPONENT, FEATURE
+from sdrx.data.matching import match
+from sdrx.errors import MethodError
+from sdrx.numerics import Array
+from sdrx.numerics.stages import Predictor, Stage
+from sdrx.plugin.estimate import Estimate
+from sdrx.plugin.method import Method
+from sdrx.plugin.problem import Problem
+
+# What the further dimension of a labelled array is called while its features are matched.
+_ACROSS = "sdrx_column"
+
+
+def check_class(cls: type[Method]) -> None:
+    """Refuse a method that has no name, or whose options are not fields."""
+    if not isinstance(getattr(cls, "name", None), str):
+        raise MethodError(f'The method {cls.__name__} has no name. Set name = "..." on its class.')
+    fields = {field.name for field in dataclasses.fields(cls)} | {"name", "traits"}
+    for option, kind in inspect.get_annotations(cls).items():
+        if option not in fields and "ClassVar" not in str(kind):
+            raise MethodError(
+                f"The option {option!r} of {cls.name} cannot be set. Put "
+                "@dataclass(frozen=True, kw_only=True) above its class."
+            )
+
+
+def checked_fit(method: Method, problem: Problem) -> Estimate:
+    """The method's estimate, with anything labelled turned into plain arrays."""
+
+    def refuse(fault: str) -> NoReturn:
+        raise MethodError(f"The method {method.name} {fault}.")
+
+    try:
+        estimate = method.fit(problem)
+    except ValueError as error:
+        if "read-only" not in str(error):
+            raise
+        raise MethodError(
+            f"The method {method.name} wrote to an array that it was handed, which other passes "
+            "and methods share. Work on a copy."
+        ) from error
+    if not isinstance(estimate, Estimate):
+        refuse(f"returned {type(estimate).__name__}, and not an Estimate")
+    if isinstance(estimate.basis, xr.DataArray | xr.Dataset):
+        weights = _by_feature(problem, estimate.basis, COMPONENT)[problem.projection.varying]
+        basis = np.nan_to_num(weights) / problem.features.scale[:, None]
+        estimate = replace(estimate, basis=basis, original=True)
+    if any(isinstance(value, xr.DataArray | xr.Dataset) for value in estimate.details.values()):
+        details = {name: _plain_detail(problem, value) for name, value in estimate.details.items()}
+        estimate = replace(estimate, details=details)
+    if fault := _map_fault(method, problem, estimate) or _record_fault(estimate):
+        refuse(fault)
+    return estimate
+
+
+def _map_fault(method: Method, problem: Problem, estimate: Estimate) -> str | None:
+    """What is wrong with the basis or the chains, if anything."""
+    basis, predictor = estimate.basis, estimate.predictor
+    if (basis is None) == (not estimate.embedding):
+        return "must give either a basis or an embedding"
+    if (basis is None) == method.traits.linear:
+        gave = "an embedding" if basis is None else "a basis"
+        return f"gave {gave}, so it needs Traits(linear={basis is not None})"
+    if basis is not None:
+        rows = problem.n_features if estimate.original else problem.p
+        if np.ndim(basis) != 2 or len(basis) != rows:
+            return f"gave a basis of the shape {np.shape(basis)}, and not ({rows}, components)"
+        if np.asarray(basis).dtype.kind not in "fiub":
+            return "gave a basis that is not of real numbers"
+    if not isinstance(predictor, Predictor | None):
+        return "gave a predictor that is not a Predictor"
+    own = () if predictor is None else (predictor.chain, predictor.spread or ())
+    for chain in (estimate.embedding, *own):
+        if not isinstance(chain, tuple):
+            return "gave a chain that is not a tuple of stages"
+        for stage in chain:
+            if type(stage) not in get_args(Stage):
+                return (
+                    f"gave the stage {stage!r:.40}, which a saved model cannot hold. Build it from "
+                    "Affine, Activation, Gaussian and Softmax"
+                )
+    return None
+
+
+def _record_fault(estimate: Estimate) -> str | None:
+    """What is wrong with the details or the notes, if anything."""
+    if isinstance(estimate.notes, str):
+        return "gave its notes as one string. Give a list, even of one"
+    for name, detail in estimate.details.items():
+        if isinstance(detail, str | numbers.Number | np.generic):
+            continue
+        dims, values = detail[:2] if isinstance(detail, tuple) else ((), detail)
+        values, count = np.asarray(values), 1 if isinstance(dims, str) else len(dims)
+        plain = values.dtype != object or all(isinstance(item, str) for item in values.flat)
+        if values.ndim != count or not (plain or detail is None):
+            return (
+                f"gave the detail {name!r}, which is no number, string, DataArray or (dims, array)"
+            )
+    return None
+
+
+def _plain_detail(problem: Problem, value: Any) -> Any:
+    """A labelled detail as `(dims, array)`. One that is like x has a row for each kept feature."""
+    if not isinstance(value, xr.DataArray | xr.Dataset):
+        return value
+    own = {dim for item in problem.labels.x.fields for dim in item.dims}
+    if isinstance(value, xr.DataArray) and own.isdisjoint(value.dims):
+        labels = [value.indexes.get(dim) for dim in value.dims]
+        if value.ndim == 1 and labels[0] is not None and value.dims != (COMPONENT,):
+            return value.dims, value.to_numpy(), labels[0].to_numpy()
+        return (value.dims, value.to_numpy()) if value.ndim else value.item()
+    extra = [dim for dim in value.dims if dim not in own and not str(dim).endswith("level")]
+    found = _by_feature(problem, value, *extra[:1])
+    return (FEATURE, *extra[:1]), found if extra else found[:, 0]
+
+
+def _by_feature(problem: Problem, value: xr.DataArray | xr.Dataset, dim: Any = None) -> Array:
+    """Something labelled like x, and perhaps along `dim`, with a row for each kept feature."""
+    layout, kept = problem.labels.x, problem.projection.kept
+    value = value.rename({dim: _ACROSS}) if dim in value.dims else value.expand_dims(_ACROSS)
+    # Levels lie along a dimension here, so they are matched as any other cells are.
+    axes = [item.axes(layout.coords) for item in layout.fields]
+    fields = [
+        replace(item, dims=dims, shape=shape, levels=None, attrs={})
+        for item, (dims, shape, _) in zip(layout.fields, axes, strict=True)
+    ]
+    coords = layout.coords
+    for _, _, own in axes:
+        coords |= own
+    found = match(
+        replace(layout, fields=tuple(fields), coords=coords),
+        value,
+        kept[problem.projection.varying],
+    )
+    full = np.full((layout.size + 1, value.sizes[_ACROSS]), np.nan)
+    for array, features in zip(found.arrays, found.features, strict=True):
+        full[features] = np.asarray(array).reshape(len(array), -1).T
+    return full[kept]

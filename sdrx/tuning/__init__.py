@@ -1,0 +1,1 @@
+"""What is settled by fitting again: on folds, on resamples and on permutations."""

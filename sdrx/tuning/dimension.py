@@ -1,0 +1,115 @@
+"""Chooses how many components the data supports, by a criterion or by the method's default."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from sdrx.errors import InputError, warn
+from sdrx.pipeline.options import Options
+from sdrx.pipeline.solve import max_components, solve
+from sdrx.plugin import Method, Problem
+from sdrx.tuning import asymptotic
+from sdrx.tuning.choice import Choice, crowded
+from sdrx.tuning.heldout_dimension import by_cross_validation, by_own_folds
+from sdrx.tuning.ladle import by_ladle
+from sdrx.tuning.permutation import by_permutation
+from sdrx.tuning.refits import MOST_ROWS
+
+CRITERIA = (*asymptotic.NEEDS, "permutation", "ladle", "cv")
+LEVEL = 0.05
+_FEWEST_SAMPLES = 40
+
+
+def automatic(
+    problem: Problem, method: Method, options: Options
+) -> tuple[Options, tuple[str, ...]]:
+    """The options with `n_components="auto"` settled by the default criterion, and a note."""
+    if options.n_components != "auto" or options.method_chooses(method):
+        return options, ()
+    criterion, choice = choose(problem, method, options)
+    note = f"The {criterion} criterion chose {choice.selected} components."
+    if choice.selected == 0:
+        note += " The one fitted may be noise."
+        warn(f"{method.name}: {note}")
+    return replace(options, n_components=max(choice.selected, 1)), (note,)
+
+
+def choose(
+    problem: Problem,
+    method: Method,
+    options: Options,
+    criterion: str | None = None,
+    *,
+    level: float = LEVEL,
+    resamples: int | None = None,
+) -> tuple[str, Choice]:
+    """Apply a criterion, or the default."""
+    limit, p = max_components(problem, method), problem.p
+    if not limit:
+        raise InputError(f"{method.name} can identify no component in this data.")
+    given = options.components
+    most = min(limit, given or max(10, min(50, int(p / math.log(p + 1)))))
+    spectral = functools.cache(functools.partial(_spectral, problem, method, options))
+    criterion = criterion or _default(problem, method, spectral)
+    _check(problem, method, criterion, spectral)
+    if criterion in asymptotic.NEEDS:
+        choice = asymptotic.by_theory(problem, method, criterion, most, level)
+    elif criterion == "permutation":
+        choice = by_permutation(problem, method, options, most, level, resamples)
+    elif criterion == "ladle":
+        choice = by_ladle(problem, method, options, most, resamples)
+    elif method.traits.chooses_components:
+        return criterion, by_own_folds(problem, method, options)
+    else:
+        choice = by_cross_validation(problem, method, options, most)
+    if choice.selected == most < limit and given is None:
+        warn(f"{criterion} chose {most} components, the most it considered. Raise n_components.")
+    return criterion, choice
+
+
+def _default(problem: Problem, method: Method, spectral: Callable[[], bool]) -> str:
+    theory, traits = method.theory(), method.traits
+    if theory.default is not None:
+        return theory.default
+    # The ladle misleads where noise alone can be fitted well, or without y, where it is uneven.
+    misleads = crowded(problem) or problem.n < _FEWEST_SAMPLES or not traits.needs_y
+    if traits.chooses_components or misleads or not spectral():
+        return "cv"
+    # The ladle would see only a sample of these rows, and so miss a weak direction.
+    sampled = problem.n_rows > MOST_ROWS and not traits.moments
+    plain = problem.n == problem.total_weight and problem.blocks.kind == "rows"
+    return "weighted_chi2" if sampled and plain and theory.weighted_chi2 else "ladle"
+
+
+def _spectral(problem: Problem, method: Method, options: Options) -> bool:
+    """Whether one fit ranks all the directions of the working coordinates by their eigenvalues."""
+    if not (method.traits.linear and method.traits.nested):
+        return False
+    trial = solve(problem, method, replace(options, n_components=1)).estimate
+    on_wide_features = problem.features_seen and problem.projection.principal is not None
+    return trial.eigenvalues is not None and not on_wide_features
+
+
+def _check(problem: Problem, method: Method, criterion: str, spectral: Callable[[], bool]) -> None:
+    """Refuse a criterion that does not apply, and name those that do."""
+    own = asymptotic.offered(method.theory())
+    if criterion != "cv" and criterion not in own:
+        others = (["permutation"] * method.traits.needs_y + ["ladle"]) * spectral() + ["cv"]
+        if criterion not in others:
+            raise InputError(
+                f"The criterion {criterion!r} does not apply to {method.name}. Leave it out for "
+                f"the default, or use one of: {', '.join(own + others)}."
+            )
+    if criterion in own:
+        few = criterion not in ("aic", "bic") and crowded(problem)
+        instead = "Use criterion='cv', or leave it out for the default."
+        asymptotic.check_asymptotic(problem, f"The criterion {criterion!r}", instead, few)
+    elif problem.table is None and not (criterion == "cv" and method.traits.chooses_components):
+        hint = f", or use sdrx.select_dimension with one of: {', '.join(own)}" if own else ""
+        raise InputError(
+            f"Choosing the dimension by {criterion} resamples the rows, which statistics do not "
+            f"hold. Pass x and y, or give n_components as a number{hint}."
+        )

@@ -1,0 +1,160 @@
+"""A bounded set of a problem's rows in memory, and `fit_rows` on variations of them."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sdrx.data.labels import Labels
+from sdrx.data.probe import among, windows
+from sdrx.data.sampling import sample
+from sdrx.data.statistics import Statistics
+from sdrx.data.table import Block, Table, required
+from sdrx.errors import quiet
+from sdrx.numerics import Array
+from sdrx.pipeline.fit import fit_rows
+from sdrx.pipeline.options import Options
+from sdrx.pipeline.solve import Fit
+from sdrx.plugin import Method, Problem
+
+#: Data with more rows than this is resampled by groups, or else sampled.
+MOST_ROWS = 10_000
+# A sample holds at most this many values, unless that leaves too few rows for the features.
+_SAMPLE_VALUES = 2**22
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Sample:
+    """Rows of the problem's columns, centred, in order. Each repeat is a row of its own."""
+
+    problem: Problem
+    block: Block
+    #: The share of the data that they are.
+    share: float
+
+    @classmethod
+    def of(cls, problem: Problem, most: int) -> Sample:
+        """One pass: all the rows or about `most`, in unbroken stretches if they are a series."""
+        statistics, table = problem.statistics, required(problem.table)
+        width = len(statistics.features)
+        most = max(min(most, _SAMPLE_VALUES // width), 10 * width)
+        if problem.n_rows <= most:
+            block = table.gather()
+        elif problem.blocks.ordered:
+            block = table.gather(functools.partial(_among, windows(problem.labels, most)))
+        else:
+            block = sample(table, size=most, seed=problem.seed, among=problem.n_rows)
+            block = block[np.argsort(block.row)]
+        assert block is not None
+        centred = block.x.take(statistics.features, axis=1) - statistics.mean
+        block, share = replace(block, x=centred), len(block) / problem.n_rows
+        if block.repeats is not None:
+            repeats, weight = block.repeats.astype(np.int64), block.w / block.repeats
+            if (total := repeats.sum()) > most:
+                repeats = np.random.default_rng(problem.seed).binomial(repeats, most / total)
+            rows = np.repeat(np.arange(len(block)), repeats)
+            block = replace(block, weight=weight if np.ptp(weight) else None, repeats=None)[rows]
+            share *= len(block) / total
+        return cls(problem=problem, block=block, share=share)
+
+    def __len__(self) -> int:
+        return len(self.block)
+
+    @functools.cached_property
+    def working(self) -> Array:
+        """x in the working coordinates of the fit to all the data."""
+        return self.problem.projection.working(self.block.x)
+
+    @property
+    def units(self) -> int:
+        """How many independent pieces a resample is made of."""
+        blocks = self.problem.blocks
+        return len(self) if blocks.kind == "rows" else int(blocks.numbers(self.block.row).max()) + 1
+
+    @functools.cached_property
+    def table(self) -> Table:
+        """The rows as a fit reads them: every feature, with NaN for those that were left out."""
+        problem, x = self.problem, self.block.x + self.problem.statistics.mean
+        if problem.projection.principal is None and x.shape[1] < problem.labels.x.size:
+            kept, x = x, np.full((len(x), problem.labels.x.size), np.nan)
+            x[:, problem.statistics.features] = kept
+        return Table.of_block(replace(self.block, x=x))
+
+    def with_x(self, x: Array) -> Sample:
+        return replace(self, block=replace(self.block, x=x))
+
+    def counts(self, rng: np.random.Generator) -> Array:
+        """How often a bootstrap draws each row."""
+        return self.problem.blocks.resampled(self.block.row, rng)
+
+    def fit(self, method: Method, options: Options, count: int, counts: Array | None = None) -> Fit:
+        """The fit to these rows, each taken so many times."""
+        problem, table = self.problem, self.table
+        if problem.projection.principal is None or not problem.features_seen:
+            table = table if counts is None else replace(table, repeats=counts)
+            return refit(problem, method, options, count, table=table)
+        # The method looks at the features, for which principal scores cannot stand in.
+        row, table = self.block.row, problem.original_rows()
+        if counts is not None:
+            drawn = np.append(np.bincount(row, counts) / np.maximum(np.bincount(row), 1), 0)
+            table = table.weighted(functools.partial(np.take, drawn, mode="clip"))
+        return refit(problem, method, options, count, table=table, on_features=True)
+
+    def facts(self) -> dict[str, Any]:
+        """What a result says about the rows behind it."""
+        return {"samples_used": len(self), **self.problem.blocks.facts()}
+
+
+def refit(
+    problem: Problem,
+    method: Method,
+    options: Options,
+    count: int,
+    *,
+    table: Table | None = None,
+    statistics: Statistics | None = None,
+    on_features: bool = False,
+) -> Fit:
+    """The fit with up to `count` components to a resample or a permutation of the problem's rows.
+
+    It keeps the problem's regularisation, since rows that are drawn twice would pass for evidence.
+    """
+    projection = problem.projection
+    held = replace(
+        options,
+        n_components=count,
+        ridge=projection.ridge if method.traits.whitens else None,
+        max_rank=projection.max_rank,
+        link=None,
+    )
+    within = None if projection.principal is None or on_features else projection
+    labels = replace(settled_labels(problem), independent=True, block_length=None)
+    with quiet():
+        (fit,) = fit_rows(
+            labels, table, [method], held, choose=at_most, statistics=statistics, within=within
+        )
+    return fit
+
+
+def at_most(problem: Problem, method: Method, options: Options) -> tuple[Options, tuple[str, ...]]:
+    """Lowers the number of components to what these rows can give."""
+    limit = max(1, min(method.max_components(problem), problem.rank))
+    fewer = (options.components or 0) > limit
+    return (replace(options, n_components=limit) if fewer else options), ()
+
+
+def settled_labels(problem: Problem) -> Labels:
+    """The labels for fits to some of the rows, which must not use a feature that others lack."""
+    labels, kept = problem.labels, problem.projection.kept
+    if len(kept) == labels.x.size:
+        return labels
+    weight = np.zeros(labels.x.size)
+    weight[kept] = 1 if labels.feature_weight is None else labels.feature_weight[kept]
+    return replace(labels, feature_weight=weight)
+
+
+def _among(rows: Array, block: Block) -> Block:
+    return block[among(rows, block.row)]
