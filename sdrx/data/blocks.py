@@ -35,6 +35,8 @@ class Blocks:
     gap: tuple[int, ...] = (0,)
     #: How many rows are worth one independent row.
     inflation: float = 1.0
+    #: The factor of that which comes from neighbouring cells, and not from rows that share one.
+    memory: float = 1.0
 
     @property
     def count(self) -> int:

@@ -92,7 +92,7 @@ def _measured(blocks: Blocks, rows: Block, x: Array, y: Array) -> Blocks:
     if not blocks.ordered:
         return replace(blocks, inflation=inflation)
     (in_x, filled), (in_y, _) = _on_grid(cell, shape, x), _on_grid(cell, shape, y)
-    lengths, gaps, noise = list[int](), list[int](), None
+    lengths, gaps, noise, shared = list[int](), list[int](), None, inflation
     for axis, size in enumerate(blocks.shape):
         own_x = autocorrelation(in_x, filled, axis)
         if not persists(own_x[1:2], filled.sum()):
@@ -115,7 +115,8 @@ def _measured(blocks: Blocks, rows: Block, x: Array, y: Array) -> Blocks:
         longest = max(1, int(size / _FEWEST_BLOCKS ** (1 / len(shape))))
         lengths.append(int(np.clip(round(length), 1, longest)))
         gaps.append(min(round(1.5 * (memory - 1)), size // _FEWEST_BLOCKS))
-    return replace(blocks, length=tuple(lengths), gap=tuple(gaps), inflation=inflation)
+    blocks = replace(blocks, length=tuple(lengths), gap=tuple(gaps))
+    return replace(blocks, inflation=inflation, memory=inflation / shared)
 
 
 def _one_y_each(cell: Array, y: Array) -> bool:

@@ -20,6 +20,7 @@ from sdrx.numerics import Array
 from sdrx.pipeline import wide
 from sdrx.pipeline.coordinates import on_features, on_principal_scores
 from sdrx.pipeline.options import Options
+from sdrx.pipeline.randomized import OVERSAMPLING, randomized
 from sdrx.pipeline.tall import first_needs, first_pass
 from sdrx.plugin import Method, Problem
 from sdrx.plugin.needs import plans_for
@@ -109,7 +110,7 @@ def _route(labels: Labels, table: Table, p: int, method: Method, options: Option
             )
         return "tall"
     rank = _rank(method, options)
-    random_values = 6 * (n + p) * (rank + wide.OVERSAMPLING)
+    random_values = 6 * (n + p) * (rank + OVERSAMPLING)
     if p > n:
         if n <= EXACT_LIMIT and engine.fits_in_memory(12 * n * n + 8 * p):
             return "gram"
@@ -141,7 +142,7 @@ def _reduced(
         labels, projections = wide.exact(labels, table, options, list(groups))
     else:
         ranks = {choice: max(_rank(m, options) for m in group) for choice, group in groups.items()}
-        labels, projections = wide.randomized(labels, table, options, ranks)
+        labels, projections = randomized(labels, table, options, ranks)
     found = {}
     for (choice, group), projection in zip(groups.items(), projections, strict=True):
         rows = projection.principal
