@@ -23,15 +23,17 @@ import xarray as xr
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION, _CONTENT, _WRITTEN = "sdrx_format", "sdrx_content", "sdrx_variables"
+_CHECKSUM = "sdrx_content_crc32"
 
 
 def write(tree: dict[str, Any], path: str | os.PathLike[str]) -> None:
     """Save the tree: as Zarr if the name ends in `.zarr`, and otherwise as NetCDF."""
     arrays: dict[str, Any] = {}
     content = json.dumps(_encode(tree, "", arrays))
-    write_dataset(xr.Dataset(arrays, attrs={_VERSION: FORMAT_VERSION, _CONTENT: content}), path)
+    attrs = {_VERSION: FORMAT_VERSION, _CONTENT: content, _CHECKSUM: zlib.crc32(content.encode())}
+    write_dataset(xr.Dataset(arrays, attrs=attrs), path)
 
 
 def write_dataset(dataset: xr.Dataset, path: str | os.PathLike[str], mark: str = _VERSION) -> None:
@@ -124,7 +126,14 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
                     f"{path} has format version {version}, which is newer than the version "
                     f"{FORMAT_VERSION} that this sdrx reads. Upgrade sdrx."
                 )
-            return dict(_decode(json.loads(dataset.attrs[_CONTENT]), dataset))
+            content = dataset.attrs[_CONTENT]
+            checked = version > 1 or _CHECKSUM in dataset.attrs
+            if checked and dataset.attrs.get(_CHECKSUM) != zlib.crc32(str(content).encode()):
+                raise InputError(
+                    f"{path} was edited or damaged after it was saved: its attribute {_CONTENT} "
+                    "does not match its checksum. Use another copy, or save it again."
+                )
+            return dict(_decode(json.loads(content), dataset))
     except InputError:
         raise
     except (OSError, RuntimeError, ValueError, KeyError, TypeError) as error:

@@ -191,3 +191,11 @@ def test_kinds_of_feature_label_survive_saving(labels, tmp_path):
     loaded = sdrx.load(tmp_path / "m.nc")
     np.testing.assert_allclose(loaded.transform(frame.iloc[:, ::-1]), model.transform(frame))
     assert loaded.patterns.indexes["feature"].tolist() == labels.tolist()
+
+
+def test_an_edited_tree_is_refused(tmp_path):
+    fit("sir", pd.DataFrame(X, columns=list("abcdef"))).save(path := tmp_path / "m.nc")
+    with netCDF4.Dataset(path, "a") as file:
+        file.sdrx_content = file.sdrx_content.replace('"a", "b"', '"b", "a"')
+    with pytest.raises(sdrx.InputError, match="edited or damaged"):
+        sdrx.load(path)
