@@ -17,6 +17,7 @@ nav:
   - Wide data and regularisation: wide.md
   - Inference: inference.md
   - Prediction: prediction.md
+  - Cross-validation: validation.md
   - Plots: plots.md
   - Clusters: clusters.md
   - Command line: command-line.md

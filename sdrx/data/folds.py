@@ -31,11 +31,18 @@ class Splits:
     """Rows fall into parts, and each fold trains on some parts and holds out others."""
 
     labels: pd.Index
-    #: Gives each row's part from its number.
+    #: Gives each row's part from its number, as if there were no gaps.
     part: Callable[[Array], Array]
     #: What each fold does with each part. With None, fold k holds out part k and trains on the
     #: others, of which the last has the rows that belong to no fold.
     roles: Array | None = None
+    #: Like `part`, but the rows in some fold's gap have further parts of their own.
+    with_gaps: Callable[[Array], Array] | None = None
+
+    @property
+    def finest(self) -> Callable[[Array], Array]:
+        """Gives each row's place in a mask of the parts."""
+        return self.with_gaps or self.part
 
     @property
     def parts(self) -> int:
@@ -52,13 +59,16 @@ class Splits:
 
     def rows_in(self, parts: Array) -> Callable[[Array], Array]:
         """A function of the row numbers that picks these parts, for `Table.weighted`."""
-        return functools.partial(_looked_up, parts, self.part)
+        return functools.partial(_looked_up, parts, self.finest)
 
 
 def of_count(
     count: int, table: Table, blocks: Blocks, *, seed: int, by_class: bool = False
 ) -> Splits:
-    """Stretches or tiles of equal weight; or else rows or groups, dealt out under the seed."""
+    """Stretches or tiles of equal weight; or else rows or groups, dealt out under the seed.
+
+    No fold trains on the `blocks.gap` cells around a stretch or tile that it holds out.
+    """
     labels = pd.RangeIndex(1, count + 1)
     if blocks.ordered:
         return _contiguous(labels, table, blocks)
@@ -149,7 +159,54 @@ def _contiguous(labels: pd.Index, table: Table, blocks: Blocks) -> Splits:
     before = (np.cumsum(weight[order]) - weight[order]) / weight.sum()
     fold = np.empty(len(order), np.intp)
     fold[order] = np.minimum(before * (count * (1 + 1e-12)), count - 1)
-    return Splits(labels=labels, part=functools.partial(_looked_up, fold, bin_of))
+    splits = Splits(labels=labels, part=functools.partial(_looked_up, fold, bin_of))
+    if not any(blocks.gap):
+        return splits
+    sides = zip(blocks.gap, shape, blocks.shape, strict=True)
+    reach = [math.ceil(gap * bins / size) for gap, bins, size in sides]
+    filled = np.flatnonzero(weight)
+    part, roles = _margins(fold, np.arange(len(fold)), filled, shape, reach, count)
+    return replace(splits, roles=roles, with_gaps=functools.partial(_looked_up, part, bin_of))
+
+
+def _margins(
+    fold: Array, cell: Array, filled: Array, shape: tuple[int, ...], reach: list[int], count: int
+) -> tuple[Array, Array]:
+    """Each unit's part, and the roles, if no fold trains within `reach` of what it holds out."""
+    places, by_cell = np.unravel_index(cell, shape), np.argsort(cell, kind="stable")
+    ordered, part, parts, margins = cell[by_cell], fold.astype(np.intp), count + 1, []
+    members = pd.Series(filled).groupby(fold[filled]).indices
+    for own in range(count):
+        near = np.empty(0, np.intp)
+        if own in members:
+            cells = _around([place[filled[members[own]]] for place in places], shape, reach)
+            span = by_cell[slice(*np.searchsorted(ordered, [cells[0], cells[-1] + 1]))]
+            near = span[np.isin(cell[span], cells) & (fold[span] != own)]
+        codes, split = pd.factorize(part[near])
+        part[near], parts = parts + codes, parts + len(split)
+        margins.append(near)
+    used, part = np.unique(np.append(np.arange(count + 1), part), return_inverse=True)
+    part = part[count + 1 :]
+    engine.check_memory(count * len(used) / 8, f"{count} folds with gaps", "Use fewer.")
+    roles = np.full((count, len(used)), _TRAIN, np.int8)
+    for own, near in enumerate(margins):
+        roles[own, part[near]] = 0
+    roles[fold[fold < count], part[fold < count]] = _TEST
+    np.fill_diagonal(roles, _TEST)
+    return part, roles
+
+
+def _around(places: list[Array], shape: tuple[int, ...], reach: list[int]) -> Array:
+    """The ascending cells that lie within `reach` of these places along every axis."""
+    from scipy.ndimage import maximum_filter
+
+    reach = list(np.minimum(reach, shape))
+    low = np.maximum([place.min() for place in places] - np.array(reach), 0)
+    high = np.minimum([place.max() + 1 for place in places] + np.array(reach), shape)
+    box = np.zeros(high - low, bool)
+    box[tuple(np.array(places) - low[:, None])] = True
+    box = maximum_filter(box, [2 * cells + 1 for cells in reach], mode="constant")
+    return np.asarray(np.ravel_multi_index(tuple(np.array(box.nonzero()) + low[:, None]), shape))
 
 
 def _of_roles(labels: pd.Index, roles: list[Array], unit: Callable[[Array], Array]) -> Splits:

@@ -41,10 +41,10 @@ class _ByPart(Need[Moments]):
 
     def plans(self, response: Response) -> dict[str, Plan]:
         plans, parts = Responses().plans(response), self.splits.parts
-        labels = functools.partial(_part, self.splits.part, 0)
+        labels = functools.partial(_part, self.splits.finest, 0)
         plans[_PARTS] = Plan(labels=labels, size=parts, covariances=True)
         if classes := response.n_classes:
-            labels = functools.partial(_part, self.splits.part, classes)
+            labels = functools.partial(_part, self.splits.finest, classes)
             plans[_CLASSES] = Plan(labels=labels, size=parts * classes)
         return plans
 

@@ -36,7 +36,7 @@ class Tally:
         if found is None:
             refuse_few_rows()
         mean = found[0] / found[1]
-        found = table.reduce(functools.partial(_tally, splits.part, splits.parts, mean))
+        found = table.reduce(functools.partial(_tally, splits.finest, splits.parts, mean))
         rows, weight, square_weight, sums, squares = found
         return cls(
             rows=rows, weight=weight, square_weight=square_weight, sums=sums, squares=squares
@@ -66,7 +66,7 @@ def losses_on_rows(
     """One pass: by fold and fit, the summed squared errors, or the weight that is misclassified."""
     held_out = {fold: splits.held_out(fold) for fold in fits}
     table = table.weighted(splits.rows_in(np.any(list(held_out.values()), axis=0)))
-    return dict(table.reduce(functools.partial(_losses, splits.part, held_out, fits, classes)))
+    return dict(table.reduce(functools.partial(_losses, splits.finest, held_out, fits, classes)))
 
 
 def _losses(
