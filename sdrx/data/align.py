@@ -14,6 +14,7 @@ import xarray as xr
 from sdrx import engine
 from sdrx.data import pairing, sides
 from sdrx.data.categories import encode, find_levels, predictor_levels
+from sdrx.data.frames import converted
 from sdrx.data.labelled import (
     COMPONENT,
     RESPONSE,
@@ -26,6 +27,7 @@ from sdrx.data.labelled import (
 )
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Field, Layout, kept_attrs
+from sdrx.data.leaks import without_response
 from sdrx.data.table import Table
 from sdrx.data.weights import feature_weights
 from sdrx.errors import InputError, unknown
@@ -51,7 +53,8 @@ def align(
     keep the levels they had there. With `declared`, they have all those that pandas declares, so
     that later data may use them.
     """
-    x, notes = pairing.without_response(x, y)
+    x, y, given = converted(x), converted(y), converted(given)
+    x, notes = without_response(x, y, None)
     x, y = split_off(x, y, "y")
     x, sample_weight = split_off(x, sample_weight, "sample_weight")
     x, repeats = split_off(x, repeats, "repeats")

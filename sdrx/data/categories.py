@@ -21,10 +21,10 @@ def find_levels(variable: Variable, array: Any, role: str, declared: bool) -> tu
 
     With `declared`, a pandas categorical's unused levels count too.
     """
-    who, task = (
-        describe(variable.name, role),
-        engine.Task(function=_count_levels, sample_axes=array.ndim),
-    )
+    who = describe(variable.name, role)
+    if variable.alone is not None and array.size == variable.data.size:
+        array = variable.alone()
+    task = engine.Task(function=_count_levels, sample_axes=array.ndim)
     counts: dict[Any, int] = engine.reduce([(task, [array])]) or {}
     if declared and variable.declared is not None:
         counts = dict.fromkeys(variable.declared.tolist(), 0) | counts

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ import xarray as xr
 
 from sdrx import engine
 from sdrx.data.coords import Coords
+from sdrx.data.frames import Column, Columns, converted, is_frame, is_table
 from sdrx.errors import InputError, unknown
 from sdrx.numerics import Array
 
@@ -36,6 +37,8 @@ class Variable:
     precision: Array | None = None
     #: The levels that a pandas categorical declares, used or not.
     declared: Array | None = None
+    #: For a column of a Dask frame, gives the data without reading the other columns.
+    alone: Callable[[], Any] | None = None
 
     @property
     def sizes(self) -> dict[Hashable, int]:
@@ -72,7 +75,7 @@ class Labelled:
 
 def labelled(obj: Any, role: str, across: Hashable = FEATURE) -> Labelled:
     """Any input, in the common form. `across` names the second axis of one without dimensions."""
-    obj = xr.DataArray(obj) if isinstance(obj, xr.Variable) else obj
+    obj = xr.DataArray(obj) if isinstance(obj, xr.Variable) else converted(obj)
     if isinstance(obj, xr.DataArray):
         return Labelled(
             variables=[_of_xarray(obj.name, obj.variable, role)],
@@ -87,10 +90,8 @@ def labelled(obj: Any, role: str, across: Hashable = FEATURE) -> Labelled:
             if name not in skipped
         ]
         return Labelled(variables=variables, coords=Coords.of(obj), kind="dataset", several=True)
-    if isinstance(obj, pd.Series | pd.DataFrame):
-        return _of_pandas(obj, role, across)
-    if hasattr(obj, "to_dask_array"):
-        raise InputError(f"{role} is a Dask DataFrame. Pass {role}.to_dask_array(lengths=True).")
+    if is_table(obj):
+        return labelled_table(obj, role, across)
     if hasattr(obj, "toarray"):
         raise InputError(f"{role} is sparse, and sparse input is not supported. Use .toarray().")
     variable = _variable(None, obj, (), role)
@@ -111,7 +112,7 @@ _NONE = Coords()
 def split_off(x: Any, names: Any, role: str) -> tuple[Any, Any]:
     """If `names` names variables, columns or a coordinate of x: x without them, and them."""
     known: Collection[Any]
-    if isinstance(x, pd.DataFrame):
+    if is_frame(x):
         known = x.columns
     elif isinstance(x, xr.Dataset | xr.DataArray):
         known = x.variables if isinstance(x, xr.Dataset) else x.coords
@@ -126,7 +127,7 @@ def split_off(x: Any, names: Any, role: str) -> tuple[Any, Any]:
         listed and all(isinstance(name, str) and name in known for name in names)
     ):
         return x, names
-    if isinstance(x, pd.DataFrame):
+    if is_frame(x):
         return x.drop(columns=names), x[names]
     if isinstance(x, xr.Dataset):
         taken = [name for name in (names if listed else [names]) if name in x.data_vars]
@@ -232,31 +233,52 @@ def _metadata_variables(dataset: xr.Dataset) -> set[Hashable]:
     return found
 
 
-def _of_pandas(obj: pd.Series | pd.DataFrame, role: str, across: Hashable) -> Labelled:
-    dim = obj.index.name
-    dim = (
-        dim
-        if isinstance(dim, str) and dim not in (across, *getattr(obj, "columns", ()))
-        else SAMPLE
-    )
-    coords = Coords(indexes={dim: obj.index})
-    if isinstance(obj, pd.Series):
-        return Labelled(
-            variables=[_variable(obj.name, obj.array, (dim,), role)], coords=coords, kind="table"
-        )
-    dtypes = list(obj.dtypes)
-    if all(dtype.kind in ("iufb" if role == "x" else "iuf") for dtype in dtypes):
-        plain = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype)
-        values = obj.to_numpy() if plain else obj.to_numpy(np.float64, na_value=np.nan)
-        precision = None if plain else np.array([precision_of(dtype) for dtype in dtypes])
-        variable = Variable(name=None, data=values, dims=(dim, across), precision=precision)
-        return Labelled(
-            variables=[variable],
-            coords=coords | Coords(indexes={across: obj.columns}),
-            kind="table",
-        )
-    if not obj.columns.is_unique:
-        repeated = obj.columns[obj.columns.duplicated()][0]
+def labelled_table(
+    table: Any, role: str, across: Hashable = FEATURE, several: bool = False
+) -> Labelled:
+    """A table as one matrix if it is all numbers, and otherwise or if `several`, by column."""
+    names: Any = table.columns if table.ndim == 2 else [table.name]
+    if not len(names):
+        return Labelled(variables=[], coords=_NONE, kind="table", several=True)
+    dtypes = list(table.dtypes) if table.ndim == 2 else [table.dtype]
+    numeric = all(dtype.kind in ("iufb" if role == "x" else "iuf") for dtype in dtypes)
+    by_column = table.ndim == 1 or several or not numeric
+    if by_column and table.ndim == 2 and not names.is_unique:
+        repeated = names[names.duplicated()][0]
         raise InputError(f"{role} has two columns called {repeated!r}. Rename one.")
-    variables = [_variable(name, column.array, (dim,), role) for name, column in obj.items()]
-    return Labelled(variables=variables, coords=coords, kind="table", several=True)
+    columns = Columns(table)
+    dim = None if columns.index is None else columns.index.name
+    if not isinstance(dim, str) or dim == across or (table.ndim == 2 and dim in names):
+        dim = SAMPLE
+    coords = Coords(indexes={} if columns.index is None else {dim: columns.index})
+    if by_column:
+        pairs = zip(names, columns.each(), strict=True)
+        variables = [_of_column(name, column, dim, role) for name, column in pairs]
+        return Labelled(variables=variables, coords=coords, kind="table", several=table.ndim == 2)
+    alike = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype)
+    # A Dask frame's integers may turn out to have missing ones.
+    alike = alike and (dtypes[0].kind == "f" or not engine.is_lazy(table))
+    variable = Variable(
+        name=None,
+        data=columns.matrix(dtypes[0] if alike else np.float64),
+        dims=(dim, across),
+        precision=None if alike else np.array([precision_of(dtype) for dtype in dtypes]),
+    )
+    return Labelled(
+        variables=[variable], coords=coords | Coords(indexes={across: names}), kind="table"
+    )
+
+
+def _of_column(name: Hashable, column: Column, dim: Hashable, role: str) -> Variable:
+    variable = _variable(name, column.values, (dim,), role)
+    if column.alone is None:
+        return variable
+    if column.dtype.kind == "b" and role == "x":
+        return replace(variable, data=variable.data.astype(float), categorical=False)
+    declared = None
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        # Dask has a placeholder for levels that it has not read.
+        declared = column.dtype.categories.drop(
+            "__UNKNOWN_CATEGORIES__", errors="ignore"
+        ).to_numpy()
+    return replace(variable, alone=column.alone, declared=declared)

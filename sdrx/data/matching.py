@@ -13,7 +13,17 @@ import xarray as xr
 
 from sdrx import engine
 from sdrx.data.coords import Coords, positions
-from sdrx.data.labelled import COMPONENT, FEATURE, SAMPLE, Labelled, Variable, describe, labelled
+from sdrx.data.frames import converted, is_table
+from sdrx.data.labelled import (
+    COMPONENT,
+    FEATURE,
+    SAMPLE,
+    Labelled,
+    Variable,
+    describe,
+    labelled,
+    labelled_table,
+)
 from sdrx.data.layout import Field, Layout
 from sdrx.data.table import side_by_side
 from sdrx.errors import InputError
@@ -107,7 +117,7 @@ def _product(centre: Array, weights: Array, x: Array, slots: Array) -> Array:
 
 
 def match(layout: Layout, x: Any, needed: Array) -> Matched:
-    """Find the `needed` features in new data. Every other dimension holds samples."""
+    """Find the `needed` features, which ascend, in new data. Other dimensions hold samples."""
     source = _in_layout_form(layout, x)
     if source.kind == "array":
         (variable,) = source.variables
@@ -125,15 +135,14 @@ def match(layout: Layout, x: Any, needed: Array) -> Matched:
     found = []
     for field, span in layout.spans():
         own = by_name.get(field.name)
-        wanted = needed[(needed >= span.start) & (needed < span.stop)]
+        wanted = needed[slice(*np.searchsorted(needed, [span.start, span.stop]))]
         if own is None and len(wanted):
             raise InputError(f"The new data lacks {describe(field.name, 'x')}. Add it.")
         if own is not None and len(wanted):
             features = _features_of(layout, field, span.start, own, source.coords)
-            present = np.zeros(layout.size + 1, bool)
-            present[features] = True
-            if not present[wanted].all():
-                lacking = wanted[~present[wanted]]
+            present = np.zeros(field.width, bool)
+            present[features[features >= 0] - span.start] = True
+            if len(lacking := wanted[~present[wanted - span.start]]):
                 raise InputError(
                     f"The new data lacks {layout.mention(lacking[0])}"
                     + (f" and {len(lacking) - 1} more" if len(lacking) > 1 else "")
@@ -154,7 +163,7 @@ def match(layout: Layout, x: Any, needed: Array) -> Matched:
 
 def _in_layout_form(layout: Layout, x: Any) -> Labelled:
     """Tables and plain arrays have no dimension names, so they take the layout's."""
-    first = layout.fields[0]
+    first, x = layout.first, converted(x)
     if isinstance(x, pd.Series) and layout.size == 1 and len(x) > 1 and not _one_row(layout, x):
         x = x.to_frame(first.name if layout.several or not first.dims else x.name)
     elif isinstance(x, pd.Series):
@@ -165,28 +174,8 @@ def _in_layout_form(layout: Layout, x: Any) -> Labelled:
         x = x[names].to_dataarray(first.dims[0])
     if isinstance(x, xr.Dataset):
         x = x.drop_vars(set(x.data_vars) - {field.name for field in layout.fields})
-    if isinstance(x, pd.DataFrame):
-        if not first.dims and not layout.several:
-            return labelled(x[first.name] if first.name in x else x.squeeze(axis=1), "x")
-        if layout.several:
-            x = x[[field.name for field in layout.fields if field.name in x.columns]]
-            columns = [labelled(column, "x") for _, column in x.items()]
-            coords = columns[0].coords if columns else Coords()
-            return Labelled(
-                variables=[column.variables[0] for column in columns],
-                coords=coords,
-                kind="table",
-                several=True,
-            )
-        if len(first.dims) != 1:
-            raise InputError(f"x must have the dimensions {first.dims}, which a table has not.")
-        if index is not None and not x.columns.equals(index):
-            x = x.loc[:, x.columns.isin(index)]
-        source = labelled(x.infer_objects(), "x", first.dims[0])
-        if source.several:
-            bad = next(name for name, dtype in x.dtypes.items() if dtype.kind not in "biuf")
-            raise InputError(f"Column {bad!r} of x held numbers when fitted. Convert it.")
-        return source
+    if is_table(x):
+        return _table_in_layout_form(layout, x if x.ndim == 2 else x.to_frame(), index)
     source = labelled(x, "x")
     if source.kind != "array":
         return source
@@ -205,6 +194,29 @@ def _in_layout_form(layout: Layout, x: Any) -> Labelled:
     return replace(
         source, variables=[Variable(name=None, data=data, dims=(SAMPLE, None)[-data.ndim :])]
     )
+
+
+def _table_in_layout_form(layout: Layout, x: Any, index: pd.Index | None) -> Labelled:
+    """The columns that the layout has. `index` holds their names, if it is one matrix."""
+    first = layout.first
+    if layout.several:
+        names = [field.name for field in layout.fields if field.name in x.columns]
+        return labelled_table(x[names], "x", several=True)
+    if not first.dims:
+        alone = first.name not in x.columns and len(x.columns) == 1
+        name = x.columns[0] if alone else first.name
+        return labelled_table(x[name] if name in x.columns else x[[]], "x")
+    if len(first.dims) != 1:
+        raise InputError(f"x must have the dimensions {first.dims}, which a table has not.")
+    if index is not None and not x.columns.equals(index):
+        x = x.drop(columns=list(x.columns[~x.columns.isin(index)]))
+    x = x if engine.is_lazy(x) else x.infer_objects()
+    for name, dtype in x.dtypes.items():
+        if dtype.kind not in "biuf":
+            raise InputError(f"Column {name!r} of x held numbers when fitted. Convert it.")
+    if not len(x.columns):
+        raise InputError(f"The new data lacks {layout.mention(0)}, and every other. Add them.")
+    return labelled_table(x, "x", first.dims[0])
 
 
 def _one_row(layout: Layout, x: pd.Series) -> bool:

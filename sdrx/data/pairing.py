@@ -8,8 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 
 from sdrx import engine
 from sdrx.data.coords import Coords, positions, show
@@ -17,53 +15,6 @@ from sdrx.data.labelled import RESPONSE, Labelled, Variable, labelled
 from sdrx.data.layout import Layout
 from sdrx.errors import InputError, warn
 from sdrx.numerics import Array
-
-# So many samples are enough to tell whether y is a variable of x.
-_COMPARED = 1000
-
-
-def without_response(x: Any, y: Any) -> tuple[Any, list[str]]:
-    """x less any variable that y was taken from, so that y cannot predict itself; and notes."""
-    if not isinstance(x, pd.DataFrame | xr.Dataset):
-        return x, []
-    given = {getattr(y, "name", None): y}
-    if isinstance(y, pd.DataFrame | xr.Dataset):
-        given = {name: y[name] for name in y}
-    known = x.columns if isinstance(x, pd.DataFrame) else x.data_vars
-    names = [n for n, v in given.items() if n is not None and n in known and _is_from(x[n], v)]
-    notes = [f"{name!r} is the response, so it was not used as a predictor." for name in names]
-    if names:
-        x = x.drop(columns=names) if isinstance(x, pd.DataFrame) else x.drop_vars(names)
-    return x, notes
-
-
-def _is_from(own: Any, y: Any) -> bool:
-    """Whether y has the variable's values where their labels meet. A lagged copy has not."""
-    name = y.name
-    own, y = (
-        xr.DataArray(a.to_numpy(), [a.index], "row") if isinstance(a, pd.Series) else a
-        for a in (own, y)
-    )
-    if not isinstance(own, xr.DataArray) or not own.ndim == y.ndim > 0:
-        return False
-    y = y.rename({y.dims[0]: own.dims[0]}) if y.ndim == 1 and y.dims != own.dims else y
-    try:
-        own, y = xr.align(own, y.transpose(*own.dims), join="inner", copy=False)
-    except ValueError:
-        return False
-    head = dict.fromkeys(own.dims, slice(round(_COMPARED ** (1 / own.ndim))))
-    both = pd.DataFrame({"x": own[head].values.ravel(), "y": y[head].values.ravel()}).dropna()
-    if both.x.nunique() > 1 and (both.x == both.y).all():
-        return True
-    if not isinstance(name, str):
-        return False  # numbered columns share their names by chance
-    ranks = both.rank()
-    if both.x.nunique() > 10 and (ranks.x.equals(ranks.y) or (ranks.x + ranks.y).nunique() == 1):
-        raise InputError(
-            "y rises or falls exactly with the variable of x that has its name, so it would "
-            "predict itself. Drop that variable from x, or rename y if this is meant."
-        )
-    return False
 
 
 def with_dims(other: Labelled, x: Labelled, samples: Layout, role: str) -> Labelled:
@@ -159,6 +110,7 @@ def beside(
     whole: Layout,
     window: engine.Window | None,
     optional: Mapping[Hashable, Array] | None,
+    period: str | None = None,
 ) -> list[tuple[Variable, Any]]:
     """Each variable of something with a value for each sample, and its array in the order of x.
 
@@ -195,6 +147,7 @@ def taken(array: Any, samples: Layout, found: dict[Hashable, Array]) -> Any:
         axis = samples.dims.index(dim)
         array = array[(slice(None),) * axis + (np.maximum(at, 0),)]
         if (at < 0).any():
+            array = array.astype(object) if array.dtype.kind in "SUT" else array
             array = np.where((at < 0).reshape(-1, *(1,) * (array.ndim - axis - 1)), np.nan, array)
     shape = samples.shape + array.shape[len(samples.shape) :]
     return array if array.shape == shape else np.broadcast_to(array, shape)

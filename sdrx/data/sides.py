@@ -13,6 +13,7 @@ import xarray as xr
 from sdrx import engine
 from sdrx.data.categories import predictor_levels
 from sdrx.data.coords import Coords
+from sdrx.data.frames import Columns, converted, is_frame, is_table
 from sdrx.data.labelled import Variable, split_off
 from sdrx.data.layout import Field, Layout, kept_attrs
 from sdrx.data.weights import WEIGHT_ROUNDING
@@ -48,8 +49,8 @@ def given(beside: Beside, values: Any, samples: Layout) -> tuple[Layout | None, 
     """The layout of the side variables, and their arrays."""
     if values is None:
         return None, ()
-    if isinstance(values, pd.DataFrame):
-        paired = [pair for _, column in values.items() for pair in beside(column, "given")]
+    if is_frame(values):
+        paired = [pair for name in values.columns for pair in beside(values[name], "given")]
     else:
         paired = beside(values, "given")
     fields = [
@@ -70,6 +71,11 @@ def given(beside: Beside, values: Any, samples: Layout) -> tuple[Layout | None, 
 
 def groups(beside: Beside, values: Any, role: str, samples: Layout) -> tuple[Array, pd.Index]:
     """The number of each row's label, or -1 where it has none; and the labels in order."""
+    values = converted(values)
+    if is_table(values) and engine.is_lazy(values):
+        columns = Columns(values)
+        values = np.asarray(columns.each()[0].values)
+        values = values if columns.index is None else pd.Series(values, columns.index)
     labelled = isinstance(values, xr.DataArray | pd.Series)
     raw = np.asarray(values, object if isinstance(values, list | tuple) else None)
     codes, found = pd.factorize(raw.ravel(), sort=True)
@@ -99,15 +105,17 @@ def named_groupings(x: Any, groupings: Mapping[str, Any]) -> tuple[Any, dict[str
 
 def _named(x: Any, name: str, role: str) -> tuple[str, Any]:
     known: list[Hashable] = []
-    if isinstance(x, pd.DataFrame | pd.Series):
-        known = [*getattr(x, "columns", ()), *filter(None, x.index.names)]
+    if is_table(x):
+        levels = getattr(x.index, "names", [x.index.name])
+        known = [*getattr(x, "columns", ()), *filter(None, levels)]
     elif isinstance(x, xr.Dataset | xr.DataArray):
         known = list(x.variables if isinstance(x, xr.Dataset) else x.coords)
     stem, _, part = (name, "", "") if name in known else name.rpartition(".")
     if stem not in known:
         raise unknown(f"variable or coordinate for {role}", name, known)
-    if isinstance(x, pd.DataFrame | pd.Series) and stem not in getattr(x, "columns", ()):
-        labels = pd.Series(x.index.get_level_values(stem), x.index)
+    if is_table(x) and stem not in getattr(x, "columns", ()):
+        lazy = engine.is_lazy(x)
+        labels = x.index.to_series() if lazy else pd.Series(x.index.get_level_values(stem), x.index)
     else:
         labels = x[stem]
     try:
