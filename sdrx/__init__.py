@@ -65,4 +65,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_MODULES, "__version__"})
+    # `help` gets each name that is listed, so modules that need an optional package are not.
+    return sorted({*__all__, "plot", "__version__"})

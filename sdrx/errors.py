@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import numbers
+import re
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator
@@ -24,6 +25,8 @@ class SDRWarning(UserWarning):
     """A result was computed, but there is a reason to doubt it."""
 
 
+# Control codes, the marks that reorder or break a line, and halves of undecodable characters.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _quiet = ContextVar("quiet", default=False)
 
 
@@ -46,6 +49,11 @@ def warn(message: str) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith(("sdrx.", "sdrx_plugins.")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, SDRWarning, stacklevel=level)
+
+
+def printable(text: str) -> str:
+    """The text with each character that would steer a terminal spelled out, as in `\\x1b`."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:

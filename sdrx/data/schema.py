@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ import xarray as xr
 
 from sdrx.data.coords import Coords
 from sdrx.data.layout import Field, Layout
+from sdrx.numerics import Array
 
 
 def layout_tree(layout: Layout) -> dict[str, Any]:
@@ -52,6 +54,7 @@ def _coords_tree(coords: Coords) -> dict[str, Any]:
                 "dim": dim,
                 "names": list(index.names),
                 "levels": [index.get_level_values(i).to_numpy() for i in range(index.nlevels)],
+                "dtypes": [_dtype_name(index.get_level_values(i)) for i in range(index.nlevels)],
                 "attrs": _attrs(coords.attrs.get(dim, {})),
             }
             for dim, index in coords.indexes.items()
@@ -66,7 +69,8 @@ def _coords_tree(coords: Coords) -> dict[str, Any]:
 def _coords_from(tree: dict[str, Any]) -> Coords:
     indexes = {}
     for item in tree["indexes"]:
-        levels = [xr.Variable("level", values).to_index() for values in item["levels"]]
+        dtypes = item.get("dtypes", [None] * len(item["levels"]))
+        levels = [_level_from(*saved) for saved in zip(item["levels"], dtypes, strict=True)]
         index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
         indexes[item["dim"]] = index.set_names(item["names"])
     return Coords(
@@ -74,6 +78,24 @@ def _coords_from(tree: dict[str, Any]) -> Coords:
         attrs={item["dim"]: item["attrs"] for item in tree["indexes"]},
         others={v["name"]: xr.Variable(v["dims"], v["values"], v["attrs"]) for v in tree["others"]},
     )
+
+
+def _dtype_name(level: pd.Index) -> str | None:
+    """The labels' type, if it is pandas' own. A categorical's values say all that matters."""
+    dtype = level.dtype
+    if isinstance(dtype, np.dtype | pd.CategoricalDtype) or dtype == "str":
+        return None
+    # "string[pyarrow]" is the name of two types. Arrow's own also answers to "utf8".
+    arrow = isinstance(dtype, pd.ArrowDtype)
+    return str(dtype).replace("string", "utf8") if arrow else str(dtype)
+
+
+def _level_from(values: Array, dtype: str | None) -> pd.Index:
+    """The labels with their own type, or NumPy's where that cannot be had, as without Arrow."""
+    if dtype is not None:
+        with contextlib.suppress(ImportError, TypeError, ValueError, NotImplementedError):
+            return pd.Index(values.astype(object), dtype=dtype)
+    return xr.Variable("level", values).to_index()
 
 
 def _attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:

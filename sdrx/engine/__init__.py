@@ -3,11 +3,11 @@
 Dask is imported when the first chunked array arrives, so in-memory work never pays for it.
 """
 
+from sdrx.engine.blas import single_threaded_blas
 from sdrx.engine.jobs import Job, Task, Window, add, flat_index, split
 from sdrx.engine.limits import check_memory, fits_in_memory
 from sdrx.engine.progress import iterations, reporting
-from sdrx.engine.run import is_lazy, map_rows, project, reduce, unmasked, with_axes
-from sdrx.engine.threads import single_threaded_blas
+from sdrx.engine.run import in_pieces, is_lazy, map_rows, project, reduce, unmasked, with_axes
 
 __all__ = [
     "Job",
@@ -17,6 +17,7 @@ __all__ = [
     "check_memory",
     "fits_in_memory",
     "flat_index",
+    "in_pieces",
     "is_lazy",
     "iterations",
     "map_rows",

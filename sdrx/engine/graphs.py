@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sdrx.engine import scheduler, threads
+from sdrx.engine.blas import in_worker_thread
 from sdrx.engine.jobs import Job, Task, total
 from sdrx.engine.parcels import Parcel, deliver, pack, unchanged
 from sdrx.engine.progress import current, logger
@@ -86,7 +87,8 @@ def project(task: Task, array: Any, width: int) -> Any:
         ),
         meta=np.empty((0,) * (array.ndim + 1)),
     )
-    return pieces.sum(axis=tuple(features)) if features else pieces
+    summed = pieces.sum(axis=tuple(features)) if features else pieces
+    return scheduler.compute([summed])[0] if scheduler.stays_here(summed) else summed
 
 
 def map_rows(function: Callable[[Array], Array], array: Any, width: int, dtype: DTypeLike) -> Any:
@@ -103,7 +105,7 @@ def map_rows(function: Callable[[Array], Array], array: Any, width: int, dtype: 
 def _on_chunks(function: Callable[..., Any], array: Any, **options: Any) -> Any:
     """`function(chunk, block_id)` on every chunk. It is one node, sent once and never hashed."""
     box = np.empty((1,) * array.ndim, object)
-    box.flat[0] = parcel = Parcel(function)
+    box.flat[0] = parcel = Parcel(functools.partial(in_worker_thread, function))
     node = da.from_array(box, chunks=-1, name=f"sdrx-task-{parcel.token}")
     return da.map_blocks(deliver, node, array, name=f"sdrx-chunk-{parcel.token}", **options)
 
@@ -138,7 +140,9 @@ def _layouts(task: Task, arrays: Sequence[Any]) -> Iterator[tuple[list[Any], int
     elif cut == "rows":
         lead = max(arrays, key=lambda array: isinstance(array, da.Array) * (1 + array.size))
         samples = _joined(lead, range(axes, lead.ndim)).chunks[:axes]
-        yield [_chunked(array, samples + array.shape[axes:]) for array in arrays], 0
+        lazy = [array for array in arrays if isinstance(array, da.Array)]
+        carry = scheduler.shares_memory() or any(map(scheduler.stays_here, lazy))
+        yield [_chunked(array, samples + array.shape[axes:], carry) for array in arrays], 0
     else:
         held = math.prod([*lead.shape[:axes], *map(max, lead.chunks[axes:])]) * lead.dtype.itemsize
         if held <= _SLAB_BYTES or lead.ndim == axes or math.prod(lead.numblocks[:axes]) == 1:
@@ -167,11 +171,11 @@ def _joined(array: Any, whole: range) -> Any:
     return array.rechunk(tuple(chunks))
 
 
-def _chunked(array: Any, chunks: tuple[Any, ...]) -> Any:
+def _chunked(array: Any, chunks: tuple[Any, ...], carry: bool) -> Any:
     """The array in these chunks, or left in memory if tasks can cheaply cut their own from it."""
     if isinstance(array, da.Array):
         return array.rechunk(chunks)
-    if array.nbytes <= _CARRIED_BYTES or scheduler.shares_memory():
+    if array.nbytes <= _CARRIED_BYTES or carry:
         return array
     return scheduler.sent_once(array, chunks)
 

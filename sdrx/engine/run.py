@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,13 @@ def unmasked(array: Any) -> Any:
     if not isinstance(utils.meta_from_array(array), np.ma.MaskedArray):
         return array
     return ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
+
+
+def in_pieces(variable: Any, chunks: Mapping[Any, int]) -> Any:
+    """An xarray variable that is still in its file, as chunks that only this process will read."""
+    from sdrx.engine import scheduler
+
+    return scheduler.in_pieces(variable, chunks)
 
 
 def with_axes(array: Any, axes: Sequence[int]) -> Any:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import uuid
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
@@ -13,11 +14,12 @@ from dask.base import compute as dask_compute
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 
+from sdrx.engine.blas import single_threaded_blas
 from sdrx.engine.progress import Call, current
-from sdrx.engine.threads import single_threaded_blas
 
 # Seconds between asking a cluster how far it has got.
 _POLL = 0.5
+_HERE = "sdrx-here-"
 
 
 def active_client() -> Any:
@@ -31,21 +33,39 @@ def shares_memory() -> bool:
     return get_scheduler() in (None, threaded.get, local.get_sync)
 
 
+def stays_here(collection: Any) -> bool:
+    """Whether it reads what `in_pieces` has cut, while tasks would go to other processes."""
+    if shares_memory():
+        return False
+    return any(str(name).startswith(_HERE) for name in collection.__dask_graph__().layers)
+
+
+def in_pieces(variable: Any, chunks: Mapping[Any, int]) -> Any:
+    """An xarray variable that is still in its file, as chunks that only this process will read.
+
+    Its user did not ask for Dask, and workers may be unable to open it, as with a file object.
+    """
+    return variable.chunk(chunks, name=f"{_HERE}{uuid.uuid4().hex}").data
+
+
 def compute(collections: Sequence[Any]) -> Sequence[Any]:
     """The collections' values. An error or an interrupt leaves none of their tasks waiting."""
     call, client = current(), active_client()
+    options: dict[str, Any] = {}
+    if any(map(stays_here, collections)):
+        client, options = None, {"scheduler": "threads"}
     with single_threaded_blas():
         if client is not None:
             return _on_cluster(client, collections, call)
         if not call.watched:
-            return list(dask_compute(*collections))
+            return list(dask_compute(*collections, **options))
 
         def count(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
             left = sum(len(state[kind]) for kind in ("waiting", "ready", "running"))
             call.update(1 - left / (left + len(state["finished"])))
 
         callbacks = [*Callback.active, (None, None, None, count, None)]
-        return list(dask_compute(*collections, callbacks=callbacks))
+        return list(dask_compute(*collections, callbacks=callbacks, **options))
 
 
 def sent_once(array: Any, chunks: tuple[Any, ...]) -> Any:

@@ -4,54 +4,19 @@ from __future__ import annotations
 
 import functools
 import itertools
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 
+from sdrx.engine.blas import callers, in_worker_thread, single_threaded_blas
 from sdrx.engine.jobs import Task, Window, total
 from sdrx.engine.progress import current
 from sdrx.numerics import Array
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-class _BlasLimit:
-    """The limit is process-wide, so the first fit to arrive sets it and the last one lifts it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._limiter: Any = None
-
-    @functools.cached_property
-    def _controller(self) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(user_api="blas")
-
-    @contextmanager
-    def __call__(self) -> Iterator[int]:
-        """Hold BLAS to one thread. Gives the number it was allowed, which is ours to use."""
-        with self._lock:
-            if not self._holders:
-                self._limiter = self._controller.limit(limits=1)
-            self._holders += 1
-            allowed = self._limiter.get_original_num_threads().get("blas") or 1
-        try:
-            yield allowed
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limiter.restore_original_limits()
-
-
-single_threaded_blas = _BlasLimit()
 
 
 def _in_runs(function: Callable[[Iterable[T]], R], items: Sequence[T]) -> Iterator[R]:
@@ -74,11 +39,10 @@ def _in_runs(function: Callable[[Iterable[T]], R], items: Sequence[T]) -> Iterat
             return
         count = min(len(items), 4 * threads)
         bounds = [len(items) * i // count for i in range(count + 1)]
-        with ThreadPoolExecutor(threads) as pool:
+        runs = itertools.starmap(counted, itertools.pairwise(bounds))
+        with ThreadPoolExecutor(max(1, threads // callers())) as pool:
             try:
-                yield from pool.map(
-                    function, itertools.starmap(counted, itertools.pairwise(bounds))
-                )
+                yield from pool.map(functools.partial(in_worker_thread, function), runs)
             finally:
                 wanted = False  # after an error or Ctrl-C, each thread stops at its next block
 

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from sdrx.errors import printable
+
 _WIDTH = 88
 #: A list is cut short after this many values.
 _LISTED = 12
@@ -32,12 +34,12 @@ class Section:
         for name, value in self.values:
             first, *rest = textwrap.wrap(value, max(_WIDTH - indent, 40)) or [""]
             lines += [f"{name}:".ljust(indent) + first, *(" " * indent + line for line in rest)]
-        rows = [[" ".join(cell.split()) for cell in row] for row in self.table]
+        rows = [[printable(" ".join(cell.split())) for cell in row] for row in self.table]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for name, *cells in rows:
             padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
             lines.append("  ".join([name.ljust(widths[0]), *padded]))
-        return "\n  ".join([self.title, *lines, *self.sentences])
+        return "\n  ".join(map(printable, [self.title, *lines, *self.sentences]))
 
     def html(self) -> str:
         parts = [f'<div style="margin-top:0.8em"><strong>{escape(self.title)}</strong></div>']

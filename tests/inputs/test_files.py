@@ -88,11 +88,16 @@ def test_saving_replaces_a_model(name, tmp_path):
 @pytest.mark.parametrize("step", ["write", "move"])
 def test_a_failed_save_leaves_the_old_model(name, step, tmp_path, monkeypatch):
     fit("sir").save(tmp_path / name)
-    writer = "to_zarr" if name.endswith(".zarr") else "to_netcdf"
-    write, move = getattr(xr.Dataset, writer), os.replace
+    owner, writer = (xr.Dataset, "to_zarr") if "zarr" in name else (storage, "_netcdf")
+    write, move = getattr(owner, writer), os.replace
 
-    def half_write(self, *args, **kwargs):
-        write(self[list(self)[:1]], *args, **kwargs)
+    def half_write(first, second, **options):
+        if second == "r":
+            return write(first, second, **options)
+        if "zarr" in name:
+            write(first[list(first)[:1]], second, **options)
+        else:
+            first.write_bytes(b"\x89HDF")
         raise OSError("disk full")
 
     def half_move(source, target):
@@ -102,7 +107,7 @@ def test_a_failed_save_leaves_the_old_model(name, step, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="disk full"):
         patch.setattr(
-            *((xr.Dataset, writer, half_write) if step == "write" else (os, "replace", half_move))
+            *((owner, writer, half_write) if step == "write" else (os, "replace", half_move))
         )
         fit("pls").save(tmp_path / name)
     assert sdrx.load(tmp_path / name).method == "sir"
