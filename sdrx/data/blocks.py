@@ -70,19 +70,30 @@ class Blocks:
         return np.bincount(rng.integers(count, size=count), minlength=count)[number]
 
     def shuffled(self, row: Array, rng: np.random.Generator) -> Array:
-        """A random order of the rows that keeps their dependence: a series or a map goes round."""
-        if self.kind == "rows":
-            return rng.permutation(len(row))
+        """One of `shuffles`."""
+        return next(self.shuffles(row, rng))
+
+    def shuffles(self, row: Array, rng: np.random.Generator) -> Iterator[Array]:
+        """Without end: for each row, the position of another, such that dependence is kept.
+
+        Cells change places whole. A series or a map slides, and is mirrored at its ends, so it may
+        use a row twice. Joining the ends instead would leave a jump that the data does not have.
+        """
+        while self.kind == "rows":
+            yield rng.permutation(len(row))
         places, shape = self.grid(row)
-        if max(self.length) == 1:
-            moved = [rng.permutation(size)[at] for at, size in zip(places, shape, strict=True)]
-        else:
-            moved = [
-                (at + rng.integers(size)) % size for at, size in zip(places, shape, strict=True)
+        cell = np.ravel_multi_index(places, shape)
+        counts, by_cell = np.bincount(cell, minlength=math.prod(shape)), cell.argsort(kind="stable")
+        starts, within = np.cumsum(counts) - counts, np.empty(len(row), np.intp)
+        within[by_cell] = np.arange(len(row)) - starts[cell[by_cell]]
+        nearest = _nearest_filled(counts.reshape(shape) > 0)
+        while True:
+            moves = [
+                rng.permutation(size) if max(self.length) == 1 else _slid(size, rng)
+                for size in shape
             ]
-        order = np.empty(len(row), np.intp)
-        order[np.lexsort(places[::-1])] = np.lexsort(moved[::-1])
-        return order
+            to = nearest[tuple(move[at] for move, at in zip(moves, places, strict=True))]
+            yield by_cell[starts[to] + within % counts[to]]
 
     def facts(self) -> dict[str, Any]:
         """What a result says about them."""
@@ -154,6 +165,20 @@ def period(labels: Labels) -> str | None:
     if labels.samples is None or labelled_blocks(labels).kind == "rows":
         return None
     return "; ".join(f"{at[0]} to {at[-1]}" for at in labels.samples.coords.indexes.values())
+
+
+def _slid(size: int, rng: np.random.Generator) -> Array:
+    """The places along an axis, from a random start on a path that goes there and back."""
+    path = (np.arange(size) + rng.integers(2 * size)) % (2 * size)
+    return np.minimum(path, 2 * size - 1 - path)
+
+
+def _nearest_filled(filled: Array) -> Array:
+    """For each cell of a grid, the number of the nearest that has rows."""
+    from scipy.ndimage import distance_transform_edt
+
+    places = distance_transform_edt(~filled, return_distances=False, return_indices=True)
+    return np.asarray(np.ravel_multi_index(tuple(places), filled.shape))
 
 
 def _labels_along(

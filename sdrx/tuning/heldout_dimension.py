@@ -10,7 +10,6 @@ import numpy as np
 
 from sdrx import engine
 from sdrx.data import folds
-from sdrx.data.response import Response, as_columns
 from sdrx.data.table import Block, Table
 from sdrx.errors import InputError, MethodError, quiet
 from sdrx.numerics import Array
@@ -25,6 +24,7 @@ from sdrx.plugin import Method, Problem
 from sdrx.tuning.choice import Choice, room
 from sdrx.tuning.refits import Sample, at_most, settled_labels
 from sdrx.tuning.sweep import Scorer, scorer
+from sdrx.tuning.targets import targets_of
 
 _MOST_ROWS = 100_000
 # A further component must gain this many standard errors.
@@ -53,7 +53,7 @@ def by_cross_validation(problem: Problem, method: Method, options: Options, most
     # Principal scores come from every row, so folds of wide data start again from the features.
     table = rows.table if problem.projection.principal is None else problem.original_rows()
     scored = np.asarray(~np.isnan(rows.block.y).any(axis=1))
-    loss = _prediction_loss(rows, method, scored) if method.traits.needs_y else _density_loss(rows)
+    loss = _prediction_loss(rows, method) if method.traits.needs_y else _density_loss(rows)
     pick = [
         (splits.rows_in(splits.training(f)), splits.rows_in(splits.held_out(f)))
         for f in range(count)
@@ -134,13 +134,9 @@ def _standard_error(rows: Sample, share: Array, values: Array) -> float:
     return float(np.linalg.norm(parts))
 
 
-def _prediction_loss(
-    rows: Sample, method: Method, scored: Array
-) -> Callable[[Array, Array, Array], Array]:
+def _prediction_loss(rows: Sample, method: Method) -> Callable[[Array, Array, Array], Array]:
     """The squared error of a smooth regression, for functions of y with a total variance of 1."""
-    targets, weight = _targets(rows, method, scored), rows.block.weight
-    targets -= np.average(targets[scored], 0, rows.block.w[scored])
-    targets /= np.sqrt(np.average((targets[scored] ** 2).sum(axis=1), 0, rows.block.w[scored]))
+    targets, weight = targets_of(rows, mean_only=method.traits.mean_only), rows.block.weight
 
     def loss(scores: Array, train: Array, test: Array) -> Array:
         seen = targets[train]
@@ -149,21 +145,6 @@ def _prediction_loss(
         return np.asarray(((targets[test] - predicted) ** 2).sum(axis=1))
 
     return loss
-
-
-def _targets(rows: Sample, method: Method, scored: Array) -> Array:
-    """Class indicators; y with its tails drawn in; or waves in its rank, which show its spread."""
-    y, response = rows.block.y, Response(rows.problem.labels, rows.table)
-    if response.n_classes:
-        return as_columns(response.n_classes, y)
-    if method.traits.mean_only:
-        grid = response.grid()
-        low, high = np.where(grid[-4] > grid[3], grid[[3, -4]], grid[[0, -1]])
-        inner = np.clip(y, low, high) - low
-        spread = inner[scored].std(axis=0)
-        return np.asarray(inner / np.where(spread > 0, spread, 1))
-    angles = np.pi * response.ranks()(y)
-    return np.hstack([np.cos(k * angles) / np.sqrt(k) for k in (1, 2, 3)])
 
 
 def _density_loss(rows: Sample) -> Callable[[Array, Array, Array], Array]:

@@ -83,6 +83,11 @@ class Sample:
             x[:, problem.statistics.features] = kept
         return Table.of_block(replace(self.block, x=x))
 
+    def labelled(self) -> Sample:
+        """Those of the rows that have a y."""
+        missing = np.isnan(self.block.y).any(axis=1)
+        return replace(self, block=self.block[~missing]) if missing.any() else self
+
     def with_x(self, x: Array) -> Sample:
         return replace(self, block=replace(self.block, x=x))
 

@@ -1,6 +1,8 @@
 """Simulated data with a known dimension, for the tests and the benchmark."""
 
 import numpy as np
+import xarray as xr
+from scipy.ndimage import gaussian_filter
 
 #: Each link's dimension, and y from the two true scores and standard normal noise.
 LINKS = {
@@ -29,3 +31,22 @@ def persistent(rng, shape, rho=0.9):
     for t in range(1, len(values)):
         values[t] = rho * values[t - 1] + np.sqrt(1 - rho**2) * values[t]
     return values
+
+
+def unrelated(kind, seed, *, p=5, rho=0.9):
+    """x, a y that is independent of it, and the sample dimensions. No label shows a dependence."""
+    rng = np.random.default_rng([seed, len(kind)])
+    if kind == "members":
+        x = rng.standard_normal((30, 1, p)) + 0.2 * rng.standard_normal((30, 8, p))
+        dims, y = ["case", "member"], xr.DataArray(rng.standard_normal(30), dims="case")
+        return xr.DataArray(x, dims=[*dims, "band"]), y, dims
+    if kind == "map":
+        values = gaussian_filter(rng.standard_normal((36, 36, p + 1)), (2.5, 2.5, 0))
+    elif kind == "series":
+        values = persistent(rng, (400, p + 1), rho)
+    else:
+        values = rng.standard_normal((200, p + 1))
+        values = np.exp(values) if kind == "skewed" else values
+    dims = ["row", "column"][: values.ndim - 1]
+    values = xr.DataArray(values / values.std(), dims=[*dims, "band"])
+    return values[..., :p], values[..., p], dims

@@ -1,0 +1,119 @@
+"""Tests that y is related to x at all. They fit no method, and hold for any shape of data."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+
+from sdrx import engine
+from sdrx.numerics import Array
+from sdrx.numerics.linalg import eigen, inverse_root
+from sdrx.plugin import Problem, Slices
+from sdrx.plugin.needs import RESPONSES
+from sdrx.tuning.choice import crowded
+from sdrx.tuning.refits import Sample
+from sdrx.tuning.targets import targets_of
+
+#: About the most rows that are shuffled, and how often.
+SHUFFLED_ROWS, DRAWS = 4000, 999
+# Curvature is sought among at most so many principal components.
+_CURVED = 40
+# Shuffled copies of the targets are taken together until they hold about so many values.
+_BATCH_VALUES = 2**20
+
+
+def trend_p_value(problem: Problem) -> float:
+    """The p-value of a linear trend of y in x. No seed moves it."""
+    many = problem.n_rows > SHUFFLED_ROWS and not crowded(problem)
+    if problem.table is None or many:
+        return _by_moments(problem)
+    rows = Sample.of(problem, SHUFFLED_ROWS).labelled()
+    return shuffled_p_value(rows, spread=False, curvature=False, draws=DRAWS, seed=0)
+
+
+def shuffled_p_value(
+    rows: Sample, *, spread: bool, curvature: bool, draws: int, seed: int
+) -> float:
+    """How often y, shuffled by blocks, goes with x as well as it does in its own order.
+
+    Each view pairs some columns made from x with some functions of y, and measures the sum of their
+    squared covariances. The statistic is the view that stands out most from its own shuffles, so
+    that looking in several ways costs no false alarms.
+    """
+    root, blocks = np.sqrt(rows.block.w / rows.block.w.sum())[:, None], rows.problem.blocks
+    in_x = _views_of_x(rows, root, curvature)
+    in_y = [targets_of(rows, mean_only=True) * root]
+    if spread and not rows.problem.response.n_classes:
+        in_y.append(targets_of(rows, mean_only=False) * root)
+    shuffles = blocks.shuffles(rows.block.row, np.random.default_rng(seed))
+    step = max(1, _BATCH_VALUES // sum(targets.size for targets in in_y))
+    found = [_sums_of_squares(in_x, in_y, np.arange(len(rows))[None])]
+    for start in engine.iterations(range(0, draws, step), "shuffle"):
+        orders = np.array(list(itertools.islice(shuffles, min(step, draws - start))))
+        found.append(_sums_of_squares(in_x, in_y, orders))
+    # Cube roots are about normal, and so compare fairly between views of few and many columns.
+    sizes = np.cbrt(np.hstack(found))
+    deviation = np.maximum(sizes.std(axis=1, keepdims=True), 1e-6 * sizes.max() + 1e-300)
+    standing = ((sizes - sizes.mean(axis=1, keepdims=True)) / deviation).max(axis=0)
+    return float(np.mean(standing >= standing[0] - 1e-6))
+
+
+def _sums_of_squares(in_x: list[Array], in_y: list[Array], orders: Array) -> Array:
+    """(views, orders): the summed squared covariances, with y in each order."""
+    sums = []
+    for targets in in_y:
+        shuffled = targets[orders.T]
+        # An order that uses some rows twice has a variance of its own.
+        variance = np.maximum(shuffled.var(axis=0).sum(axis=1) * len(targets), 1e-12)
+        for columns in in_x:
+            squares = ((columns.T @ shuffled.reshape(len(targets), -1)) ** 2).sum(axis=0)
+            sums.append(squares.reshape(len(orders), -1).sum(axis=1) / variance)
+    return np.array(sums)
+
+
+def _views_of_x(rows: Sample, root: Array, curvature: bool) -> list[Array]:
+    """Principal scores; the same whitened with a ridge; and perhaps their products in pairs.
+
+    The first see best what lies in the leading components, and the second what lies elsewhere.
+    """
+    problem, x = rows.problem, rows.block.x
+    if problem.projection.principal is None:
+        x = x * problem.projection.scale
+    x = (x - root.T**2 @ x) * root
+    variance, axes = eigen(x.T @ x)
+    real = variance > 1e-12 * variance[0]
+    scores, variance = x @ axes[:, real], variance[real]
+    ridge = variance.sum() / problem.n
+    views = [scores / np.sqrt(variance.sum()), scores / np.sqrt(variance + ridge)]
+    if curvature:
+        leading = views[1][:, : min(_CURVED, math.isqrt(4 * len(x)))] / root
+        # Far rows are drawn in, or else their squares would be all that is seen.
+        radius = np.linalg.norm(leading, axis=1, keepdims=True)
+        bound = np.quantile(radius, 0.9)
+        leading = leading * (bound / np.maximum(radius, max(bound, 1e-300)))
+        first, second = np.triu_indices(leading.shape[1])
+        products = leading[:, first] * leading[:, second] * np.where(first < second, 2**0.5, 1)
+        views.append((products - root.T**2 @ products) * root)
+    return views
+
+
+def _by_moments(problem: Problem) -> float:
+    """Pillai's trace test, which for one response is the F test of least squares."""
+    from scipy.special import betaincc
+
+    if problem.response.n_classes:
+        cross = problem.moments(Slices()).factor
+        responses = cross.shape[1] - 1
+    else:
+        y = problem.moments(RESPONSES)
+        cross = y.cross @ inverse_root(y.covariance)
+        responses = cross.shape[1]
+    canonical = inverse_root(problem.covariance).T @ cross
+    fewer, more = sorted((len(canonical), responses))
+    left = problem.n - 1 - more
+    if left <= 0:
+        return 1.0
+    share = min((canonical**2).sum() / fewer, 1.0)
+    return float(betaincc(fewer * more / 2, fewer * left / 2, share))
