@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdrx.numerics import Array
+from sdrx.numerics.outliers import range_without, wild_values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,10 @@ class Rows:
         first = np.minimum.reduceat(order, starts)
         weight = np.add.reduceat(self.w[order], starts)
         return Rows(x=self.x[first], y=self.y[first], w=weight)[np.argsort(first)]
+
+    def tame_range(self) -> tuple[Array, Array]:
+        """Each response's least and greatest value, but for a few that are wild."""
+        return range_without(self.y, wild_values(self.x, self.y))
 
     @property
     def count_scale(self) -> float:

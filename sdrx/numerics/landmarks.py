@@ -8,19 +8,24 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sdrx.numerics import Array
 from sdrx.numerics.anchors import Rows, covering_rows
 from sdrx.numerics.kernels import kernel_tiles
+from sdrx.numerics.linalg import inverse_root
 from sdrx.numerics.stages import Gaussian
 
 # These keep the landmarks' kernel, and their scatter, safely positive definite.
 _JITTER, _FLOOR = 1e-6, 1e-11
 # Landmarks are chosen among so many rows.
 _CANDIDATES = 2000
+# Ridges to try, as the ratio of the noise's variance to the bumps'.
+_RIDGES = np.append(np.logspace(-7, 5, 61), np.inf)
+# Bumps with more variance than this, where y's is 1, are discouraged: they swing outside the data.
+_PLAUSIBLE_VARIANCE = 10.0
 
 
 def choose_landmarks(x: Array, matrix: Array, count: int) -> Array:
@@ -95,14 +100,76 @@ class RidgePath:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TrendFit:
+    """A regression on the features and on u itself. Only the features are penalised."""
+
+    #: The coefficients of the features, and then of u.
+    slopes: Array
+    intercept: Array
+    #: Each response's likeliest ridge. It is infinite where the trend is enough.
+    ridges: Array
+    #: Minus twice the log of the restricted likelihood.
+    cost: float
+
+    @classmethod
+    def of(cls, centres: Array, gram: Array, n: float) -> TrendFit:
+        """From `trend_products` of rows that are worth n independent ones."""
+        m, d = centres.shape
+        mean = gram[-1, :-1] / gram[-1, -1]
+        sums = n * (gram[:-1, :-1] / gram[-1, -1] - mean[:, None] * mean)
+        flat = sums.diagonal() <= 1e-13 * n * mean**2 + 1e-150
+        sums[flat] = sums[:, flat] = 0
+        trend, y = slice(m, m + d), slice(m + d, None)
+        whiten = inverse_root(sums[trend, trend]) if d else np.zeros((0, 0))
+        explained = whiten.T @ sums[trend]
+        left = sums - explained.T @ explained
+
+        # Wide bumps are all but dependent, and what rounding leaves of them must not explain y.
+        floor = 2e-13 * n
+        path = RidgePath.of(centres, left[:m, :m] + floor * np.eye(m), left[:m, y])
+        spanned = np.maximum(path.values - floor * (path.vectors**2).sum(axis=0), 0)
+        total = np.where(flat[y], 1.0, sums.diagonal()[y])
+        free = n - 1 - len(explained)
+        # A few rows cannot show that there is no noise, and a curve forced through them swings.
+        least = 0.1 / n**2 if free >= 3 else np.inf
+        ridges = _RIDGES[least <= _RIDGES, None]
+        # The share of each column that is left, for each ridge. Below the floor lies rounding.
+        share = (left.diagonal()[y] - path.explained(ridges[:, 0])) / total
+        share = np.maximum(share, 0) + 1e-9
+        costs = free * np.log(share) + np.log1p(spanned / ridges).sum(axis=1, keepdims=True)
+        costs += share / ridges / _PLAUSIBLE_VARIANCE
+        # Bumps must earn their two parameters.
+        costs[:-1] += 2
+        chosen = ridges[costs.argmin(axis=0), 0]
+        heights = path.coefficients(chosen)
+        slopes = np.vstack([heights, whiten @ (explained[:, y] - explained[:, :m] @ heights)])
+        return cls(
+            slopes=slopes,
+            intercept=mean[y] - mean[: m + d] @ slopes,
+            ridges=chosen,
+            cost=float(costs.min(axis=0).sum()),
+        )
+
+
+def trend_products(centres: Array, u: Array, y: Array, w: Array) -> Array:
+    """The weighted sums of products of the features, u, the columns of y, and 1."""
+    rows = Rows(x=u, y=np.hstack([u, y]), w=w)
+    return landmark_products(landmark_tiles(centres, np.eye(u.shape[1]), rows))
+
+
+@dataclass(frozen=True, kw_only=True)
 class Surface:
-    """Functions of x: `intercept + K(x @ matrix) @ coefficients`."""
+    """Functions of x: `intercept + K(x @ matrix) @ coefficients`.
+
+    With a `trend`, u = x @ matrix follows the features, and has the last coefficients.
+    """
 
     matrix: Array
     centres: Array
     coefficients: Array
     intercept: Array
     ridge: float
+    trend: bool = False
 
     @classmethod
     def fitted(cls, rows: Rows, count: int, matrix: Array, ridge: float) -> Surface:
@@ -122,24 +189,41 @@ class Surface:
             ridge=ridge,
         )
 
+    def with_trend(self, rows: Rows, n: float) -> Surface:
+        """One response's regression on the same features and a trend, with the ridge chosen anew.
+
+        Away from the rows the features fade and the trend remains.
+        """
+        gram = trend_products(self.centres, rows.x @ self.matrix, rows.y, rows.w)
+        fit = TrendFit.of(self.centres, gram, n)
+        ridge = float(min(fit.ridges[0], _RIDGES[-2]) * rows.w.sum() / n)
+        return replace(
+            self, coefficients=fit.slopes, intercept=fit.intercept, ridge=ridge, trend=True
+        )
+
+    @property
+    def kernel(self) -> Gaussian:
+        return Gaussian(self.centres, keep_input=self.trend)
+
     @property
     def landmarks(self) -> Array:
         """The points in the span of the matrix that project to the centres."""
         return np.asarray(self.centres @ np.linalg.pinv(self.matrix))
 
     def features(self, x: Array) -> Array:
-        return Gaussian(self.centres)(x @ self.matrix)
+        return self.kernel(x @ self.matrix)
 
     def values(self, features: Array) -> Array:
         return np.asarray(features @ self.coefficients + self.intercept)
 
     def slopes(self, x: Array, features: Array) -> Array:
         """Each function's gradient in u, as (rows, functions, d)."""
-        m, q = self.coefficients.shape
-        moved = features @ (self.coefficients[:, :, None] * self.centres[:, None]).reshape(m, -1)
-        level = features @ self.coefficients
-        u = x @ self.matrix
-        return np.asarray(moved.reshape(len(x), q, -1) - level[:, :, None] * u[:, None])
+        m, q = len(self.centres), len(self.intercept)
+        bumps, heights = features[:, :m], self.coefficients[:m]
+        moved = bumps @ (heights[:, :, None] * self.centres[:, None]).reshape(m, -1)
+        level, u = bumps @ heights, x @ self.matrix
+        slopes = moved.reshape(len(x), q, -1) - level[:, :, None] * u[:, None]
+        return np.asarray(slopes + self.coefficients[m:].T if self.trend else slopes)
 
     def energy(self, rows: Rows) -> Array:
         """The weighted sum of the outer products of those gradients, over rows and functions."""

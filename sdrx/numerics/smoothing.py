@@ -1,35 +1,30 @@
 """A smooth regression on a few scores: a linear trend plus Gaussian bumps at landmarks.
 
 The bumps are a low-rank Gaussian process. Its bandwidths and ridge maximise the restricted
-likelihood, which needs only one matrix of sums, so the rows may be anywhere. Away from the data the
-bumps fade and the trend remains.
+likelihood, which needs only one matrix of sums. Away from the data the bumps fade and the trend
+remains.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isqrt
 from typing import Any
 
 import numpy as np
 
 from sdrx.numerics import Array
-from sdrx.numerics.anchors import Rows, covering_rows
-from sdrx.numerics.landmarks import RidgePath, landmark_products, landmark_tiles
-from sdrx.numerics.linalg import inverse_root
-from sdrx.numerics.stages import Affine, Chain, Gaussian
+from sdrx.numerics.anchors import covering_rows
+from sdrx.numerics.landmarks import TrendFit, trend_products
+from sdrx.numerics.outliers import dominant_values, range_without, wild_values
+from sdrx.numerics.stages import Affine, Chain, Gaussian, joined, run
 
 #: The landmarks and bandwidths are chosen on at most this many rows.
 PILOT_ROWS = 4096
 MOST_LANDMARKS = 192
 # Along a score with a bandwidth this many times another's, the bumps are all but flat.
 _FLAT = 64
-# Ridges to try, as the ratio of the noise's variance to the bumps'.
-_RIDGES = np.append(np.logspace(-7, 5, 61), np.inf)
-# Bumps with more variance than this, where y's is 1, are discouraged: they swing outside the data.
-_PLAUSIBLE_VARIANCE = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,19 +83,46 @@ def smooth(
 
 
 def smooth_rows(rows: Pilot) -> Chain:
-    """The same for rows that may be anywhere. It makes at most one pass."""
-    centre, scale = location(rows.targets, rows.weights)
-    standard = Affine(np.diag(1 / scale), -centre / scale)
-    fit = choose_bumps(rows, standard)
+    """The same for rows that are given as a pilot and a way to reach them all.
+
+    A few wild targets are drawn in to the largest residual of the others. A fit to them would
+    hide them, so the first fit has any that could decide it drawn in too.
+    """
+    parts = [(rows.scores, rows.targets, rows.weights)] if rows.complete else rows.reduce(_listed)
+    u, y, w = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    suspect = dominant_values(y)
+    fit, outward = _on_pilot(rows, np.clip(rows.targets, *range_without(y, suspect)))
+    first = fit.chain(outward)
+    fitted = run(first, u)
+    wild = wild_values(u, y, fitted)
+    if wild.any():
+        limits = range_without(y - fitted, wild)
+        y = _drawn_in(y, fitted, limits)
+        fit, outward = _on_pilot(rows, _drawn_in(rows.targets, run(first, rows.scores), limits))
+    elif suspect.any():
+        fit, outward = _on_pilot(rows, rows.targets)
     if not rows.complete:
         # More rows show finer detail than the pilot could.
+        standard = (y - outward.bias) / outward.matrix.diagonal()
         shapes = [fit.bumps.widened(factor) for factor in (1, 0.6)]
-        grams = rows.reduce(functools.partial(_grams, shapes, standard))
-        fits = [
-            _solve(bumps, gram, rows.sizes[1]) for bumps, gram in zip(shapes, grams, strict=True)
-        ]
+        fits = [_regress(bumps, u, standard, w, rows.n) for bumps in shapes]
         fit = min(fits, key=lambda found: found.cost)
-    return fit.bumps.chain(fit.slopes * scale, fit.intercept * scale + centre)
+    return fit.chain(outward)
+
+
+def _listed(u: Array, y: Array, w: Array) -> list[tuple[Array, Array, Array]]:
+    return [(u, y, w)]
+
+
+def _drawn_in(y: Array, fitted: Array, limits: tuple[Array, Array]) -> Array:
+    return np.asarray(np.clip(y, fitted + limits[0], fitted + limits[1]))
+
+
+def _on_pilot(rows: Pilot, targets: Array) -> tuple[Curve, Affine]:
+    """The best fit to these targets once standardised, and the way back to their units."""
+    centre, scale = location(targets, rows.weights)
+    fit = choose_bumps(replace(rows, targets=targets), lambda y: (y - centre) / scale)
+    return fit, Affine(np.diag(scale), centre)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,29 +149,26 @@ class Bumps:
         inward = Affine(np.diag(1 / self.bandwidth), -self.centre / self.bandwidth)
         return inward, Gaussian(self.centres, keep_input=True)
 
-    def chain(self, slopes: Array, intercept: Array) -> Chain:
-        """The prediction with these coefficients of the features."""
-        return (*self.features, Affine(slopes, intercept))
-
 
 @dataclass(frozen=True, kw_only=True)
-class Curve:
-    """Coefficients of the features, and minus twice the log of their restricted likelihood."""
+class Curve(TrendFit):
+    """A regression on some bumps."""
 
     bumps: Bumps
-    slopes: Array
-    intercept: Array
-    cost: float
+
+    def chain(self, outward: Affine) -> Chain:
+        """The prediction, in the units that `outward` leads to."""
+        return joined((*self.bumps.features, Affine(self.slopes, self.intercept)), (outward,))
 
 
 def choose_bumps(rows: Pilot, columns: Callable[[Array], Array]) -> Curve:
     """The best fit on the pilot to `columns(targets)`, which should be of about unit size."""
-    u, w = rows.scores, rows.weights
+    u, y, w = rows.scores, columns(rows.targets), rows.weights
     n, d = rows.sizes[0], u.shape[1]
     centre, scale = location(u, w)
 
     def attempt(bumps: Bumps) -> Curve:
-        return _solve(bumps, _grams([bumps], columns, u, rows.targets, w)[0], n)
+        return _regress(bumps, u, y, w, n)
 
     def best(fit: Curve, *factors: float) -> Curve:
         others = [attempt(fit.bumps.widened(factor)) for factor in factors]
@@ -213,54 +232,9 @@ def _spread_rows(standard: Array, relative: Array) -> Array:
     return np.asarray(distinct[covering_rows(points[distinct], metric, max(8, count))])
 
 
-def _grams(
-    shapes: list[Bumps], columns: Callable[[Array], Array], u: Array, y: Array, w: Array
-) -> tuple[Array, ...]:
-    """For each shape, the weighted sums of products of its features, the columns of y, and 1."""
-    targets, grams = columns(y), []
-    for bumps in shapes:
-        inward = (u - bumps.centre) / bumps.bandwidth
-        rows = Rows(x=inward, y=np.hstack([inward, targets]), w=w)
-        grams.append(landmark_products(landmark_tiles(bumps.centres, np.eye(u.shape[1]), rows)))
-    return tuple(grams)
-
-
-def _solve(bumps: Bumps, gram: Array, n: float) -> Curve:
-    """The fit with each column's best ridge. The trend is not penalised."""
-    m, d = bumps.landmarks.shape
-    mean = gram[-1, :-1] / gram[-1, -1]
-    sums = n * (gram[:-1, :-1] / gram[-1, -1] - mean[:, None] * mean)
-    flat = sums.diagonal() <= 1e-13 * n * mean**2 + 1e-150
-    sums[flat] = sums[:, flat] = 0
-    trend, y = slice(m, m + d), slice(m + d, None)
-    whiten = inverse_root(sums[trend, trend]) if d else np.zeros((0, 0))
-    explained = whiten.T @ sums[trend]
-    left = sums - explained.T @ explained
-
-    # Wide bumps are all but dependent, and what rounding leaves of them must not explain y.
-    floor = 2e-13 * n
-    path = RidgePath.of(bumps.centres, left[:m, :m] + floor * np.eye(m), left[:m, y])
-    spanned = np.maximum(path.values - floor * (path.vectors**2).sum(axis=0), 0)
-    total = np.where(flat[y], 1.0, sums.diagonal()[y])
-    free = n - 1 - len(explained)
-    # A few rows cannot show that there is no noise, and a curve forced through them swings.
-    least = 0.1 / n**2 if free >= 3 else np.inf
-    ridges = _RIDGES[least <= _RIDGES, None]
-    # The share of each column that is left, for each ridge. Below the floor lies rounding.
-    share = (left.diagonal()[y] - path.explained(ridges[:, 0])) / total
-    share = np.maximum(share, 0) + 1e-9
-    costs = free * np.log(share) + np.log1p(spanned / ridges).sum(axis=1, keepdims=True)
-    costs += share / ridges / _PLAUSIBLE_VARIANCE
-    # Bumps must earn their two parameters.
-    costs[:-1] += 2
-    heights = path.coefficients(ridges[costs.argmin(axis=0), 0])
-    slopes = np.vstack([heights, whiten @ (explained[:, y] - explained[:, :m] @ heights)])
-    return Curve(
-        bumps=bumps,
-        slopes=slopes,
-        intercept=mean[y] - mean[: m + d] @ slopes,
-        cost=float(costs.min(axis=0).sum()),
-    )
+def _regress(bumps: Bumps, u: Array, y: Array, w: Array, n: float) -> Curve:
+    gram = trend_products(bumps.centres, (u - bumps.centre) / bumps.bandwidth, y, w)
+    return Curve(bumps=bumps, **vars(TrendFit.of(bumps.centres, gram, n)))
 
 
 def _stretch(fit: Curve, u: Array, w: Array) -> Array:

@@ -242,3 +242,44 @@ def test_a_thinned_sample_keeps_the_odds_of_a_rare_class(monkeypatch):
     chance = 1 / (1 + np.exp(5 - x[:, 0]))
     model = sdrx.fit(x, rng.random(len(x)) < chance, method="pca", link="smooth")
     assert model.predict_proba(x)[:, 1].mean() == pytest.approx(chance.mean(), rel=0.08)
+
+
+@pytest.mark.parametrize("n", [100, 400, 6000])
+@pytest.mark.parametrize("wild", [[999], [-1e13], [999, -300, 50], [999] * 4])
+def test_a_few_wild_values_do_not_move_the_curve(n, wild):
+    x = normal(n)
+    y = response(x, "numbers")
+    clean = error(linked(x, y).predict(NEW), surface(NEW))
+    y[: len(wild)] = wild
+    assert error(linked(x, y).predict(NEW), surface(NEW)) < 1.5 * clean
+
+
+def test_a_value_that_is_wild_only_for_its_place_is_found_in_its_own_column():
+    x = normal(400, 1)
+    y = 2 * x + 0.01 * normal(400, 2, 1)
+    y[np.abs(x).argmin(), 0] = 4
+    assert error(run(smooth(x, y), NEW[:, :1]), 2 * NEW[:, :1]) < 0.003
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.lognormal(0, 1.5, 1000),
+        lambda rng: rng.pareto(1.5, 1000),
+        lambda rng: rng.poisson(0.1, 1000),
+        lambda rng: np.arange(1000) < 3,
+        lambda rng: (np.arange(1000) < 5) * rng.exponential(size=1000),
+        lambda rng: rng.standard_normal(1000) + 100 * (np.arange(1000) < 30),
+    ],
+    ids=["lognormal", "pareto", "counts", "rare class", "rare amounts", "shocks"],
+)
+def test_long_tails_and_rare_events_count_in_the_mean(draw):
+    for seed in range(5):
+        x, y = normal(1000, 1, seed), 1.0 * draw(np.random.default_rng(seed + 5))[:, None]
+        assert run(smooth(x, y), x).mean() == pytest.approx(y.mean())
+
+
+def test_large_values_that_the_scores_explain_are_kept():
+    x = np.linspace(0, 1, 400)[:, None]
+    y = 50 * (x > 0.985) + 0.1 * normal(400, 1)
+    assert run(smooth(x, y), x)[-3:].min() > 35
