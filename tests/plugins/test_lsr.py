@@ -77,3 +77,20 @@ def test_tiny_problems(n, p):
 def test_classes_and_two_values_are_sent_elsewhere(y):
     with pytest.raises(sdrx.InputError, match='use "kdr"'):
         sdrx.fit(X, y, method="lsr")
+
+
+@pytest.mark.parametrize("n", [400, 3400])
+@pytest.mark.parametrize("noise", [E, np.exp(E / 2) - np.exp(1 / 8)], ids=["normal", "skewed"])
+def test_a_line_is_followed_past_the_data(noise, n, monkeypatch):
+    monkeypatch.setattr("sdrx_plugins.kernel.landmarks.SAMPLE_ROWS", (1000, 1000))
+    model = sdrx.fit(X[:n], (2 * X[:, 0] + 0.3 * noise)[:n], method="lsr", n_components=1)
+    at = np.array([-6, 4, 6])
+    np.testing.assert_allclose(model.predict(at[:, None] * np.eye(1, 5)), 2 * at, atol=0.3)
+
+
+@pytest.mark.parametrize(("n", "count"), [(100, 1), (400, 6)])
+def test_wild_values_do_not_move_the_mean_of_skewed_noise(n, count):
+    y = X[:, 0] + np.random.default_rng(1).exponential(size=len(X))
+    y[:count] = 999
+    model = sdrx.fit(X[:n], y[:n], method="lsr", n_components=1)
+    assert abs((model.predict(X[TEST]) - X[TEST, 0] - 1).mean()) < 0.25

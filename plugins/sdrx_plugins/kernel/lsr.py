@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from sdrx.plugin import (
     Array,
     Chain,
     Estimate,
-    Gaussian,
     InputError,
     Method,
     Need,
@@ -57,7 +56,9 @@ class LSR(Method):
         rows = stream.prepare(sample_of(problem))
         fit = _search(problem, rows)
         assert fit.model is not None
-        model, converged = fit.model, fit.kernels.change < 1
+        location = fit.model.surfaces[0].with_trend(fit.tasks[0].rows, fit.tasks[0].size)
+        model = replace(fit.model, surfaces=(location, fit.model.surfaces[1]))
+        converged = fit.kernels.change < 1
         residual, eta = fit.residual, fit.held_eta
         if len(rows.x) < problem.n_rows:
             model, converged = on_all_rows(model, stream, rows)
@@ -122,12 +123,14 @@ def _search(problem: Problem, rows: Rows) -> SearchState:
 
 def _mean_surface(model: LocationScale, rows: Rows, standard: Array) -> tuple[Surface, Array]:
     """The surface for the mean of y, and its excess over mu, which is the mode, at the rows."""
+    scores = rows.x @ model.basis
+    standard = np.clip(standard, *Rows(x=scores, y=standard[:, None], w=rows.w).tame_range())
     limits = weighted_quantiles(standard, rows.w, np.array([0.005, 0.995]))
     standard = np.clip(standard, *limits)
     mean = np.average(standard, weights=rows.w)
     error = np.average((standard - mean) ** 2, weights=rows.w) / rows.w.sum()
     location, spread = model.surfaces
-    if mean**2 <= 4 * error:
+    if not model.noise.skew and mean**2 <= 4 * error:
         return location, np.zeros(len(rows.x))
     mu, eta = model.values(rows.x)
     target = mu + np.exp(eta) * mean
@@ -135,11 +138,13 @@ def _mean_surface(model: LocationScale, rows: Rows, standard: Array) -> tuple[Su
     vectors, lengths, _ = np.linalg.svd(np.hstack([location.matrix, spread.matrix]), False)
     matrix = (vectors * lengths)[:, : location.matrix.shape[1]]
     fitted = Rows(x=rows.x, y=target[:, None], w=rows.w)
-    surface = Surface.fitted(fitted, 2 * len(location.centres), matrix, 1e-4)
+    surface = Surface.fitted(fitted, 2 * len(location.centres), matrix, 1e-4).with_trend(
+        fitted, rows.w.sum()
+    )
     return surface, surface.values(surface.features(rows.x))[:, 0] - mu
 
 
 def _chain(surface: Surface, basis: Array, scale: float, offset: float) -> Chain:
     """From the scores on an orthonormal basis to `offset + scale * surface`."""
     last = Affine(surface.coefficients * scale, surface.intercept * scale + offset)
-    return Affine(basis.T @ surface.matrix), Gaussian(surface.centres), last
+    return Affine(basis.T @ surface.matrix), surface.kernel, last

@@ -53,7 +53,7 @@ class LocationScale:
     def _places(self) -> list[Array]:
         """Where the parameters that each surface depends on are among them all."""
         free = self._others.shape[1] * self.basis.shape[1]
-        ends = np.cumsum([free] + [len(surface.centres) + 1 for surface in self.surfaces])
+        ends = np.cumsum([free] + [len(surface.coefficients) + 1 for surface in self.surfaces])
         return [np.r_[:free, ends[k] : ends[k + 1]] for k in range(len(self.surfaces))]
 
     def values(self, x: Array) -> list[Array]:
@@ -76,14 +76,15 @@ class LocationScale:
         size = self._places[-1][-1] + 1
         precision, point = np.zeros((size, size)), np.zeros(size)
         for surface, variance, at in zip(self.surfaces, self.variances, self._places, strict=True):
-            metric, free = self.basis.T @ surface.matrix, len(at) - len(surface.centres) - 1
+            metric, free = self.basis.T @ surface.matrix, len(at) - len(surface.coefficients) - 1
             across = np.eye(self._others.shape[1])
             precision[:free, :free] += PRECISION * np.kron(metric @ metric.T, across)
-            own = at[free:-1]
+            # A trend and the intercept have no prior.
+            own = at[free : free + len(surface.centres)]
             precision[np.ix_(own, own)] = (
                 surface.ridge * landmark_kernel(surface.centres) / variance
             )
-            point[own] = surface.coefficients[:, 0]
+            point[own] = surface.coefficients[: len(own), 0]
         return precision, point
 
     def information(self, jacobians: Sequence[Array], weights: Sequence[Array]) -> Array:
