@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sdrx.inference.bootstrap import bootstrap
     from sdrx.inference.dimension import select_dimension
     from sdrx.inference.predictors import predictor_tests
+    from sdrx.inference.significance import significance
     from sdrx.inference.validation import cross_validate
     from sdrx.model import Model
     from sdrx.model.distance import subspace_distance
@@ -37,6 +38,7 @@ __all__ = [
     "plugin",
     "predictor_tests",
     "select_dimension",
+    "significance",
     "subspace_distance",
 ]
 
@@ -49,6 +51,7 @@ _HOMES = {
     "cross_validate": "inference.validation",
     "predictor_tests": "inference.predictors",
     "select_dimension": "inference.dimension",
+    "significance": "inference.significance",
     "subspace_distance": "model.distance",
     "Model": "model",
     "Statistics": "data.statistics",
