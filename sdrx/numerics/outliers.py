@@ -15,7 +15,9 @@ from sdrx.numerics import Array
 
 # A gap sets values apart if it is this many times the mean gap, a chance of about 1 in 1,000.
 _SURPRISE = 7.0
-# And if they are this many times the rest, since values on a lattice have no gaps to go by.
+# The mean gap of the longest tail that has a variance. No wider one is believed.
+_WIDEST_GAP = 0.5
+# They must also be this many times the rest, since values on a lattice have no gaps to go by.
 _LEAST_RATIO = 3.0
 # At the steep end of a curve, a genuine value may be this many times what the others foretell.
 _OVERSHOOT = 10.0
@@ -83,7 +85,8 @@ def _set_apart(falling: Array, few: int) -> int:
     gaps = -np.diff(np.log(falling[: min(6 * few, len(falling) // 2) + 1]))
     scaled = gaps * np.arange(1, len(gaps) + 1)
     for k in range(min(few, len(gaps) // 2), 0, -1):
-        if gaps[k - 1] > np.log(_LEAST_RATIO) and scaled[k - 1] > _SURPRISE * scaled[k:].mean():
+        usual = min(scaled[k:].mean(), _WIDEST_GAP)
+        if gaps[k - 1] > np.log(_LEAST_RATIO) and scaled[k - 1] > _SURPRISE * usual:
             return k
     return 0
 

@@ -138,9 +138,8 @@ def _mean_surface(model: LocationScale, rows: Rows, standard: Array) -> tuple[Su
     vectors, lengths, _ = np.linalg.svd(np.hstack([location.matrix, spread.matrix]), False)
     matrix = (vectors * lengths)[:, : location.matrix.shape[1]]
     fitted = Rows(x=rows.x, y=target[:, None], w=rows.w)
-    surface = Surface.fitted(fitted, 2 * len(location.centres), matrix, 1e-4).with_trend(
-        fitted, rows.w.sum()
-    )
+    surface = Surface.fitted(fitted, 2 * len(location.centres), matrix, 1e-4)
+    surface = surface.with_trend(fitted, rows.w.sum())
     return surface, surface.values(surface.features(rows.x))[:, 0] - mu
 
 
