@@ -27,10 +27,11 @@ class _Forward:
 
 @xr.register_dataarray_accessor("sdr")
 @xr.register_dataset_accessor("sdr")
+@xr.register_datatree_accessor("sdr")
 class Accessor:
     """Sufficient dimension reduction, with this object as the predictors."""
 
-    def __init__(self, x: xr.DataArray | xr.Dataset) -> None:
+    def __init__(self, x: xr.DataArray | xr.Dataset | xr.DataTree) -> None:
         self._x = x
 
     fit = _Forward()

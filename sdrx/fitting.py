@@ -13,7 +13,7 @@ from sdrx.data.blocks import period
 from sdrx.data.statistics import Statistics
 from sdrx.errors import InputError
 from sdrx.model import Model, saving
-from sdrx.pipeline.arguments import MethodLike, Methods, data_of, parse, running
+from sdrx.pipeline.arguments import MethodLike, Methods, check_units, data_of, parse, running
 from sdrx.pipeline.assemble import assemble
 from sdrx.pipeline.fit import fit_rows
 from sdrx.pipeline.tall import first_needs, first_pass
@@ -31,6 +31,8 @@ def fit(
     repeats: Any = None,
     blocks: Any = None,
     given: Any = None,
+    align: Literal["year", "month", "day"] | None = None,
+    classes: bool = False,
     feature_weight: Any = None,
     standardize: bool | None = None,
     missing: Literal["raise", "drop_samples", "drop_features"] = "raise",
@@ -46,8 +48,9 @@ def fit(
     Parameters
     ----------
     x
-        The predictors: a DataArray, a Dataset, a pandas table, or a NumPy or Dask array. Statistics
-        from `moments` may take the place of both x and y.
+        The predictors: a DataArray or a Dataset; a list or DataTree of fields on their own grids; a
+        table of pandas, Polars, Arrow or Dask; or a NumPy or Dask array. Statistics from `moments`
+        may take the place of both x and y.
     y
         The response, paired with x by label, or the name of a variable of x. Strings, booleans and
         categoricals are classes. Samples where it is NaN are dropped.
@@ -69,6 +72,10 @@ def fit(
         the data.
     given
         Side variables, by name or paired by label, for a method that conditions on them.
+    align
+        Pair dates that fall in the same year, month or day, however each is stamped.
+    classes
+        Whether the numbers in y are codes of classes.
     feature_weight
         A weight on each feature's variance, such as cell area, applied after standardising.
     standardize
@@ -104,6 +111,8 @@ def fit(
         "repeats": repeats,
         "blocks": blocks,
         "given": given,
+        "align": align,
+        "classes": classes or None,
         "feature_weight": feature_weight,
         "standardize": standardize,
         "missing": missing,
@@ -131,6 +140,7 @@ def fit_many(
     """
     chosen, parsed = parse(methods, options)
     labels, table, statistics = data_of(x, y, options)
+    check_units(labels, chosen.values(), parsed)
     with running(", ".join(map(str, chosen)), labels, table, parsed):
         fits = fit_rows(
             labels, table, list(chosen.values()), parsed, choose=automatic, statistics=statistics
@@ -153,8 +163,8 @@ def moments(
     edges, classes and layout. Add successive periods in their order, which keeps the folds of
     a cross-validating method contiguous.
 
-    The options are those of `fit` that concern reading: `dim`,
-    `sample_weight`, `feature_weight`, `missing` and `progress`, and the methods' own.
+    The options are those of `fit` that concern reading: `dim`, `sample_weight`, `repeats`,
+    `align`, `classes`, `feature_weight`, `missing` and `progress`, and the methods' own.
     """
     if later := {"standardize", "max_rank", "ridge", "link", "n_components"} & set(options):
         raise InputError(f"{min(later)} applies when fitting. Pass it to fit, not to moments.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,8 @@ import xarray as xr
 
 from sdrx import engine
 from sdrx.data import pairing, sides
-from sdrx.data.categories import encode, find_levels, predictor_levels
+from sdrx.data.categories import class_levels, encode, predictor_levels
+from sdrx.data.fields import Fields, for_fitting, separate_fields
 from sdrx.data.frames import converted
 from sdrx.data.labelled import (
     COMPONENT,
@@ -28,6 +29,7 @@ from sdrx.data.labelled import (
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Field, Layout, kept_attrs
 from sdrx.data.leaks import without_response
+from sdrx.data.stamps import is_undecoded
 from sdrx.data.table import Table
 from sdrx.data.weights import feature_weights
 from sdrx.errors import InputError, unknown
@@ -43,6 +45,8 @@ def align(
     repeats: Any = None,
     feature_weight: Any = None,
     given: Any = None,
+    align: str | None = None,
+    classes: bool = False,
     groupings: Mapping[str, Any] | None = None,
     like: Labels | None = None,
     declared: bool = False,
@@ -51,10 +55,14 @@ def align(
 
     `groupings` has, by role, a name or labels that put the rows in groups. With `like`, categories
     keep the levels they had there. With `declared`, they have all those that pandas declares, so
-    that later data may use them.
+    that later data may use them. `align` and `classes` are as in `sdrx.fit`.
     """
     x, y, given = converted(x), converted(y), converted(given)
-    x, notes = without_response(x, y, None)
+    notes: list[str] = []
+    if (fields := separate_fields(x)) is not None:
+        x, notes = for_fitting(fields, _dims_among(fields, y, dim))
+    x, leaks = without_response(x, y, align)
+    notes += leaks
     x, y = split_off(x, y, "y")
     x, sample_weight = split_off(x, sample_weight, "sample_weight")
     x, repeats = split_off(x, repeats, "repeats")
@@ -62,7 +70,9 @@ def align(
     x, given = split_off(x, given, "given")
     x, groupings = sides.named_groupings(x, groupings or {})
     source = _predictors(x)
-    response = None if y is None else _responses(y)
+    if classes and y is None:
+        raise InputError("classes=True says what y holds, but there is no y.")
+    response = None if y is None else _responses(y, classes)
     dims = _sample_dims(source, response, dim)
     plain = [a for a in (y, sample_weight, repeats) if a is not None and not hasattr(a, "dims")]
     if plain and isinstance(dim, list | tuple) and tuple(dim) != dims:
@@ -74,13 +84,14 @@ def align(
     samples = whole = Layout.of(dims, [sizes[d] for d in dims], source.coords.along(dims))
     if samples.size < 2:
         raise InputError(f"x has {samples.size} samples. A fit needs at least 2.")
+    pairing.check_period(align, samples)
 
     window, target, y_array, cases, found = None, None, None, dims, {}
     if response is not None:
         response = pairing.with_dims(response, source, samples, "y")
-        found = pairing.pair(samples, response, "y")
+        found = pairing.pair(samples, response, "y", align)
         window, counts = pairing.overlap(samples, response, found)
-        notes += counts
+        notes += counts + [f"Dates were paired by {align}."] * bool(align and found)
         if window is not None:
             samples = pairing.cropped(samples, window)
             found = {d: at[window[dims.index(d)]] for d, at in found.items()}
@@ -90,9 +101,12 @@ def align(
     paired = [n - np.sum(unmatched.get(d, 0)) for d, n in zip(dims, samples.shape, strict=True)]
 
     def beside(values: Any, role: str, complete: bool = True) -> sides.Paired:
-        return pairing.beside(values, role, source, whole, window, unmatched if complete else None)
+        optional = unmatched if complete else None
+        return pairing.beside(values, role, source, whole, window, optional, align)
 
-    layout, arrays, precision = _laid_out(source, dims, window, like.x if like else None, declared)
+    layout, arrays, precision, step = _laid_out(
+        source, dims, window, like.x if like else None, declared
+    )
     side, side_arrays = sides.given(beside, given, samples)
     labels = Labels(
         x=layout,
@@ -102,6 +116,7 @@ def align(
         cases=cases,
         groupings={role: sides.groups(beside, v, role, samples) for role, v in groupings.items()},
         precision=precision,
+        step=step if step.any() else None,
         feature_weight=None if feature_weight is None else feature_weights(layout, feature_weight),
         notes=tuple(notes),
         unpaired=samples.size - int(math.prod(paired)),
@@ -131,9 +146,25 @@ def _predictors(x: Any) -> Labelled:
     return source
 
 
-def _responses(y: Any) -> Labelled:
+def _dims_among(fields: Fields, y: Any, dim: Any) -> Collection[Hashable]:
+    """The dimensions that may hold the samples of several fields. `_sample_dims` settles it."""
+    if dim is not None:
+        return dim if isinstance(dim, list | tuple | set | frozenset) else [dim]
+    shared = set.intersection(*(set(array.dims) for array in fields.values())) if fields else set()
+    y = fields.get(y) if isinstance(y, str) else y
+    return shared & set(getattr(y, "dims", [getattr(getattr(y, "index", None), "name", SAMPLE)]))
+
+
+def _responses(y: Any, classes: bool) -> Labelled:
     """y as one variable. A Dataset's variables go along a new dimension."""
     response = labelled(y, "y", RESPONSE)
+    if classes:
+        # Having declared levels, however few, is what makes numbers count as categories.
+        as_classes = [
+            v if v.categorical else replace(v, categorical=True, declared=np.empty(0))
+            for v in response.variables
+        ]
+        response = replace(response, variables=as_classes)
     if len(response.variables) == 1:
         return response
     if not response.variables:
@@ -144,9 +175,10 @@ def _responses(y: Any) -> Labelled:
                 f"{describe(variable.name, 'y')} holds classes, but several responses must all be "
                 "numbers. Fit it alone."
             )
-    names = [variable.name for variable in response.variables]
-    stacked = y[names].to_dataarray(RESPONSE) if isinstance(y, xr.Dataset) else y.astype(float)
-    return labelled(stacked, "y", RESPONSE)
+    # Each is taken from its variable, so that what it declares missing is.
+    arrays = {v.name: (v.dims, v.array(v.dims, ())) for v in response.variables}
+    stacked = labelled(xr.Dataset(arrays).to_dataarray(RESPONSE), "y", RESPONSE)
+    return replace(stacked, coords=response.coords | stacked.coords)
 
 
 def _sample_dims(x: Labelled, y: Labelled | None, dim: Any) -> tuple[Hashable, ...]:
@@ -196,20 +228,14 @@ def _encoded(
         if like is not None and like.levels is not None:
             levels = like.levels
         else:
-            levels, count = find_levels(variable, array, "y", declared)
-            if len(levels) == count > 1:
-                raise InputError(
-                    f"y has a different class on each of its {count} rows, such as "
-                    f"{levels[0]!r}. If these are numbers saved as text, convert them."
-                )
+            levels = class_levels(variable, array, declared)
         array = engine.map_rows(functools.partial(encode, levels, "y"), array, 1)
     shape = array.shape[-1:] if wide else ()
     field = Field(
         name=name, dims=tuple(wide), shape=shape, levels=levels, attrs=kept_attrs(variable.attrs)
     )
-    return Layout(fields=(field,), coords=y.coords.along(wide)), pairing.taken(
-        array, samples, found
-    )
+    layout = Layout(fields=(field,), coords=y.coords.along(wide).detached())
+    return layout, pairing.taken(array, samples, found)
 
 
 def _laid_out(
@@ -218,8 +244,8 @@ def _laid_out(
     window: engine.Window | None,
     like: Layout | None,
     declared: bool,
-) -> tuple[Layout, tuple[Any, ...], Array]:
-    """The layout, each variable with the sample axes first, and the features' precision."""
+) -> tuple[Layout, tuple[Any, ...], Array, Array]:
+    """The layout, each variable with the sample axes first, and the features' rounding."""
     fields, arrays, precisions = [], [], []
     known = {field.name: field.levels for field in like.fields} if like else {}
     for variable in x.variables:
@@ -251,7 +277,15 @@ def _laid_out(
         if precision is None:
             precision = np.full(field.width, precision_of(array.dtype) * (levels is None))
         precisions.append(precision)
-    coords = x.coords.along({dim for field in fields for dim in field.dims})
-    others = {name: v.compute().copy() for name, v in coords.others.items()}
-    layout = Layout(fields=tuple(fields), coords=replace(coords, others=others), several=x.several)
-    return layout, tuple(arrays), np.concatenate(precisions)
+    coords = x.coords.along({dim for field in fields for dim in field.dims}, scalars=True)
+    # A scalar such as a level says what the features are. A date says only when they were.
+    others = {k: v for k, v in coords.others.items() if v.dims or _is_setting(v)}
+    coords = replace(coords, others=others).detached()
+    step = np.repeat([variable.step for variable in x.variables], [f.width for f in fields])
+    layout = Layout(fields=tuple(fields), coords=coords, several=x.several)
+    return layout, tuple(arrays), np.concatenate(precisions), step
+
+
+def _is_setting(scalar: xr.Variable) -> bool:
+    text = scalar.dtype.kind == "O" and isinstance(scalar.values.item(), str)
+    return text or (scalar.dtype.kind in "iufU" and not is_undecoded(scalar.attrs))

@@ -14,6 +14,8 @@ from sdrx.numerics import Array
 
 #: Text with more levels than this is checked for being an identifier or badly read numbers.
 MANY_LEVELS = 20
+# NetCDF writes a missing string as an empty one, and `astype(str)` writes the rest.
+_MISSING = ("", "nan", "NaN", "<NA>", "NaT")
 
 
 def find_levels(variable: Variable, array: Any, role: str, declared: bool) -> tuple[Array, int]:
@@ -28,6 +30,7 @@ def find_levels(variable: Variable, array: Any, role: str, declared: bool) -> tu
     counts: dict[Any, int] = engine.reduce([(task, [array])]) or {}
     if declared and variable.declared is not None:
         counts = dict.fromkeys(variable.declared.tolist(), 0) | counts
+    counts = {value: count for value, count in counts.items() if value not in _MISSING}
     try:
         levels = pd.Index(sorted(counts), tupleize_cols=False).to_numpy()
     except TypeError:
@@ -39,6 +42,18 @@ def find_levels(variable: Variable, array: Any, role: str, declared: bool) -> tu
             "holds categories, make it a pandas categorical."
         )
     return levels, sum(counts.values())
+
+
+def class_levels(variable: Variable, array: Any, declared: bool) -> Array:
+    """The classes of y. Codes that are floats only because some are missing become integers."""
+    levels, count = find_levels(variable, array, "y", declared)
+    if len(levels) == count > 1:
+        raise InputError(
+            f"y has a different class on each of its {count} rows, such as {levels.tolist()[0]!r}. "
+            "If these are numbers, pass them as numbers, without classes=True."
+        )
+    whole = array.dtype.kind == levels.dtype.kind == "f" and (np.modf(levels)[0] == 0).all()
+    return levels.astype(np.int64) if whole and np.isfinite(levels).all() else levels
 
 
 def predictor_levels(variable: Variable, array: Any, role: str, declared: bool) -> Array:
@@ -67,7 +82,7 @@ def _are_measurements(levels: Array) -> bool:
 def encode(levels: Array, who: str, values: Array) -> Array:
     """Each value's position among the levels, as a float that is NaN where it is missing."""
     codes, found = _factorize(values)
-    known = {level: float(i) for i, level in enumerate(levels)} | {"": np.nan}
+    known = dict.fromkeys(_MISSING, np.nan) | {level: float(i) for i, level in enumerate(levels)}
     for value in found:
         if value not in known:
             raise InputError(
@@ -85,5 +100,4 @@ def _factorize(values: Array) -> tuple[Array, list[Any]]:
 def _count_levels(blocks: list[Array], _: engine.Window) -> dict[Any, int]:
     codes, found = _factorize(blocks[0])
     counts = np.bincount(codes + 1, minlength=len(found) + 1)[1:]
-    # NetCDF has no missing string: it writes an empty one.
-    return {value: int(count) for value, count in zip(found, counts, strict=True) if value != ""}
+    return dict(zip(found, counts.tolist(), strict=True))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex
 
+from sdrx.data.units import is_quantity, without_units
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 
@@ -37,17 +39,51 @@ class Coords:
     indexes: Mapping[Hashable, pd.Index] = field(default_factory=dict)
     attrs: Mapping[Hashable, Mapping[Any, Any]] = field(default_factory=dict)
     others: Mapping[Hashable, xr.Variable] = field(default_factory=dict)
+    #: Those of the others that xarray looks labels up in, as after `set_xindex`.
+    keys: frozenset[Hashable] = frozenset()
 
     @classmethod
     def of(cls, obj: xr.DataArray | xr.Dataset) -> Coords:
-        variables, indexed = obj.coords.variables, obj.xindexes
+        variables, indexed = dict(obj.coords.variables), obj.xindexes
+        for name, variable in variables.items():
+            if not isinstance(variable, xr.IndexVariable) and is_quantity(variable.data):
+                variables[name] = xr.Variable(
+                    variable.dims, *without_units(variable.data, variable.attrs)
+                )
         indexes = {
-            dim: _native(indexed[dim].to_pandas_index()) for dim in obj.dims if dim in indexed
+            dim: _index_of(indexed[dim], variables[dim]) for dim in obj.dims if dim in indexed
         }
         levels = {name for index in indexes.values() if index.nlevels > 1 for name in index.names}
         others = {k: v for k, v in variables.items() if k not in indexes and k not in levels}
         return cls(
-            indexes=indexes, attrs={dim: variables[dim].attrs for dim in indexes}, others=others
+            indexes=indexes,
+            attrs={dim: variables[dim].attrs for dim in indexes},
+            others=others,
+            keys=frozenset(name for name in others if name in indexed),
+        )
+
+    def detached(self) -> Coords:
+        """A copy in memory, for a model to keep: later edits of the data do not reach it."""
+        return replace(
+            self,
+            indexes={dim: index.copy() for dim, index in self.indexes.items()},
+            attrs=copy.deepcopy(self.attrs),
+            others={name: variable.compute().copy() for name, variable in self.others.items()},
+        )
+
+    def renamed(self, old: Hashable, new: Hashable) -> Coords:
+        """The same labels, with another name for one dimension."""
+        names = {old: new}
+        others = {
+            name: xr.Variable([names.get(dim, dim) for dim in v.dims], v.data, v.attrs)
+            for name, v in self.others.items()
+            if name != new
+        }
+        return replace(
+            self,
+            indexes={names.get(dim, dim): index for dim, index in self.indexes.items()},
+            attrs={names.get(dim, dim): attrs for dim, attrs in self.attrs.items()},
+            others=others,
         )
 
     def along(self, dims: Collection[Hashable], scalars: bool = False) -> Coords:
@@ -60,6 +96,7 @@ class Coords:
                 for name, variable in self.others.items()
                 if (variable.dims or scalars) and all(dim in dims for dim in variable.dims)
             },
+            keys=self.keys,
         )
 
     def __or__(self, other: Coords) -> Coords:
@@ -123,15 +160,16 @@ class Coords:
         ]
 
 
-def _native(index: pd.Index) -> pd.Index:
-    """pandas cannot look up big-endian labels, which some files hold."""
+def _index_of(own: xr.Index, variable: xr.Variable) -> pd.Index:
+    """A dimension's labels. pandas cannot look up big-endian ones, which some files hold."""
+    index = own.to_pandas_index() if isinstance(own, PandasIndex) else variable.to_index()
     swapped = isinstance(index.dtype, np.dtype) and not index.dtype.isnative
     return index.astype(index.dtype.newbyteorder("=")) if swapped else index
 
 
 def _own(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
     """Attributes less the pointer to a bounds variable, which outputs do not carry."""
-    return {key: value for key, value in attrs.items() if key != "bounds"}
+    return {key: copy.copy(value) for key, value in attrs.items() if key != "bounds"}
 
 
 def show(label: object) -> str:

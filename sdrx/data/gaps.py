@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from sdrx.numerics import Array
 T = TypeVar("T")
 
 MISSING = ("raise", "drop_samples", "drop_features")
+# A choice that would keep less than this share of the samples, or of the features, is refused.
+_LEAST_SHARE = 1 / 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +91,7 @@ def read_complete(
     Complete data, or data with a fixed mask, is read once.
     """
     inspect = functools.partial(find_gaps, list_rows=missing == "drop_samples")
-    empty_rows = holed_rows = 0
+    empty_rows = holed_rows = holed_features = 0
     while True:
         result, gaps, rows = read(table, inspect)
         if gaps is None:
@@ -98,7 +100,8 @@ def read_complete(
         holes = gaps.holes.assemble(table.width)
         empty = _empty_rows(gaps.blank, table.width)
         masked, partial = holes == rows, (holes > len(empty)) & (holes < rows)
-        drop = empty
+        if rows - len(empty) < 2:
+            raise InputError("Fewer than 2 samples are left when those without x are dropped.")
         if partial.any() and missing == "raise" and gaps.place is not None:
             raise CellError(
                 "x is missing",
@@ -106,20 +109,22 @@ def read_complete(
                 f"{partial.sum()} features are missing in only some samples. Pass "
                 'missing="drop_samples" or missing="drop_features", or fill the gaps first.',
             )
+        drop, holed_features = empty, holed_features or int(partial.sum())
+        samples, features = rows - len(empty) + holed_rows, int((~masked).sum())
         if partial.any() and missing != "drop_features":
             inspect = functools.partial(inspect, suspects=partial)
             drop = np.unique(np.concatenate([empty, *gaps.holed]))
+            if _too_few(rows - len(drop), samples, 2):
+                _refuse_dropping(missing, rows - len(drop), samples, holed_features, features)
+        elif _too_few(features - holed_features, features, 1) and partial.any():
+            _, listed, _ = read(table, functools.partial(inspect, suspects=partial, list_rows=True))
+            assert listed is not None
+            left = rows - len(np.unique(np.concatenate([empty, *listed.holed])))
+            _refuse_dropping(missing, left, samples, holed_features, features)
         elif not len(empty):
             break
         empty_rows, holed_rows = empty_rows + len(empty), holed_rows + len(drop) - len(empty)
-        if rows - len(drop) < 2:
-            raise InputError(
-                "Fewer than 2 samples are left when those with missing values of x are dropped."
-                + (' Try missing="drop_features".' if holed_rows else "")
-            )
         table = table.without_rows(drop) if len(drop) else table
-    if len(masked) and (masked | partial).all():
-        raise InputError('Every feature of x has missing values. Try missing="drop_samples".')
     counts: list[tuple[Any, str]] = [
         (masked.sum(), "Features left out as always missing: {}."),
         (partial.sum(), "Features dropped for missing values: {}."),
@@ -127,6 +132,30 @@ def read_complete(
         (holed_rows, "Samples dropped for missing values in x: {}."),
     ]
     return result, table, [text.format(count) for count, text in counts if count]
+
+
+def _too_few(left: int, whole: int, least: int) -> bool:
+    return left < max(least, _LEAST_SHARE * whole)
+
+
+def _refuse_dropping(missing: str, left: int, samples: int, holed: int, features: int) -> NoReturn:
+    """Say what each choice would keep, and advise the other only if it would work."""
+    keeps = {
+        "drop_samples": (f"{left} of {samples} samples", _too_few(left, samples, 2)),
+        "drop_features": (
+            f"{features - holed} of {features} features",
+            _too_few(features - holed, features, 1),
+        ),
+    }
+    own, _ = keeps.pop(missing)
+    ((other, (kept, fails)),) = keeps.items()
+    advice = f"Dropping {other.removeprefix('drop_')} would keep {kept}. Fill"
+    if not fails:
+        advice = f'Try missing="{other}", which keeps {kept}. Or fill'
+    raise InputError(
+        f'missing="{missing}" would keep only {own}. {advice} the gaps first, or leave out the '
+        "features or samples that have most of them. To fit on so little, drop the rest yourself."
+    )
 
 
 def _empty_rows(blank: list[tuple[Array, int]], width: int) -> Array:

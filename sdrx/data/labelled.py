@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,8 +13,10 @@ import pandas as pd
 import xarray as xr
 
 from sdrx import engine
+from sdrx.data.conventions import Validity, metadata_variables, packing_step
 from sdrx.data.coords import Coords
 from sdrx.data.frames import Column, Columns, converted, is_frame, is_table
+from sdrx.data.units import without_units
 from sdrx.errors import InputError, unknown
 from sdrx.numerics import Array
 
@@ -35,6 +38,10 @@ class Variable:
     categorical: bool = False
     #: The relative rounding of each column, where that is not the dtype's.
     precision: Array | None = None
+    #: The gap between its possible values, if it was packed as integers.
+    step: float = 0
+    #: The values that it declares missing, if `data` may still hold them.
+    validity: Validity | None = None
     #: The levels that a pandas categorical declares, used or not.
     declared: Array | None = None
     #: For a column of a Dask frame, gives the data without reading the other columns.
@@ -49,6 +56,11 @@ class Variable:
         data, dims = self.data, (*samples, *others)
         if isinstance(data, xr.Variable):
             data = _in_pieces(data, samples)
+        if self.validity is not None and engine.is_lazy(data):
+            dtype = np.result_type(data.dtype, np.float32)
+            data = _as_read(self.validity, data.astype(dtype), dtype)
+        elif self.validity is not None:
+            data = self.validity(data)
         if dims != self.dims:
             order = [self.dims.index(dim) for dim in dims if dim in self.dims]
             data = data.transpose(order)
@@ -67,6 +79,8 @@ class Labelled:
     kind: str
     #: Whether results come back as a Dataset.
     several: bool = False
+    #: The shape that a plain array had before its later axes were made one.
+    shape: tuple[int, ...] = ()
 
     @property
     def sizes(self) -> dict[Hashable, int]:
@@ -77,13 +91,15 @@ def labelled(obj: Any, role: str, across: Hashable = FEATURE) -> Labelled:
     """Any input, in the common form. `across` names the second axis of one without dimensions."""
     obj = xr.DataArray(obj) if isinstance(obj, xr.Variable) else converted(obj)
     if isinstance(obj, xr.DataArray):
+        if across == COMPONENT and COMPONENT in obj.coords and not obj[COMPONENT].ndim:
+            obj = obj.expand_dims(COMPONENT, -1)
         return Labelled(
             variables=[_of_xarray(obj.name, obj.variable, role)],
             coords=Coords.of(obj),
             kind="dataarray",
         )
     if isinstance(obj, xr.Dataset):
-        skipped = _metadata_variables(obj)
+        skipped = metadata_variables(obj)
         variables = [
             _of_xarray(name, obj.variables[name], role)
             for name in obj.data_vars
@@ -97,12 +113,14 @@ def labelled(obj: Any, role: str, across: Hashable = FEATURE) -> Labelled:
     variable = _variable(None, obj, (), role)
     if variable.data.ndim == 0:
         raise InputError(f"{role} must be an array or a table, not {obj!r}.")
+    shape = variable.data.shape
     if variable.data.ndim > 2:
         variable = replace(variable, data=variable.data.reshape(len(variable.data), -1))
     return Labelled(
         variables=[replace(variable, dims=(SAMPLE, across)[: variable.data.ndim])],
         coords=_NONE,
         kind="array",
+        shape=shape,
     )
 
 
@@ -145,8 +163,26 @@ def precision_of(dtype: Any) -> float:
     return float(np.finfo(dtype.type).eps) if dtype.kind == "f" else 0.0
 
 
-def _variable(name: Hashable, data: Any, dims: tuple[Hashable, ...], role: str) -> Variable:
+def _as_read(function: Callable[[Array], Array], data: Any, dtype: Any) -> Any:
+    """A function of the values, applied to each chunk as it is read."""
+    from sdrx.engine.frames import each_chunk
+
+    return each_chunk(function, data, dtype)
+
+
+def _unmasked_chunk(who: str, chunk: Any) -> Array:
+    """Any chunk may be a masked array, even where Dask does not expect one."""
+    values = filled(chunk)
+    if values.dtype.kind != chunk.dtype.kind:
+        raise InputError(f"{who} has masked chunks of {chunk.dtype}. Call .astype(float) on it.")
+    return values
+
+
+def _variable(
+    name: Hashable, data: Any, dims: tuple[Hashable, ...], role: str, attrs: Any = None
+) -> Variable:
     """A variable holding plain numbers with NaN for missing, or else categories."""
+    data, attrs = without_units(data, attrs or {})
     categorical = isinstance(getattr(data, "dtype", None), pd.CategoricalDtype)
     declared = data.dtype.categories.to_numpy() if categorical else None
     if isinstance(data, pd.api.extensions.ExtensionArray) and data.dtype.kind in "iuf":
@@ -158,6 +194,7 @@ def _variable(name: Hashable, data: Any, dims: tuple[Hashable, ...], role: str) 
                 ".compute_chunk_sizes() on its Dask array first."
             )
         data = engine.unmasked(data)
+        data = _as_read(functools.partial(_unmasked_chunk, describe(name, role)), data, data.dtype)
     elif not isinstance(data, xr.Variable):
         data = filled(data)
     if isinstance(data, np.ndarray) and data.dtype.kind == "O" and not categorical:
@@ -177,12 +214,13 @@ def _variable(name: Hashable, data: Any, dims: tuple[Hashable, ...], role: str) 
         )
     categorical |= data.dtype.kind in ("OSUTb" if role == "y" else "OSUT")
     return Variable(
-        name=name, data=data, dims=dims, attrs={}, categorical=categorical, declared=declared
+        name=name, data=data, dims=dims, attrs=attrs, categorical=categorical, declared=declared
     )
 
 
 def filled(data: Any) -> Array:
-    """A plain array, with NaN where a masked one is masked."""
+    """A plain array, with NaN where a masked one, or a `netCDF4.Variable`, is masked."""
+    data = np.asanyarray(data)
     if not isinstance(data, np.ma.MaskedArray) or not np.ma.is_masked(data):
         return np.asarray(data)
     dtype = np.result_type(data.dtype, np.float32) if data.dtype.kind in "biuf" else object
@@ -192,13 +230,18 @@ def filled(data: Any) -> Array:
 def _of_xarray(name: Hashable, variable: xr.Variable, role: str) -> Variable:
     large = variable.nbytes > _PIECE_BYTES / 4 and variable.dtype.kind != "O"
     data = variable if large and variable.chunks is None and _in_file(variable) else variable.data
-    return replace(_variable(name, data, variable.dims, role), attrs=variable.attrs)
+    found = _variable(name, data, variable.dims, role, variable.attrs)
+    if not (variable.attrs or variable.encoding):
+        return found
+    validity = Validity.of(variable, describe(name, role))
+    return replace(found, validity=validity, step=packing_step(variable))
 
 
 def _in_file(variable: xr.Variable) -> bool:
     """Whether each look at a value reads it anew, as opposed to seeing one array in memory."""
     corner = (slice(1),) * variable.ndim
-    return not np.may_share_memory(variable[corner].values, variable[corner].values)
+    first, second = (without_units(variable[corner].data, {})[0] for _ in range(2))
+    return isinstance(first, np.ndarray) and not np.may_share_memory(first, second)
 
 
 def _in_pieces(variable: xr.Variable, samples: Sequence[Hashable]) -> Any:
@@ -213,24 +256,6 @@ def _in_pieces(variable: xr.Variable, samples: Sequence[Hashable]) -> Any:
         )
         chunks[dim] = min(chunks[dim], max(stored, fitting // stored * stored))
     return variable.chunk(chunks).data
-
-
-def _metadata_variables(dataset: xr.Dataset) -> set[Hashable]:
-    """The cell bounds and grid mappings, which describe the data and are not part of it."""
-    found: set[Hashable] = set()
-    for name, variable in dataset.variables.items():
-        for source in (variable.attrs, variable.encoding):
-            found.update(
-                str(source[k]) for k in ("bounds", "climatology", "grid_mapping") if k in source
-            )
-        stem, _, suffix = str(name).rpartition("_")
-        if suffix in ("bnds", "bounds") and stem in dataset.coords:
-            found.add(name)
-        if "grid_mapping_name" in variable.attrs or (
-            name in ("crs", "spatial_ref") and not variable.dims
-        ):
-            found.add(name)
-    return found
 
 
 def labelled_table(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,19 @@ from sdrx.data.layout import Layout
 from sdrx.data.table import CellError
 from sdrx.errors import InputError
 from sdrx.numerics import Array
+
+# Half precision is coarser than this, and single precision finer.
+_COARSE = 1e-4
+# Coarse storage holds years and flags exactly, so it is blamed for at most this share of variance.
+_MOST_ROUNDING = 0.01
+
+
+def whole_precision(precision: Array, step: Array | float, mean: Array, variance: Array) -> Array:
+    """The features' rounding, packing included, relative to their root mean squares."""
+    square = np.maximum(mean**2 + variance, np.finfo(float).tiny)
+    coarse = (precision > _COARSE) | (np.asarray(step) > 0)
+    rounding = np.minimum(precision**2 * square + (step / 2) ** 2, _MOST_ROUNDING * variance)
+    return np.where(coarse, np.sqrt(rounding / square), precision)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,6 +48,8 @@ class Labels:
     block_length: int | None = None
     #: The relative rounding of each feature.
     precision: Array
+    #: The gap between each feature's possible values, if any was packed. See `with_rounding`.
+    step: Array | None = None
     feature_weight: Array | None = None
     #: What the summary says about how the data was treated.
     notes: tuple[str, ...] = ()
@@ -55,6 +70,14 @@ class Labels:
             problem, row, feature, way_out = error.args
             place = self.place(row) + ("" if feature is None else f" for {self.x.mention(feature)}")
             raise InputError(f"{problem} at {place}. {way_out}") from None
+
+    def with_rounding(self, kept: Array, mean: Array, variance: Array) -> Labels:
+        """The labels with all the rounding of these features in `precision`."""
+        if self.step is None and self.precision.max() < _COARSE:
+            return self
+        precision, step = self.precision.copy(), 0 if self.step is None else self.step[kept]
+        precision[kept] = whole_precision(precision[kept], step, mean, variance)
+        return replace(self, precision=precision, step=None)
 
     def weights_of(self, kept: Array) -> Array | None:
         """The weights of the features in use. Only masked features may have NaN."""

@@ -18,6 +18,7 @@ from sdrx import engine
 from sdrx.data.categories import encode
 from sdrx.data.coords import Coords, distinct_names, show
 from sdrx.data.labelled import FEATURE, describe
+from sdrx.data.units import same_units
 from sdrx.numerics import Array
 
 # Features are named one by one, in `basis`, up to this many.
@@ -199,13 +200,14 @@ class Layout:
             return f"{len(self.fields)} variables against {len(other.fields)}"
         for a, b in zip(self.fields, other.fields, strict=True):
             named = self.several or (role == "y" and None not in (a.name, b.name))
+            units = a.attrs.get("units"), b.attrs.get("units")
             if found := _first_difference(
                 describe(a.name, role),
                 ("name", a.name if named else None, b.name if named else None),
                 ("dimensions", a.dims, b.dims),
                 ("shape", a.shape, b.shape),
                 ("classes" if role == "y" else "levels", _listed(a.levels), _listed(b.levels)),
-                ("units", a.attrs.get("units"), b.attrs.get("units")),
+                ("units", units[0], units[0] if same_units(*units) else units[1]),
             ):
                 return found
         for dim in {*self.coords.indexes, *other.coords.indexes}:

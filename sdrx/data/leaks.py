@@ -40,7 +40,7 @@ def without_response(x: Any, y: Any, period: str | None) -> tuple[Any, list[str]
     names: list[Hashable] = []
     for own, response in responses.items():
         namesake = [own] if own is not None and own in known else []
-        for name in dict.fromkeys([*namesake, *_lookalikes(x, response)]):
+        for name in namesake or _lookalikes(x, response):
             recoded = name == own and isinstance(own, str)  # numbers are shared names by chance
             if _is_source(x[name], response, period, recoded):
                 names.append(name)
@@ -70,7 +70,7 @@ def _lookalikes(x: Any, y: Any) -> list[Hashable]:
 
 
 def _is_source(column: Any, y: Any, period: str | None, recoded: bool) -> bool:
-    """Whether y is this variable, or classes made from it. Another function of it is refused."""
+    """Whether y is this variable, or a recoding of it. A curve, such as its log, is refused."""
     both = _side_by_side(column, y, period)
     if both is None or not len(both):
         return False
@@ -78,7 +78,7 @@ def _is_source(column: Any, y: Any, period: str | None, recoded: bool) -> bool:
         return recoded or both.y.nunique() > 1
     if not recoded or not _is_function(both.x, both.y):
         return False
-    if labelled(y, "y").variables[0].categorical or both.x.dtype.kind not in "iuf":
+    if both.x.nunique() <= _FEW_VALUES or labelled(y, "y").variables[0].categorical:
         return True
     raise InputError(
         f"y is a function of the variable {y.name!r} of x, so it would predict itself. Drop that "

@@ -12,7 +12,8 @@ import pandas as pd
 import xarray as xr
 
 from sdrx import engine
-from sdrx.data.coords import Coords, positions
+from sdrx.data.coords import Coords, positions, show
+from sdrx.data.fields import separate_fields, with_own_names
 from sdrx.data.frames import converted, is_table
 from sdrx.data.labelled import (
     COMPONENT,
@@ -25,8 +26,10 @@ from sdrx.data.labelled import (
     labelled_table,
 )
 from sdrx.data.layout import Field, Layout
+from sdrx.data.lookup import keys, look_up
 from sdrx.data.table import side_by_side
-from sdrx.errors import InputError
+from sdrx.data.units import other_units
+from sdrx.errors import InputError, warn
 from sdrx.numerics import Array
 
 
@@ -121,6 +124,7 @@ def match(layout: Layout, x: Any, needed: Array) -> Matched:
     source = _in_layout_form(layout, x)
     if source.kind == "array":
         (variable,) = source.variables
+        _check_units(layout.first, variable)
         field = Field(name=None, dims=(FEATURE,), shape=(layout.size,))
         return Matched(
             dims=variable.dims[:-1],
@@ -152,6 +156,7 @@ def match(layout: Layout, x: Any, needed: Array) -> Matched:
     dims = tuple(dict.fromkeys(d for f, v, _ in found for d in v.dims if d not in f.dims))
     if COMPONENT in dims:
         raise InputError(f"x has a dimension called {COMPONENT!r}, as the results do. Rename it.")
+    _warn_of_other_scalars(layout.coords, source.coords)
     return Matched(
         dims=dims,
         coords=source.coords.along(dims, scalars=True),
@@ -164,6 +169,10 @@ def match(layout: Layout, x: Any, needed: Array) -> Matched:
 def _in_layout_form(layout: Layout, x: Any) -> Labelled:
     """Tables and plain arrays have no dimension names, so they take the layout's."""
     first, x = layout.first, converted(x)
+    if (fields := separate_fields(x)) is not None:
+        known = {*layout.coords.others, *(dim for field in layout.fields for dim in field.dims)}
+        used = {field.name for field in layout.fields}
+        x = with_own_names({name: v for name, v in fields.items() if name in used}, known)
     if isinstance(x, pd.Series) and layout.size == 1 and len(x) > 1 and not _one_row(layout, x):
         x = x.to_frame(first.name if layout.several or not first.dims else x.name)
     elif isinstance(x, pd.Series):
@@ -174,6 +183,8 @@ def _in_layout_form(layout: Layout, x: Any) -> Labelled:
         x = x[names].to_dataarray(first.dims[0])
     if isinstance(x, xr.Dataset):
         x = x.drop_vars(set(x.data_vars) - {field.name for field in layout.fields})
+    if isinstance(x, xr.DataArray | xr.Dataset):
+        x = _unsqueezed(layout, x)
     if is_table(x):
         return _table_in_layout_form(layout, x if x.ndim == 2 else x.to_frame(), index)
     source = labelled(x, "x")
@@ -192,7 +203,7 @@ def _in_layout_form(layout: Layout, x: Any) -> Labelled:
     ):
         raise InputError(f"x has the shape {given}, but the model has {layout.size} features.")
     return replace(
-        source, variables=[Variable(name=None, data=data, dims=(SAMPLE, None)[-data.ndim :])]
+        source, variables=[replace(variable, data=data, dims=(SAMPLE, None)[-data.ndim :])]
     )
 
 
@@ -225,6 +236,42 @@ def _one_row(layout: Layout, x: pd.Series) -> bool:
     return x.index.dtype.kind not in "iuM" and name in x.index
 
 
+def _check_units(field: Field, variable: Variable) -> None:
+    if other_units(field.attrs, variable.attrs):
+        raise InputError(
+            f"{describe(field.name, 'x')} has the units {variable.attrs['units']!r}, but had "
+            f"{field.attrs['units']!r}. Convert it first."
+        )
+
+
+def _unsqueezed(layout: Layout, x: xr.DataArray | xr.Dataset) -> xr.DataArray | xr.Dataset:
+    """x with any feature dimension of length one that `squeeze` or `sel` has taken away."""
+    single = (d for f in layout.fields for d, n in zip(f.dims, f.shape, strict=True) if n == 1)
+    for dim in dict.fromkeys(dim for dim in single if dim not in x.dims):
+        if isinstance(x, xr.DataArray):
+            x = x.expand_dims(dim)
+        else:
+            having = [f.name for f in layout.fields if dim in f.dims or not layout.several]
+            x = x.expand_dims(dim)
+            x = x.assign(
+                {k: x[k].isel({dim: 0}, drop=True) for k in x.data_vars if k not in having}
+            )
+    return x
+
+
+def _warn_of_other_scalars(fitted: Coords, given: Coords) -> None:
+    """Warn of data from another level, say, which its scalar coordinate alone shows."""
+    for name, own in fitted.others.items():
+        other = given.indexes.get(name, given.others.get(name))
+        if not own.dims and other is not None and other.size == 1:
+            was, now = (pd.Index(np.ravel(value)) for value in (own, other))
+            if (at := positions(was, now, name, "x")) is not None and at[0] < 0:
+                warn(
+                    f"The model was fitted at {name}={show(was[0])}, but this data has "
+                    f"{name}={show(now[0])}. If that is meant, drop the coordinate."
+                )
+
+
 def _features_of(
     layout: Layout, field: Field, first: int, variable: Variable, coords: Coords
 ) -> Array:
@@ -233,9 +280,7 @@ def _features_of(
     for dim in field.dims:
         if dim not in variable.dims:
             raise InputError(f"The new data lacks the dimension {dim!r} of {who}.")
-    units, given = field.attrs.get("units"), variable.attrs.get("units")
-    if units is not None and given is not None and str(given) != units:
-        raise InputError(f"{who} has the units {given!r}, but had {units!r}. Convert it first.")
+    _check_units(field, variable)
     if variable.categorical and field.levels is None:
         raise InputError(f"{who} holds categories, but held numbers. Convert it first.")
     along = {
@@ -258,8 +303,8 @@ def along_dim(
     wanted: Coords, n_wanted: int, have: Coords, n_have: int, dim: Hashable, who: str
 ) -> Array:
     """Where each wanted cell is along `dim`: by label if both have labels, else by position."""
-    if dim in wanted.indexes and dim in have.indexes:
-        found = positions(wanted.indexes[dim], have.indexes[dim], dim, f"{who} and the features")
+    if (both := keys(wanted, have, dim)) is not None:
+        found = look_up(*both, dim, f"{who} and the features")
         return np.arange(n_wanted) if found is None else found
     if n_wanted != n_have:
         raise InputError(

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from sdrx import engine
-from sdrx.data.coords import Coords, positions, show
 from sdrx.data.labelled import RESPONSE, Labelled, Variable, labelled
 from sdrx.data.layout import Layout
-from sdrx.errors import InputError, warn
+from sdrx.data.lookup import Key, keys, look_up, refuse_ambiguous
+from sdrx.data.stamps import PERIODS
+from sdrx.errors import InputError, check_choice, warn
 from sdrx.numerics import Array
 
 
@@ -24,12 +24,15 @@ def with_dims(other: Labelled, x: Labelled, samples: Layout, role: str) -> Label
         return other
     data, dims = variable.data, samples.dims
     if other.kind == "array":
-        n = math.prod(samples.shape)
-        gridded = len(dims) > 1 and data.shape[0] == samples.shape[0] and data.size % n == 0
-        if data.shape[0] != n and not gridded:
+        if data.shape[0] != samples.size and other.shape[: len(dims)] != samples.shape:
+            if len(dims) > 1:
+                raise InputError(
+                    f"{role} has the shape {other.shape}, and the samples of x have the shape "
+                    f"{samples.shape}. Make it a DataArray, to name its dimensions."
+                )
             raise InputError(
-                f"{role} has {data.shape[0]} rows and x has {n} samples. Give them the same "
-                "length, or give both labels."
+                f"{role} has {data.shape[0]} rows and x has {samples.size} samples. Give them the "
+                "same length, or give both labels."
             )
         if data.shape == samples.shape:
             data = engine.with_axes(data, [data.ndim])
@@ -42,34 +45,55 @@ def with_dims(other: Labelled, x: Labelled, samples: Layout, role: str) -> Label
             "Rename one, or change dim=."
         )
     first, *rest = variable.dims
-    indexes = {dims[0] if d == first else d: i for d, i in other.coords.indexes.items()}
-    return Labelled(
-        variables=[replace(variable, dims=(*dims, *rest))],
-        coords=Coords(indexes=indexes),
-        kind=other.kind,
+    variable, coords = replace(variable, dims=(*dims, *rest)), other.coords.renamed(first, dims[0])
+    return replace(other, variables=[variable], coords=coords)
+
+
+def pair(
+    samples: Layout, other: Labelled, role: str, period: str | None = None
+) -> dict[Hashable, Array]:
+    """For each sample dimension on which `other` differs from x, where each sample is in it.
+
+    With a `period`, such as "month", dates match if they fall in the same one.
+    """
+    found = {}
+    for dim, size in zip(samples.dims, samples.shape, strict=True):
+        if (both := keys(samples.coords, other.coords, dim)) is None:
+            if other.sizes.get(dim, size) != size:
+                raise InputError(
+                    f"Along {dim!r}, x has {size} samples and {role} has {other.sizes[dim]}. Give "
+                    "them the same length, or give both labels."
+                )
+        elif (at := look_up(*both, dim, f"x and {role}", period)) is not None:
+            refuse_ambiguous(*both, at, role)
+            if (at < 0).all():
+                _refuse_disjoint(*both, dim, role, period)
+            found[dim] = at
+    return found
+
+
+def _refuse_disjoint(x: Key, other: Key, dim: Hashable, role: str, period: str | None) -> NoReturn:
+    way_out = "Give them the same labels, as with assign_coords."
+    if x.dated and other.dated and period is None:
+        way_out = (
+            'To pair dates that fall in the same month, pass align="month"; or "day" or "year".'
+        )
+    raise InputError(
+        f"x and {role} share no labels along {dim!r}: x has {x.shown(0)} and {role} has "
+        f"{other.shown(0) if len(other.index) else 'none'}. {way_out}"
     )
 
 
-def pair(samples: Layout, other: Labelled, role: str) -> dict[Hashable, Array]:
-    """For each sample dimension on which `other` differs from x, where each sample is in it."""
-    found = {}
-    for dim, size in zip(samples.dims, samples.shape, strict=True):
-        wanted, have = samples.coords.indexes.get(dim), other.coords.indexes.get(dim)
-        if wanted is not None and have is not None:
-            if (at := positions(wanted, have, dim, f"x and {role}")) is not None:
-                found[dim] = at
-                if (at < 0).all():
-                    theirs = show(have[0]) if len(have) else "none"
-                    raise InputError(
-                        f"x and {role} share no labels along {dim!r}: x has {show(wanted[0])} and "
-                        f"{role} has {theirs}. Give them the same labels, as with assign_coords."
-                    )
-        elif other.sizes.get(dim, size) != size:
+def check_period(period: str | None, samples: Layout) -> None:
+    """Refuse an `align` that could have no effect."""
+    if period is not None:
+        check_choice("align", period, PERIODS)
+        own = (keys(samples.coords, samples.coords, dim) for dim in samples.dims)
+        if not any(both is not None and both[0].dated for both in own):
             raise InputError(
-                f"Along {dim!r}, x has {size} samples and {role} has {other.sizes[dim]}. Give them "
-                "the same length, or give both labels."
+                f"align={period!r} pairs dates, but the samples of x have none. Label them with "
+                "dates, or leave it out."
             )
-    return found
 
 
 def overlap(
@@ -93,9 +117,9 @@ def overlap(
 
 def cropped(samples: Layout, window: engine.Window) -> Layout:
     cuts = dict(zip(samples.dims, window, strict=True))
-    coords = Coords(
+    coords = replace(
+        samples.coords,
         indexes={dim: index[cuts[dim]] for dim, index in samples.coords.indexes.items()},
-        attrs=samples.coords.attrs,
         others={
             name: v.isel(cuts, missing_dims="ignore") for name, v in samples.coords.others.items()
         },
@@ -121,7 +145,7 @@ def beside(
     samples = whole if window is None else cropped(whole, window)
     for variable in source.variables:
         one = with_dims(replace(source, variables=[variable]), x, whole, role)
-        (variable,), found = one.variables, pair(whole, one, role)
+        (variable,), found = one.variables, pair(whole, one, role, period)
         array = variable.array(whole.dims, [dim for dim in variable.dims if dim not in whole.dims])
         for axis, dim in enumerate(whole.dims):
             cut = slice(None) if window is None else window[axis]
@@ -131,8 +155,8 @@ def beside(
                     optional is not None
                     and (absent := (at < 0) & ~optional.get(dim, np.False_)).any()
                 ):
-                    label = show(samples.coords.indexes[dim][int(absent.argmax())])
-                    raise InputError(f"{role} lacks {dim}={label}. It must cover every sample.")
+                    (label,) = samples.coords.place([dim], [len(at)], int(absent.argmax()))
+                    raise InputError(f"{role} lacks {label}. It must cover every sample.")
                 if optional is not None:
                     found[dim] = np.where(at < 0, at.max(), at)
             elif dim in variable.dims:

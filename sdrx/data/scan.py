@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sdrx import engine
+from sdrx.data.codes import suspects
 from sdrx.data.gaps import Gaps, Inspect, find_gaps, refuse_infinite
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table, refuse_few_rows
@@ -118,4 +119,6 @@ def _statistics(plans: Mapping[str, Plan], block: Block, features: Array) -> Sta
         groups=groups,
         spans=spans,
         bounds=bounds,
+        suspect_x=frozenset(features[suspects(block.x, bounds)].tolist()),
+        suspect_y=frozenset(suspects(block.y).tolist()),
     )

@@ -38,8 +38,11 @@ class Statistics:
     groups: Mapping[str, Moments]
     # Where each function of y has its columns, counting from the end of x.
     spans: Mapping[str, tuple[int, int]]
-    # Two rows: bounds on x that hold any value which dominates its feature.
+    # Two rows: bounds on x that hold any value far from the rest of its feature.
     bounds: Array
+    # The features, and the responses, that may hold an undeclared code for missing.
+    suspect_x: frozenset[int] = frozenset()
+    suspect_y: frozenset[int] = frozenset()
 
     # The rest lets statistics stand in for the data. Those of a block have none of it.
     labels: Labels | None = None
@@ -120,6 +123,8 @@ class Statistics:
             total=a.total + b.total,
             groups=groups,
             bounds=np.sort(np.vstack([a.bounds, b.bounds]), axis=0)[[0, -1]],
+            suspect_x=a.suspect_x | b.suspect_x,
+            suspect_y=a.suspect_y | b.suspect_y,
             labels=labels,
             period="" if successive else a.period,
         )

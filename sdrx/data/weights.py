@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sdrx.data.coords import show
 from sdrx.data.labelled import describe, filled, labelled
 from sdrx.data.layout import Field, Layout
 from sdrx.data.matching import along_dim
@@ -88,10 +87,8 @@ def _spread(layout: Layout, field: Field, weight: Any) -> Array | None:
                 layout.coords, size, source.coords, values.shape[axis], dim, "feature_weight"
             )
             if (at < 0).any():
-                label = show(layout.coords.indexes[dim][int(np.argmax(at < 0))])
-                raise InputError(
-                    f"feature_weight lacks {dim}={label}. It must cover the grid of x."
-                )
+                (label,) = layout.coords.place([dim], [size], int(np.argmax(at < 0)))
+                raise InputError(f"feature_weight lacks {label}. It must cover the grid of x.")
             values = values.take(at, axis)
     if (name := source.coords.other_grid(layout.coords, along)) is not None:
         raise InputError(f"feature_weight is on another grid: its coordinate {name!r} differs.")

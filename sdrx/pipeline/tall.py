@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from sdrx.data.codes import refuse_codes
 from sdrx.data.gaps import Gaps, Inspect, read_complete
 from sdrx.data.labels import Labels
 from sdrx.data.probe import probe_of
@@ -13,7 +14,6 @@ from sdrx.data.response import Response
 from sdrx.data.scan import scan
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table
-from sdrx.errors import warn
 from sdrx.numerics import Array
 from sdrx.pipeline.options import Options
 from sdrx.plugin import Folds, Method, Need
@@ -59,10 +59,12 @@ def first_pass(
         return (response, replace(found, signatures=signatures), probe), gaps, found.n_samples
 
     (response, statistics, probe), table, notes = read_complete(table, options.missing, read)
-    peak = ((statistics.bounds - statistics.mean) ** 2).max(axis=0)
-    variance, n = statistics.covariance.diagonal(), statistics.n_samples
-    warn_of_outliers(labels, statistics.features, variance, peak, n)
-    return noted(labels, table, n, notes), table, response, statistics, probe
+    kept, variance = statistics.features, statistics.covariance.diagonal()
+    # A feature that is a code throughout is a mask, and gets no weight as any constant does.
+    suspects = statistics.suspect_x and statistics.suspect_x & set(kept[variance > 0].tolist())
+    refuse_codes(labels, table, suspects, statistics.suspect_y)
+    labels = labels.with_rounding(kept, statistics.mean, variance)
+    return noted(labels, table, statistics.n_samples, notes), table, response, statistics, probe
 
 
 def noted(labels: Labels, table: Table, used: int, notes: Sequence[str]) -> Labels:
@@ -74,23 +76,3 @@ def noted(labels: Labels, table: Table, used: int, notes: Sequence[str]) -> Labe
         reason += " or a weight of 0" * (table.weight is not None or table.repeats is not None)
         notes = [f"Samples dropped for {reason}: {count}.", *notes]
     return replace(labels, notes=(*labels.notes, *notes)) if notes else labels
-
-
-def warn_of_outliers(labels: Labels, kept: Array, variance: Array, peak: Array, n: float) -> None:
-    """Warn where one squared deviation, `peak`, is most of a feature's sum of squares.
-
-    The value must also be ten deviations from the others, which chance never gives in small
-    samples. An indicator with a single 1 is a rare category, not a stray code.
-    """
-    rest = n * variance - peak * n / (n - 1)
-    stray = (peak > rest) & (peak * (n - 2) > 100 * rest) & (variance > 0)
-    if n >= 10 and stray.any():
-        stray &= (rest > 1e-9 * peak) | (peak > 1)
-        stray &= labels.feature_weight is None or labels.feature_weight[kept] > 0
-        names = [labels.x.mention(int(i)) for i in kept[stray][:5]]
-        if names:
-            more = f" and {stray.sum() - 5} more" if stray.sum() > 5 else ""
-            warn(
-                f"One value holds most of the sum of squares of {'; '.join(names)}{more}. If it "
-                "is a code for missing, such as 9999, replace it with NaN."
-            )

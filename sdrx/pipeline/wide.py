@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from sdrx.data.codes import refuse_codes, suspects
 from sdrx.data.gaps import Gaps, Inspect, read_complete, refuse_infinite
-from sdrx.data.labels import Labels
+from sdrx.data.labels import Labels, whole_precision
 from sdrx.data.pieces import Pieces
 from sdrx.data.projection import Projection
 from sdrx.data.table import Block, Table, refuse_few_rows
@@ -18,7 +19,7 @@ from sdrx.numerics import Array
 from sdrx.numerics.linalg import EPS, eigen, leading_signs
 from sdrx.pipeline.coordinates import feature_scale, rounding_variance, scaled
 from sdrx.pipeline.options import Options
-from sdrx.pipeline.tall import noted, warn_of_outliers
+from sdrx.pipeline.tall import noted
 
 
 def exact(
@@ -58,7 +59,14 @@ def describe(
         if with_grams:
             weight = None if labels.feature_weight is None else np.nan_to_num(labels.feature_weight)
             tile = functools.partial(
-                _gram_tile, inspect, rows.row, share, labels.precision, weight, scalings
+                _gram_tile,
+                inspect,
+                rows.row,
+                share,
+                labels.precision,
+                labels.step,
+                weight,
+                scalings,
             )
             found, gaps, grams = table.reduce_tiles(
                 tile, rows.row, "columns", n * max(n // 2, 2**19 // n)
@@ -71,13 +79,13 @@ def describe(
     (rows, found, grams), table, notes = read_complete(table, options.missing, read)
     if not with_grams:
         tile = functools.partial(_spread_tile, rows.w / rows.w.sum(), found)
-        offset, square, fourth = table.reduce_tiles(tile, rows.row, "tiles").assemble(len(found)).T
+        offset, square, suspect = table.reduce_tiles(tile, rows.row, "tiles").assemble(len(found)).T
         variance = square - offset**2
-        found = np.stack([found + offset, variance * (variance > 1e-13 * square), fourth], axis=1)
+        found = np.stack([found + offset, variance * (variance > 1e-13 * square), suspect], axis=1)
     kept = np.flatnonzero(~np.isnan(found[:, 0]))
-    mean, variance, fourth = (column[kept] for column in found.T)
-    # The root of the summed fourth powers is close to the largest square where that dominates.
-    warn_of_outliers(labels, kept, variance, np.sqrt(fourth), len(rows))
+    mean, variance, suspect = (column[kept] for column in found.T)
+    refuse_codes(labels, table, kept[(suspect > 0) & (variance > 0)], suspects(rows.y))
+    labels = labels.with_rounding(kept, mean, variance)
     scaled_by = []
     for standardize in scalings:
         own, noise = scaled(labels, table, kept, mean, variance, standardize)
@@ -91,6 +99,7 @@ def _gram_tile(
     rows: Array,
     share: Array,
     precision: Array,
+    step: Array | None,
     weight: Array | None,
     scalings: Sequence[bool],
     x: Array,
@@ -107,8 +116,9 @@ def _gram_tile(
     if not np.isfinite(variance).all():
         refuse_infinite(x, rows, used)
     found = np.full((len(features), 3), np.nan)
-    found[complete] = np.stack([mean, variance, np.einsum("ij,ij->j", squares, squares)], axis=1)
-    noise, grams = rounding_variance(mean, variance, precision[used]), []
+    found[complete] = np.stack([mean, variance, _suspect(x)], axis=1)
+    precision = whole_precision(precision[used], 0 if step is None else step[used], mean, variance)
+    noise, grams = rounding_variance(mean, variance, precision), []
     for choice in scalings:
         scale = feature_scale(variance, noise, None if weight is None else weight[used], choice)
         own = tile if (scale == 1).all() else np.multiply(tile, scale, out=squares)
@@ -130,5 +140,10 @@ def _mean_tile(
 def _spread_tile(share: Array, mean: Array, x: Array, position: Array, features: Array) -> Pieces:
     tile = x - mean[features]
     squares, share = tile * tile, share[position]
-    sums = [share @ tile, share @ squares, np.einsum("ij,ij->j", squares, squares)]
+    sums = [share @ tile, share @ squares, _suspect(x)]
     return Pieces.of(features, np.stack(sums, axis=1))
+
+
+def _suspect(x: Array) -> Array:
+    """1 for each column that may hold an undeclared code for missing, and 0 for the rest."""
+    return np.bincount(suspects(x), minlength=x.shape[1])

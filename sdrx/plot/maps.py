@@ -39,8 +39,7 @@ class Axis:
         at, name = canvas.on_axis(index), caption(dim, canvas.axis_attrs(index, field[dim].attrs))
         if at is None or not index.is_unique or pd.isna(at).any():
             return cls(order=cells, at=cells, caption=name, names=list(index))
-        if _is(field[dim], "lon") and (np.diff(unwrapped := np.unwrap(at, period=360)) > 0).all():
-            at = unwrapped - 360 * (unwrapped[-1] > 360 and at[-1] < at[0])
+        at = _compact(at) if _is(field[dim], "lon") else at
         order = np.argsort(at, kind="stable")
         return cls(order=order, at=at[order], caption=name, names=None)
 
@@ -103,7 +102,8 @@ def aspect(field: xr.DataArray) -> float:
     dims = plane(field)
     up, across = (geographic(field) or [field[dim] for dim in dims[::-1]])[::-1]
     if _is(up, "lat") and _is(across, "lon"):
-        height, width = (float(coord.max() - coord.min()) for coord in (up, across))
+        spans = up.to_numpy(), _compact(across.to_numpy())
+        height, width = (float(np.nanmax(span) - np.nanmin(span)) for span in spans)
         return float(np.clip(height / (width or 1), 0.2, 1.2))
     return float(np.clip(field.sizes[dims[0]] / field.sizes[dims[1]], 0.5, 1))
 
@@ -144,7 +144,7 @@ def colour_map(ax: Any, field: xr.DataArray, limit: float, style: Mapping[str, A
     side = _PLACES if field.ndim == 1 else _CURVED_SIDE
     thin = tuple(slice(None, None, -(-size // side)) for size in field.shape)
     lon, lat, values = (a.transpose(*field.dims).to_numpy()[thin] for a in (*place, field))
-    lon, shown = _compact(lon.astype(np.float64)), np.isfinite(values + lon + lat)
+    lon, shown = _compact(lon), np.isfinite(values + lon + lat)
     if field.ndim == 1:
         size = float(np.clip(2e4 / len(values), 2, 50))
         options = canvas.styled("collections.PathCollection", {"s": size, "linewidths": 0}, options)
@@ -159,10 +159,18 @@ def colour_map(ax: Any, field: xr.DataArray, limit: float, style: Mapping[str, A
 
 
 def _compact(lon: Array) -> Array:
-    """Longitudes about 0 or about 180, if that keeps a region in one piece."""
-    forms = [lon, (lon + 180) % 360 - 180, lon % 360]
-    widths = [np.nanmax(form) - np.nanmin(form) for form in forms]
-    return forms[int(np.argmin(widths))] if min(widths) < widths[0] - 30 else lon
+    """Longitudes cut at their widest gap, if that is inside, so that a region is in one piece."""
+    lon = lon.astype(np.float64)
+    known = np.unique(lon[np.isfinite(lon)])
+    gaps = np.diff(known)
+    if not len(gaps) or np.ptp(known) > 360:
+        return lon
+    # A whole globe has no gap much wider than the rest, and stays as it is.
+    if gaps.max() <= 360 - np.ptp(known) + min(2 * np.median(gaps), 30):
+        return lon
+    west = known[gaps.argmax() + 1]
+    joined: Array = np.where(lon < west, lon + 360, lon)
+    return joined - 360 if west > 180 else joined
 
 
 def _corners(lon: Array, lat: Array) -> Array:

@@ -106,11 +106,27 @@ def test_a_mask_costs_no_read_and_missing_rows_cost_one():
         assert counted.reads == reads
 
 
+@pytest.mark.parametrize("chunks", [None, (10, 2)])
+def test_dropping_most_of_the_data_is_refused_with_advice_that_works(data, chunks):
+    (n, p), y = data[0].shape, data[1]
+    late, patchy = data[0].copy(), data[0].copy()
+    late[:-10, 1] = patchy[np.arange(p) % 5, np.arange(p)] = np.nan
+    for x, wrong, right, counts in (
+        (late, "drop_samples", "drop_features", f"10 of {n} samples.*{p - 1} of {p} features"),
+        (patchy, "drop_features", "drop_samples", f"0 of {p} features.*{n - 5} of {n} samples"),
+    ):
+        x = x if chunks is None else da.from_array(x, chunks=chunks)
+        with pytest.raises(sdrx.InputError, match=counts) as error:
+            fit("pls", x, y, missing=wrong)
+        assert f'Try missing="{right}"' in str(error.value)
+        assert fit("pls", x, y, missing=right).n_samples >= n - 5
+
+
 def test_nothing_left():
     x = np.where(np.arange(6) == np.arange(len(X))[:, None] % 6, np.nan, X)
-    with pytest.raises(sdrx.InputError, match='Try missing="drop_features"'):
+    with pytest.raises(sdrx.InputError, match=r"0 of 300 samples.*0 of 6 features. Fill the"):
         fit("sir", x, missing="drop_samples")
-    with pytest.raises(sdrx.InputError, match='Try missing="drop_samples"'):
+    with pytest.raises(sdrx.InputError, match=r"0 of 6 features.*0 of 300 samples. Fill the"):
         fit("sir", x, missing="drop_features")
     with pytest.raises(sdrx.InputError, match="Fewer than 2 samples"):
         fit("sir", X * np.nan)

@@ -1,9 +1,8 @@
 """Offsets, scales, dtypes, rank and outliers in x."""
 
-import warnings
-
 import numpy as np
 import pytest
+import xarray as xr
 
 import sdrx
 from tests.inputs.common import (
@@ -152,27 +151,22 @@ def test_turning_regularisation_off_near_p_equal_n_warns():
         fit("sir", rng.standard_normal((60, 55)), rng.standard_normal(60), ridge=0)
 
 
-@pytest.mark.parametrize("row", [0, 7, 30_000, 59_999])
-@pytest.mark.parametrize("method", ["sir", "dr", "pca"])
-def test_undeclared_missing_code_is_named(method, row):
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((60_000, 20)) + 15
-    x[row, 4] = -9999
-    with pytest.warns(sdrx.SDRWarning, match="sum of squares of feature 4\\."):
-        fit(method, x, x[:, 0])
+@pytest.mark.parametrize("copies", [1, 400])
+def test_coarse_storage_keeps_a_feature_that_it_holds_exactly(copies):
+    years = 2000 + np.arange(len(X)) % 2
+    x = np.column_stack([years, np.repeat(X[:, :1], copies, axis=1)]).astype(np.float16)
+    np.testing.assert_allclose(fit("ols", x, years, ridge=0).predict(x), years, atol=1e-6)
 
 
-def test_undeclared_missing_code_in_wide_data():
-    x = np.random.default_rng(0).standard_normal((40, 500))
-    x[3, 77] = 9999
-    with pytest.warns(sdrx.SDRWarning, match="feature 77"):
-        fit("pca", x, None)
-
-
-def test_a_rare_indicator_is_not_a_missing_code():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert fit("sir", np.column_stack([X, np.arange(len(X)) == 5])).n_samples == len(X)
+@pytest.mark.parametrize("columns", [7, 400])
+def test_the_rounding_of_packed_integers_is_not_rank(columns, tmp_path):
+    values = X @ np.random.default_rng(0).standard_normal((6, columns))
+    packing = {"dtype": "i2", "scale_factor": 2e-3, "add_offset": 1.0, "_FillValue": -32768}
+    xr.Dataset({"x": (("case", "band"), values)}).to_netcdf(
+        tmp_path / "x.nc", encoding={"x": packing}
+    )
+    x = xr.load_dataset(tmp_path / "x.nc").x
+    assert fit("ols", x, Y, dim="case").details["rank"] == 6
 
 
 @each()
