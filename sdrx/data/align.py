@@ -108,6 +108,8 @@ def align(
         source, dims, window, like.x if like else None, declared
     )
     side, side_arrays = sides.given(beside, given, samples)
+    # Statistics may be added to others, so their weights must keep their scale.
+    weight, lowered = sides.weights(beside, sample_weight, "sample_weight", samples, not declared)
     labels = Labels(
         x=layout,
         y=target,
@@ -118,7 +120,7 @@ def align(
         precision=precision,
         step=step if step.any() else None,
         feature_weight=None if feature_weight is None else feature_weights(layout, feature_weight),
-        notes=tuple(notes),
+        notes=(*notes, *lowered),
         unpaired=samples.size - int(math.prod(paired)),
     )
     table = Table(
@@ -126,8 +128,8 @@ def align(
         fields=layout.fields,
         x=arrays,
         y=y_array,
-        weight=sides.weights(beside, sample_weight, "sample_weight", samples),
-        repeats=sides.weights(beside, repeats, "repeats", samples),
+        weight=weight,
+        repeats=sides.weights(beside, repeats, "repeats", samples)[0],
         given_fields=() if side is None else side.fields,
         given=side_arrays,
     )

@@ -187,6 +187,8 @@ def _variable(
     declared = data.dtype.categories.to_numpy() if categorical else None
     if isinstance(data, pd.api.extensions.ExtensionArray) and data.dtype.kind in "iuf":
         data = data.to_numpy("f4" if precision_of(data.dtype) > 1e-10 else "f8", na_value=np.nan)
+    elif isinstance(data, xr.Variable):
+        pass  # it is still in its file
     elif engine.is_lazy(data):
         if math.isnan(data.size):
             raise InputError(
@@ -195,7 +197,7 @@ def _variable(
             )
         data = engine.unmasked(data)
         data = _as_read(functools.partial(_unmasked_chunk, describe(name, role)), data, data.dtype)
-    elif not isinstance(data, xr.Variable):
+    else:
         data = filled(data)
     if isinstance(data, np.ndarray) and data.dtype.kind == "O" and not categorical:
         flat = data.ravel()

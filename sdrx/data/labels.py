@@ -18,13 +18,15 @@ from sdrx.numerics import Array
 _COARSE = 1e-4
 # Coarse storage holds years and flags exactly, so it is blamed for at most this share of variance.
 _MOST_ROUNDING = 0.01
+# Rounding has a deviation of 0.29 steps, and its largest component up to twice that.
+_MARGIN = 0.6
 
 
 def whole_precision(precision: Array, step: Array | float, mean: Array, variance: Array) -> Array:
     """The features' rounding, packing included, relative to their root mean squares."""
     square = np.maximum(mean**2 + variance, np.finfo(float).tiny)
     coarse = (precision > _COARSE) | (np.asarray(step) > 0)
-    rounding = np.minimum(precision**2 * square + (step / 2) ** 2, _MOST_ROUNDING * variance)
+    rounding = np.minimum(precision**2 * square + (_MARGIN * step) ** 2, _MOST_ROUNDING * variance)
     return np.where(coarse, np.sqrt(rounding / square), precision)
 
 

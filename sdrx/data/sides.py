@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,24 +26,43 @@ Paired: TypeAlias = list[tuple[Variable, Any]]
 #: `pairing.beside` for one x: it takes the input, its role, and whether it must be complete.
 Beside: TypeAlias = Callable[..., Paired]
 
+# Sums lose the rest to rounding if one row outweighs it much more than this, and fits barely move.
+_DOMINANT = 1e6
+# Weights larger than this, or all smaller than its inverse, could not be squared and summed.
+_EXTREME = 1e100
 
-def weights(beside: Beside, values: Any, role: str, samples: Layout) -> Any:
-    """`sample_weight` or `repeats`, checked, or None."""
+
+def weights(
+    beside: Beside, values: Any, role: str, samples: Layout, rescale: bool = False
+) -> tuple[Any, list[str]]:
+    """`sample_weight` or `repeats`, checked, or None; and notes.
+
+    Weights of an extreme size are refused, unless they may be rescaled.
+    """
     if values is None:
-        return None
+        return None, []
     array = _one_number_each(beside(values, role), role, samples)
-    summarize = functools.partial(_extremes, samples.shape)
+    summarize = functools.partial(_summary, samples.shape)
     found = engine.reduce([(engine.Task(function=summarize, sample_axes=array.ndim), [array])])
-    largest = max(high for _, _, high, _ in found)
-    for low, row, _, whole in found:
-        if not (low >= -WEIGHT_ROUNDING * largest and np.isfinite(largest)):
+    top = max(found, key=lambda block: block.high)
+    for block in found:
+        if not (block.low >= -WEIGHT_ROUNDING * top.high and np.isfinite(top.high)):
             raise InputError(
-                f"{role} is {low} at {samples.place(row)}, and its largest is {largest}. "
-                "Weights must be finite and not negative; 0 leaves a sample out."
+                f"{role} is {block.low} at {samples.place(block.row)}, and its largest is "
+                f"{top.high}. Weights must be finite and not negative; 0 leaves a sample out."
             )
-        if role == "repeats" and not whole:
+        if role == "repeats" and not block.whole:
             raise InputError("repeats must be whole counts. Pass other weights as sample_weight.")
-    return array
+    rest = top.others + sum(block.others + block.high for block in found if block is not top)
+    largest, notes = top.high, []
+    if role != "repeats" and 0 < _DOMINANT * rest < largest:
+        array = np.minimum(array, largest := _DOMINANT * rest)
+        notes = [f"One sample's weight was lowered to {_DOMINANT:,.0f} times that of all the rest."]
+    if largest and not 1 / _EXTREME < largest < _EXTREME:
+        if not rescale:
+            raise InputError(f"{role} reaches {largest:g}, which cannot be summed. Rescale it.")
+        array = array / largest
+    return array, notes
 
 
 def given(beside: Beside, values: Any, samples: Layout) -> tuple[Layout | None, tuple[Any, ...]]:
@@ -137,11 +157,25 @@ def _one_number_each(paired: Paired, role: str, samples: Layout) -> Any:
     return array[(..., *(0,) * len(extra))]
 
 
-def _extremes(
-    shape: tuple[int, ...], blocks: list[Array], window: engine.Window
-) -> list[tuple[float, int, float, bool]]:
-    """A block's least value and its row, its greatest, and whether all are whole."""
-    values = blocks[0].ravel()
-    worst, whole = int(values.argmin()), bool((values == np.rint(values)).all())
-    row = engine.flat_index(window, shape)[worst]
-    return [(float(values[worst]), row, float(values.max()), whole)]
+@dataclass(frozen=True, kw_only=True)
+class _Weights:
+    """A block's least weight and its row, its greatest, and the sum of all but that."""
+
+    low: float
+    row: int
+    high: float
+    others: float
+    whole: bool
+
+
+def _summary(shape: tuple[int, ...], blocks: list[Array], window: engine.Window) -> list[_Weights]:
+    values = np.asarray(blocks[0].ravel(), np.float64)
+    least, greatest = int(values.argmin()), int(values.argmax())
+    found = _Weights(
+        low=float(values[least]),
+        row=engine.flat_index(window, shape)[least],
+        high=float(values[greatest]),
+        others=float(values[:greatest].sum() + values[greatest + 1 :].sum()),
+        whole=bool((values == np.rint(values)).all()),
+    )
+    return [found]

@@ -85,11 +85,15 @@ def describe(
     kept = np.flatnonzero(~np.isnan(found[:, 0]))
     mean, variance, suspect = (column[kept] for column in found.T)
     refuse_codes(labels, table, kept[(suspect > 0) & (variance > 0)], suspects(rows.y))
+    packed = np.zeros(len(kept), bool) if labels.step is None else labels.step[kept] > 0
     labels = labels.with_rounding(kept, mean, variance)
     scaled_by = []
     for standardize in scalings:
         own, noise = scaled(labels, table, kept, mean, variance, standardize)
-        scaled_by.append((own, float(noise @ own.scale**2) / min(len(rows), own.size)))
+        noise = noise * own.scale**2
+        # A packed feature of little variance may have a component of rounding to itself.
+        floor = max(noise.sum() / min(len(rows), own.size), noise.max(where=packed, initial=0))
+        scaled_by.append((own, float(floor)))
     return noted(labels, table, len(rows), notes), rows, scaled_by, grams
 
 

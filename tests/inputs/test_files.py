@@ -164,7 +164,7 @@ def test_loading_imports_no_plugin(tmp_path):
 @FORMATS
 def test_awkward_names_survive_saving(name, tmp_path):
     names = ["km/h", "two words", "température", "<b>x</b>", "$x$", 7]
-    frame = pd.DataFrame(X, columns=names).assign(**{"a/b": np.where(X[:, 0] > 1, "é/1", "nan")})
+    frame = pd.DataFrame(X, columns=names).assign(**{"a/b": np.where(X[:, 0] > 1, "é/1", "null")})
     y = pd.Series(np.where(Y > 0, "<i>", "ü/"), name="y/z")
     for x in (frame, frame[names]):
         model = fit("sir", x, y, link="linear")

@@ -65,8 +65,8 @@ def test_weights_as_repeats(method, case):
     rng, x, y = case
     weight = rng.integers(0, 4, len(y))
     rows = np.repeat(np.arange(len(y)), weight)
-    found = scores(method, x, y, x, sample_weight=weight)
-    assert_same_scores(scores(method, x[rows], y[rows], x), found)
+    found = scores(method, x, y, x, repeats=weight, blocks=False)
+    assert_same_scores(scores(method, x[rows], y[rows], x, blocks=False), found)
 
 
 @given(moment_methods, cases(), st.sampled_from(["m.nc", "m.zarr"]), st.text(min_size=1))

@@ -109,3 +109,22 @@ def test_feature_weights_for_a_dataset():
     for weight in (AREA, {"field": AREA, "other": 1}, xr.Dataset({"field": AREA, "other": 1})):
         model = fit("pca", data, None, dim="case", feature_weight=weight)
         np.testing.assert_allclose(model.basis, expected.basis)
+
+
+@pytest.mark.parametrize("huge", [1e12, 1e200])
+def test_one_huge_weight_pins_the_fit_to_its_sample(huge):
+    weight = np.r_[huge, np.full(len(Y) - 1, 0.5)]
+    through = np.linalg.lstsq(X - X[0], Y - Y[0])[0]
+    with pytest.warns(sdrx.SDRWarning, match="with 1 samples"):
+        model = fit("ols", sample_weight=weight, ridge=0)
+    np.testing.assert_allclose(model.coefficients, through, atol=1e-4)
+    model = fit("sir", sample_weight=weight, link="smooth")
+    assert model.predict(X[0]).item() == pytest.approx(Y[0], abs=1e-3)
+    assert "weight was lowered" in model.summary()
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_weights_of_any_size(scale):
+    weight = 1.0 + np.arange(len(Y)) % 3
+    expected = fit("sir", sample_weight=weight).basis
+    np.testing.assert_allclose(fit("sir", sample_weight=scale * weight).basis, expected)
