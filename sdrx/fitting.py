@@ -17,6 +17,7 @@ from sdrx.pipeline.arguments import MethodLike, Methods, check_units, data_of, p
 from sdrx.pipeline.assemble import assemble
 from sdrx.pipeline.fit import fit_rows
 from sdrx.pipeline.tall import first_needs, first_pass
+from sdrx.tuning.calibration import calibrated
 from sdrx.tuning.dimension import automatic
 
 
@@ -62,6 +63,7 @@ def fit(
     n_components
         An integer, or "auto" to choose it from the data. The default is "auto" for methods that
         cross-validate in the same pass, and otherwise 2, or fewer if the method identifies fewer.
+        A model that predicts keeps one for each response or contrast of the classes.
     sample_weight
         How much each sample counts, paired by label. The scale of the weights never matters.
     repeats
@@ -145,7 +147,8 @@ def fit_many(
         fits = fit_rows(
             labels, table, list(chosen.values()), parsed, choose=automatic, statistics=statistics
         )
-        return {label: Model(own) for label, own in zip(chosen, assemble(fits), strict=True)}
+        models = map(Model, assemble([calibrated(fit) for fit in fits]))
+        return dict(zip(chosen, models, strict=True))
 
 
 def moments(
@@ -182,7 +185,7 @@ def moments(
     needs = functools.partial(first_needs, methods=list(chosen.values()), options=parsed)
     with running("moments", labels, table, parsed):
         learned = None if like is None else like.learned
-        labels, _, response, statistics, _ = first_pass(
+        labels, _, response, statistics, *_ = first_pass(
             labels, table, needs, parsed, learned=learned
         )
     # They keep nothing that grows with the rows.

@@ -15,6 +15,7 @@ from sdrx.data.labelled import COMPONENT
 from sdrx.data.layout import Layout
 from sdrx.errors import InputError
 from sdrx.numerics import Array
+from sdrx.numerics.intervals import Errors
 from sdrx.numerics.stages import Chain, Predictor
 
 
@@ -35,12 +36,15 @@ class Parameters:
     mean: Array
     #: Standard deviations, but 0 for a feature that has no weight.
     deviation: Array
+    #: What each centred feature was multiplied by, to standardise and weigh it.
+    scale: Array
     #: The scores are `embedding((x - mean) @ weights)`.
     weights: Array
     embedding: Chain
     patterns: Array
     eigenvalues: Array | None
     predictor: Predictor | None
+    errors: Errors | None
     #: Linear coefficients, where the prediction does not go through the scores.
     slopes: Array | None
     #: Numbers, strings, and `(dims, array)` or `(dims, array, labels)`.

@@ -44,12 +44,19 @@ class Matched:
     #: For each array, the feature number of each of its columns, or -1.
     features: list[Array]
 
-    def project(self, kept: Array, centre: Array, weights: Array) -> Any:
-        """`(x[kept] - centre) @ weights`, with the sample axes; lazy if the data is."""
+    def project(
+        self, kept: Array, centre: Array, weights: Array, scale: Array | None = None
+    ) -> Any:
+        """`(x[kept] - centre) @ weights`, with the sample axes; lazy if the data is.
+
+        With `scale`, a last column has the sum of the squares of `(x[kept] - centre) * scale`.
+        """
         slot = np.full(max(kept[-1], *(features.max() for features in self.features)) + 2, -1)
         slot[kept] = np.arange(len(kept))
         slots, axes, size = [slot[own] for own in self.features], len(self.dims), weights.shape[1]
         product = functools.partial(_product, centre, weights)
+        if scale is not None:
+            product, size = functools.partial(_with_squares, product, centre, scale), size + 1
         alike = len({array.shape[:axes] for array in self.arrays}) == 1
         width = sum(map(len, slots))
         if alike and 1 < len(slots) > width / 64 and not any(map(engine.is_lazy, self.arrays)):
@@ -117,6 +124,12 @@ def _product(centre: Array, weights: Array, x: Array, slots: Array) -> Array:
             multiply(tile, weights, out=target)
     out -= centre @ weights
     return out
+
+
+def _with_squares(product: _Product, centre: Array, scale: Array, x: Array, slots: Array) -> Array:
+    used = np.flatnonzero(slots >= 0)
+    scaled = (x.take(used, axis=1) - centre[slots[used]]) * scale[slots[used]]
+    return np.column_stack([product(x, slots), np.einsum("ij,ij->i", scaled, scaled)])
 
 
 def match(layout: Layout, x: Any, needed: Array) -> Matched:

@@ -14,6 +14,17 @@ from sdrx.data.table import Block, Table, required
 from sdrx.numerics import Array
 
 
+@dataclass(frozen=True, kw_only=True)
+class Shrinkage:
+    """How x is regularised. Ridges are multiples of the features' mean variance."""
+
+    ridge: float = 0.0
+    #: How many principal components are kept, if not all.
+    keep: int | None = None
+    #: If it is given, the other components join as the directions that this ridge fits to y.
+    ridge_of_rest: float | None = None
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Projection:
     """features -> columns -> working coordinates.
@@ -46,6 +57,7 @@ class Projection:
     ridge: float = 0.0
     #: The number of dimensions kept, if that is fewer than the rank.
     max_rank: int | None = None
+    ridge_of_rest: float | None = None
     #: log |covariance of x| - log |covariance of the working coordinates|, at full rank.
     log_det: float = 0.0
     #: What the summary and the details say of the route.
@@ -84,6 +96,10 @@ class Projection:
     def trace(self) -> float:
         """The total variance of the scaled features."""
         return float(self.variance @ self.scale**2)
+
+    @property
+    def shrinkage(self) -> Shrinkage:
+        return Shrinkage(ridge=self.ridge, keep=self.max_rank, ridge_of_rest=self.ridge_of_rest)
 
     @property
     def regularized(self) -> bool:

@@ -9,12 +9,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sdrx.data.probe import among as among_rows
 from sdrx.data.table import Block, Table
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
 
 #: About how many values are in memory at once while batches are drawn.
 BUFFER_VALUES = 2**22
+#: The rows that a first pass keeps to measure errors on, unless it can keep so many values.
+DRAWN_ROWS, _WHOLE_VALUES = 2**12, 2**19
 # Each load takes rows from this many evenly spread parts of the data, in case it is sorted.
 _STRATA = 32
 # A load takes about one row in this many from each part, which makes the parts as much wider.
@@ -62,6 +65,21 @@ def sample(table: Table, *, size: int, seed: int, among: int) -> Block:
     block = table.gather(functools.partial(_drawn_rows, draw))
     assert block is not None
     return draw(block, among=1).block
+
+
+def drawn_from(table: Table) -> Callable[[Block], Block]:
+    """A function that gives a block's part in a sample, or in all the rows if they are few.
+
+    Unlike a `Draw`, it costs nothing for the rows that it passes over.
+    """
+    if table.numbers is not None or table.size <= max(DRAWN_ROWS, _WHOLE_VALUES // table.width):
+        return functools.partial(_rows_among, None)
+    rows = np.random.default_rng(0).choice(table.size, DRAWN_ROWS, replace=False)
+    return functools.partial(_rows_among, np.sort(rows))
+
+
+def _rows_among(rows: Array | None, block: Block) -> Block:
+    return block if rows is None else block[among_rows(rows, block.row)]
 
 
 def _drawn_rows(draw: Callable[[Block], Draw], block: Block) -> Block:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -48,10 +48,10 @@ def scan(
     table: Table,
     *,
     inspect: Inspect = find_gaps,
-    keep: Callable[[Block], Block] | None = None,
+    keep: Sequence[Callable[[Block], Block]] = (),
     width: int | None = None,
-) -> tuple[Statistics, Gaps | None, Block | None]:
-    """One pass over the table: its statistics, what it lacks, and any rows that `keep` picks.
+) -> tuple[Statistics, Gaps | None, list[Block | None]]:
+    """One pass over the table: its statistics, what it lacks, and the rows that each `keep` picks.
 
     It is refused if its matrices would not fit. `width` counts the features, if some are masked.
     """
@@ -62,16 +62,20 @@ def scan(
     )
     function = functools.partial(_scan_block, dict(sorted(plans.items())), inspect, keep)
     values = max(min(2**23, 2**17 * table.width), min(2 * table.width**2, 2**26))
-    statistics, gaps, kept = table.reduce(function, values) or (None, None, None)
+    statistics, gaps, kept = table.reduce(function, values) or (None, None, ())
     if statistics is None or statistics.n_samples < 2:
         refuse_few_rows()
-    return statistics, gaps, table.in_order([kept]) if kept else None
+    return statistics, gaps, [table.in_order([rows]) if rows else None for rows in kept]
 
 
 def _scan_block(
-    plans: Mapping[str, Plan], inspect: Inspect, keep: Callable[[Block], Block] | None, block: Block
-) -> tuple[Statistics, Gaps | None, Block | None]:
-    features, kept = np.arange(block.x.shape[1]), None if keep is None else keep(block)
+    plans: Mapping[str, Plan],
+    inspect: Inspect,
+    keep: Sequence[Callable[[Block], Block]],
+    block: Block,
+) -> tuple[Statistics, Gaps | None, tuple[Block, ...]]:
+    features = np.arange(block.x.shape[1])
+    kept = tuple(pick(block) for pick in keep)
     if block.x.dtype.kind != "f" or not np.isnan(block.x[0]).any():
         statistics = _statistics(plans, block, features)
         if _finite(statistics):

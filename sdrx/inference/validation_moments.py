@@ -81,7 +81,7 @@ class Pool:
     """The moments of each part, from one pass."""
 
     def __init__(self, labels: Labels, table: Table, splits: Splits, options: Options) -> None:
-        found = first_pass(labels, table, lambda _: [_ByPart(splits=splits)], options)
+        found = first_pass(labels, table, lambda _: [_ByPart(splits=splits)], options)[:5]
         _, self.table, self._response, self.statistics, self._probe = found
         self._splits = splits
         parts = self.statistics.groups[_PARTS]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from sdrx.data.labelled import COMPONENT, FEATURE, RESPONSE, labelled
 from sdrx.data.layout import Layout
 from sdrx.data.matching import Matched, match
 from sdrx.errors import InputError, check_number
-from sdrx.model import saving
+from sdrx.model import saving, uncertainty
 from sdrx.model.summary import Summary, summarize
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Affine, Chain, Predictor, run
@@ -190,31 +190,32 @@ class Model:
             values = engine.map_rows(functools.partial(run, predictor.chain), scores, target.cells)
         return target.label_cells(values, data.dims, data.coords)
 
-    def predict_proba(self, x: Any) -> xr.DataArray:
-        """The probability of each class, along `class`. Lazy if x is."""
+    def predict_proba(self, x: Any, edges: Sequence[float] | None = None) -> xr.DataArray:
+        """The probability of each class, along `class`. Lazy if x is.
+
+        For a numeric y, the classes are the bins that ascending `edges` make, from below the first
+        to above the last. A bin includes its upper edge.
+        """
         chain, levels = self._predictor().chain, self._target().levels
         if levels is None:
-            raise InputError("predict_proba needs classes, but y held numbers. Use predict.")
+            return uncertainty.bin_probabilities(self._fitted, x, edges)
+        if edges is not None:
+            raise InputError("edges= makes bins of a numeric y, but y held classes. Leave it out.")
         data, scores = self._scores(x)
         values = engine.map_rows(functools.partial(run, chain), scores, len(levels))
         coords = data.coords | Coords(indexes={"class": pd.Index(levels)})
         return coords.label(values, (*data.dims, "class"), "probability")
 
     def predict_interval(self, x: Any, level: float = 0.9) -> xr.DataArray:
-        """Limits that hold y with probability `level`, along `bound`: "lower" and "upper"."""
+        """Limits that hold y with probability `level`, along `bound`: "lower" and "upper".
+
+        They come from the errors on held-out blocks, and widen away from the training data.
+        """
         check_number("level", level, 0, 1)
-        predictor, target = self._predictor(), self._target()
-        if predictor.spread is None or predictor.noise is None:
-            raise InputError(
-                f"This {self.method} model has no model of the noise, so it gives no intervals. "
-                "Fit a method that has one, and leave out link=, which takes its place."
-            )
-        noise = np.interp([(1 - level) / 2, (1 + level) / 2], *predictor.noise)
-        data, scores = self._scores(x)
-        limits = functools.partial(_limits, predictor.chain, predictor.spread, noise)
-        coords = data.coords | Coords(indexes={"bound": pd.Index(["lower", "upper"], object)})
-        values = engine.map_rows(limits, scores, 2)[..., None]
-        return target.label_cells(values, (*data.dims, "bound"), coords)
+        self._predictor()
+        if self._target().levels is not None:
+            raise InputError("Intervals need a numeric y, but y held classes. Use predict_proba.")
+        return uncertainty.interval(self._fitted, x, level)
 
     def summary(self) -> Summary:
         """A text account of the fit, of what was done to the data, and of the leading results."""
@@ -332,7 +333,3 @@ def _likeliest(chain: Chain, levels: Array, scores: Array) -> Array:
         chosen = chosen.astype(object)
         chosen[missing] = np.nan
     return np.asarray(chosen[:, None])
-
-
-def _limits(chain: Chain, spread: Chain, noise: Array, scores: Array) -> Array:
-    return np.asarray(run(chain, scores) + run(spread, scores) * noise)

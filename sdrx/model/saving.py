@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from sdrx.data import schema
+from sdrx.numerics.intervals import Errors, Reach
 from sdrx.numerics.stages import Activation, Affine, Chain, Gaussian, Predictor, Softmax, Stage
 from sdrx.parameters import Parameters
 
 # Each plain field's key in the file.
 _KEYS = {
     **{name: name for name in ("method", "options", "link", "n_samples", "notes")},
-    **{name: name for name in ("kept", "deviation", "weights", "slopes")},
+    **{name: name for name in ("kept", "deviation", "scale", "weights", "slopes")},
     "mean": "centre",
     "patterns": "loadings",
     "eigenvalues": "spectrum",
@@ -29,24 +33,36 @@ def model_tree(model: Parameters) -> dict[str, Any]:
     tree = {key: getattr(model, name) for name, key in _KEYS.items()}
     tree |= {"kind": "model", "embedding": _chain_tree(model.embedding), "predictor": None}
     tree |= {"layout": schema.layout_tree(model.x), "target": schema.target_tree(model.y)}
+    tree["errors"] = None if model.errors is None else asdict(model.errors)
     if (predictor := model.predictor) is not None:
         tree["predictor"] = {
             "chain": _chain_tree(predictor.chain),
             "spread": None if predictor.spread is None else _chain_tree(predictor.spread),
-            "noise": predictor.noise,
         }
     return tree
 
 
 def model_from(tree: dict[str, Any]) -> Parameters:
+    tree = tree if "errors" in tree else _from_version_1(tree)
     fields = {name: tree[key] for name, key in _KEYS.items()}
     fields |= {"embedding": _chain_from(tree["embedding"]), "predictor": None}
     fields["x"] = schema.layout_from(tree["layout"])
     fields["y"] = schema.target_from(tree["target"])
     if (saved := tree["predictor"]) is not None:
         spread = None if saved["spread"] is None else _chain_from(saved["spread"])
-        fields["predictor"] = Predictor(_chain_from(saved["chain"]), spread, saved["noise"])
+        fields["predictor"] = Predictor(_chain_from(saved["chain"]), spread)
+    fields["errors"] = errors = tree["errors"]
+    if errors is not None:
+        reach = errors["reach"] and Reach(**errors["reach"])
+        fields["errors"] = Errors(**errors | {"reach": reach})
     return Parameters(**fields)
+
+
+def _from_version_1(tree: dict[str, Any]) -> dict[str, Any]:
+    """It has no scale for distances, and only a method's own statement of the noise."""
+    noise, deviation = (tree["predictor"] or {}).get("noise"), tree["deviation"]
+    errors = None if noise is None else asdict(Errors.of_noise(noise))
+    return tree | {"errors": errors, "scale": 1 / np.where(deviation > 0, deviation, np.inf)}
 
 
 def _chain_tree(chain: Chain) -> list[dict[str, Any]]:

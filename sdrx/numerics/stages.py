@@ -17,6 +17,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": lambda u: u * (1 + np.tanh(u / 2)) / 2,
     "softplus": lambda u: np.maximum(u, 0) + np.log1p(np.exp(-np.abs(u))),
     "exp": np.exp,
+    "log": lambda u: np.log(np.maximum(u, 1e-300)),
 }
 
 
@@ -33,7 +34,7 @@ class Affine:
 
 @dataclass(frozen=True)
 class Activation:
-    """An elementwise function: "relu", "tanh", "silu", "softplus" or "exp"."""
+    """An elementwise function: "relu", "tanh", "silu", "softplus", "exp" or "log"."""
 
     name: str
 
@@ -111,6 +112,12 @@ class Predictor:
     chain: Chain
     spread: Chain | None = None
     noise: Array | None = None
+
+    def of(self, scores: Array, direct: Array) -> Array:
+        """The prediction. Any columns of `direct` are x times slopes that bypass the scores."""
+        if not direct.shape[1]:
+            return run(self.chain, scores)
+        return np.asarray(direct + run(self.chain, np.zeros((1, scores.shape[1]))))
 
     def after(self, stage: Affine) -> Predictor:
         """The predictor for inputs that `stage` maps to the present ones."""

@@ -26,7 +26,7 @@ Methods: TypeAlias = Sequence[MethodLike] | Mapping[str, MethodLike]
 _THREADED_SIZE = 1000
 _ABOUT_ROWS = ("dim", "sample_weight", "repeats", "given", "blocks", "align", "classes")
 _DATA = (*_ABOUT_ROWS, "feature_weight")
-_OPTIONS = tuple(field.name for field in dataclasses.fields(Options))
+_OPTIONS = tuple(field.name for field in dataclasses.fields(Options) if field.name != "held")
 _DEFAULTS = Options()
 #: The keywords that never reach a method.
 RESERVED = _DATA + _OPTIONS

@@ -13,7 +13,7 @@ from sdrx.numerics.linalg import leading_signs, solve_covariance
 from sdrx.numerics.stages import Affine, joined
 from sdrx.parameters import Parameters
 from sdrx.pipeline.solve import Fit, on_features
-from sdrx.plugin import Problem
+from sdrx.plugin import Problem, Responses
 
 
 def assemble(fits: Sequence[Fit]) -> list[Parameters]:
@@ -33,7 +33,7 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
 
     patterns = cross @ solve_covariance(fit.scores.covariance, np.eye(cross.shape[1]))
     deviation = np.sqrt(np.where(varies, projection.variance, np.inf))
-    signs = leading_signs(patterns / deviation[:, None])
+    signs = _signs(fit, patterns / deviation[:, None])
     patterns *= signs
     embedding = joined(fit.embedding, (Affine(np.diag(signs)),)) if fit.embedding else ()
     predictor = fit.predictor and fit.predictor.after(Affine(np.diag(signs)))
@@ -57,14 +57,27 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
         kept=projection.kept,
         mean=projection.mean,
         deviation=np.where(varies, deviation, 0),
+        scale=projection.scale,
         weights=np.array(weights) if embedding else weights * signs,
         embedding=embedding,
         patterns=patterns,
         eigenvalues=None if estimate.eigenvalues is None else np.array(estimate.eigenvalues),
         predictor=predictor,
+        errors=fit.errors and fit.errors.signed(signs),
         slopes=np.array(slopes) if linear and slopes.size else None,
         details=details,
     )
+
+
+def _signs(fit: Fit, patterns: Array) -> Array:
+    """A score rises with a single numeric y, or else with the feature that it follows most."""
+    signs, response = leading_signs(patterns), fit.problem.response
+    if response.n_classes or response.size != 1 or not (fit.method.traits.needs_y or fit.link):
+        return signs
+    y = fit.scores.moments(Responses())
+    correlation = y.cross[:, 0] / np.sqrt(fit.scores.covariance.diagonal() * y.covariance[0, 0])
+    clear = np.abs(correlation) > max(0.1, 2 / np.sqrt(fit.problem.n))
+    return np.where(clear, np.sign(correlation), signs)
 
 
 def _size_note(problem: Problem) -> str:
@@ -78,6 +91,7 @@ def _coordinate_notes(fit: Fit) -> list[str]:
     """What the summary says of the rank, the regularisation and the feature weights."""
     problem, projection, traits = fit.problem, fit.problem.projection, fit.method.traits
     n, p, notes = problem.n, problem.n_features, []
+    asked = fit.options.ridge is not None or fit.options.max_rank is not None
     if n != problem.n_rows:
         notes.append(_size_note(problem))
     if idle := len(projection.kept) - p:
@@ -86,13 +100,13 @@ def _coordinate_notes(fit: Fit) -> list[str]:
         ridge, rank = projection.ridge, projection.max_rank
         steps = [f"a ridge of {ridge:.3g} times the mean variance"] * (ridge > 0)
         steps += [f"the leading {rank} principal components"] * bool(rank)
-        chosen = fit.options.ridge is None and fit.options.max_rank is None
-        reason = f", the default for {n:.6g} samples of {p} features" if chosen else ""
+        steps += ["what a ridge fits to y among the rest"] * bool(projection.ridge_of_rest)
+        reason = f", the default for {n:.6g} samples of {p} features" if not asked else ""
         notes.append(f"Regularised with {' and '.join(steps)}{reason}.")
     elif traits.whitens and problem.labels.feature_weight is not None:
         notes.append("feature_weight has no effect, except where 0: the method whitens x.")
     n = min(n, problem.n_rows)
-    if traits.whitens and not projection.ridge and 2 * problem.p > n and traits.needs_y:
+    if asked and traits.whitens and not projection.ridge and 2 * problem.p > n and traits.needs_y:
         warn(
             f"{fit.method.name} was fitted on {problem.p} dimensions with {n:.6g} samples "
             "and no ridge, so even noise will look like signal. Pass ridge= or max_rank=."

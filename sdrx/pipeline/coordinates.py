@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from sdrx.data.labels import Labels
 from sdrx.data.projection import Projection
@@ -14,9 +15,9 @@ from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table
 from sdrx.errors import InputError
 from sdrx.numerics import Array
-from sdrx.numerics.linalg import EPS, leading_signs
+from sdrx.numerics.linalg import EPS, inverse_root, leading_signs
 from sdrx.pipeline.options import Options
-from sdrx.pipeline.regularization import regularization
+from sdrx.pipeline.regularization import distinct_rows, shrinkage, signal_along
 from sdrx.plugin import Method, Problem
 
 
@@ -58,6 +59,7 @@ def on_features(
     response: Response,
     statistics: Statistics,
     probe: Block | None,
+    drawn: Block | None,
     methods: Sequence[Method],
     options: Options,
 ) -> list[Problem]:
@@ -76,6 +78,7 @@ def on_features(
                 statistics=statistics,
                 projection=plain,
                 probe=probe,
+                drawn=drawn,
                 seed=options.seed,
             )
         problems.append(problem.with_projection(_working(problem, noise, method, options)))
@@ -117,7 +120,7 @@ def _working(problem: Problem, noise: Array, method: Method, options: Options) -
     values, vectors = np.linalg.eigh(covariance * unit * unit[:, None])
     real = values > np.maximum(p * EPS * values[-1], (noise * unit**2) @ vectors**2)
     plain = replace(plain, rank=int(real.sum()))
-    if options.regularizes(method, problem.n, p):
+    if options.regularizes(method, distinct_rows(problem), p):
         if not np.allclose(plain.unit, unit, rtol=1e-12, atol=0):
             values, vectors = np.linalg.eigh(problem.covariance)
             real = (np.arange(p) >= p - plain.rank) & (values > EPS * values[-1])
@@ -139,15 +142,31 @@ def _leading(
     """Regularised coordinates, from the descending spectrum. Without vectors, x is diagonal."""
     plain = problem.projection
     vectors = None if vectors is None else vectors * leading_signs(vectors)
-    keep, ridge = regularization(problem, values, vectors, method, options)
-    added = ridge * plain.trace / problem.n_features
-    spread = values[:keep] + added if method.traits.whitens else np.ones(keep)
+    chosen = shrinkage(problem, values, vectors, method, options)
+    keep, mean_variance = (
+        min(len(values), chosen.keep or len(values)),
+        plain.trace / problem.n_features,
+    )
+    spread = (
+        values[:keep] + chosen.ridge * mean_variance if method.traits.whitens else np.ones(keep)
+    )
     found = replace(
         plain,
-        ridge=ridge,
+        ridge=chosen.ridge,
         max_rank=keep if keep < plain.rank else None,
         log_det=plain.log_det + float(np.log(spread).sum()),
     )
+    if chosen.ridge_of_rest is not None and keep < len(values):
+        rest = values[keep:, None]
+        slopes = signal_along(problem, vectors)[keep : len(values)]
+        slopes = slopes / (rest + chosen.ridge_of_rest * mean_variance)
+        turn = block_diag(np.diag(spread**-0.5), slopes @ inverse_root(slopes.T @ (slopes * rest)))
+        found = replace(found, ridge_of_rest=chosen.ridge_of_rest)
+        if vectors is None:
+            return replace(
+                found, used=np.arange(len(values)), unit=np.ones(len(values)), rotation=turn
+            )
+        return replace(found, rotation=vectors @ turn)
     if vectors is None:
         return replace(found, used=np.arange(keep), unit=spread**-0.5)
     rotation = vectors[:, :keep] / np.sqrt(spread)

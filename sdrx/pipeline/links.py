@@ -44,7 +44,7 @@ def with_link(fit: Fit) -> Fit:
 
 def linear_link(scores: Problem) -> Predictor:
     """Least squares for numbers, and linear discriminant analysis for classes."""
-    labelled = _labelled_statistics(scores)
+    labelled = labelled_statistics(scores)
     covariance = scores.projection.covariance(labelled.covariance)
     if not scores.response.n_classes:
         y, root = scores.moments(Responses()), inverse_root(covariance)
@@ -67,7 +67,7 @@ def linear_link(scores: Problem) -> Predictor:
 
 def smooth_link(scores: Problem) -> Predictor:
     """A linear trend plus Gaussian bumps: for the mean of numbers, or the logits of classes."""
-    labelled, classes = _labelled_statistics(scores), scores.response.n_classes
+    labelled, classes = labelled_statistics(scores), scores.response.n_classes
     counts = np.array([labelled.n_samples])
     if classes:
         table = required(scores.table).without_x().with_unlabelled(False)
@@ -102,7 +102,8 @@ def smooth_link(scores: Problem) -> Predictor:
     return Predictor(smooth_rows(rows))
 
 
-def _labelled_statistics(scores: Problem) -> Statistics:
+def labelled_statistics(scores: Problem) -> Statistics:
+    """Those of the rows that have a y."""
     return scores.statistics_with(response_need(scores.response))
 
 

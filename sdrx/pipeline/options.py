@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sdrx.data.gaps import MISSING
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
+from sdrx.data.projection import Shrinkage
 from sdrx.errors import InputError, check_choice, check_count, check_number
 from sdrx.plugin import Method
 
@@ -27,6 +28,8 @@ class Options:
     link: str | None = None
     seed: int = 0
     progress: bool | None = None
+    #: No option of `fit`: the regularisation that a resample takes over from the whole fit.
+    held: Shrinkage | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.n_components, str):
@@ -58,11 +61,16 @@ class Options:
         """The fewest dimensions that the default regularisation may keep."""
         return max(self.components or 0, DEFAULT_COMPONENTS)
 
+    def predicts(self, method: Method) -> bool:
+        return self.link is not None or method.traits.predicts
+
     def standardizes(self, method: Method) -> bool:
         return method.traits.standardize if self.standardize is None else bool(self.standardize)
 
     def regularizes(self, method: Method, n: float, p: int) -> bool:
         """Whether the method is regularised for n samples of p features."""
+        if self.held is not None:
+            return self.held != Shrinkage()
         if self.max_rank is not None or self.ridge is not None:
             return self.max_rank is not None or bool(self.ridge)
         return method.traits.whitens and n < SAMPLES_PER_FEATURE * p

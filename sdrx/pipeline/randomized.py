@@ -7,27 +7,42 @@ from dataclasses import replace
 
 import numpy as np
 
+from sdrx.data.dependence import find_blocks
+from sdrx.data.folds import of_count
 from sdrx.data.labels import Labels
+from sdrx.data.probe import FEATURES
 from sdrx.data.projection import Projection
+from sdrx.data.response import as_columns
 from sdrx.data.table import Block, Table
 from sdrx.errors import warn
-from sdrx.numerics.linalg import EPS, eigen, orthonormal
+from sdrx.numerics import Array
+from sdrx.numerics.linalg import EPS, eigen, inverse_root, orthonormal
 from sdrx.pipeline.options import DEFAULT_COMPONENTS, Options
 from sdrx.pipeline.wide import describe
 
 OVERSAMPLING = 16
 _ITERATIONS = 7
+# The most steps of conjugate gradients towards y, and the most combinations of responses to follow.
+_STEPS, _RESPONSES = 20, 16
 # The relative residual of the leading components that ends the iteration, and one that warns.
 _ACCURATE, _DOUBTFUL = 1e-4, 1e-2
 
 
 def randomized(
-    labels: Labels, table: Table, options: Options, ranks: Mapping[bool, int]
+    labels: Labels, table: Table, options: Options, ranks: Mapping[bool, int], follow_y: bool
 ) -> tuple[Labels, list[Projection]]:
-    """About so many principal scores for each choice of whether to standardise."""
+    """About so many principal scores for each choice of whether to standardise.
+
+    With `follow_y`, they are joined by what predicts y among the components that are left out.
+    """
     labels, rows, scaled_by, _ = describe(labels, table, options, list(ranks), with_grams=False)
     pairs = zip(scaled_by, ranks.values(), strict=True)
-    return labels, [_iterated(own, floor, rows, rank, options) for (own, floor), rank in pairs]
+    found = [_iterated(own, floor, rows, rank, options) for (own, floor), rank in pairs]
+    # With fewer components than were asked for, none is left out.
+    return labels, [
+        _following_y(own, labels, options) if follow_y and own.rank == rank else own
+        for own, rank in zip(found, ranks.values(), strict=True)
+    ]
 
 
 def _iterated(
@@ -72,3 +87,80 @@ def _iterated(
         notes=(note,),
         details={"range_residual": residual, "range_share": share},
     )
+
+
+def _following_y(projection: Projection, labels: Labels, options: Options) -> Projection:
+    """The projection with further axes, which fit what the principal scores leave of y."""
+    rows, own_dual = projection.principal, projection.dual
+    assert rows is not None
+    assert own_dual is not None
+    blocks = find_blocks(labels, replace(rows, x=rows.x[:, :FEATURES]), principal=True)
+    splits = of_count(5, Table.of_block(rows), blocks, seed=options.seed)
+    part, known = splits.part(rows.row), np.isfinite(rows.y.sum(axis=1))
+    roles = [known, known & splits.training(0)[part], known & splits.held_out(0)[part]]
+    dual, scores = _least_squares(projection, _targets(labels, rows, known), *roles)
+    if not dual.size:
+        return projection
+    # The new axes are orthogonal to the old. One turn makes all the scores uncorrelated again.
+    unit = inverse_root(dual.T @ scores)
+    dual, scores = np.hstack([own_dual, dual @ unit]), np.hstack([rows.x, scores @ unit])
+    turn = eigen(scores.T @ (scores * (rows.w / rows.w.sum())[:, None]))[1]
+    note = f"Directions that predict y among the other components join them: {unit.shape[1]}."
+    return replace(
+        projection,
+        principal=replace(rows, x=scores @ turn),
+        dual=dual @ turn,
+        rank=len(turn),
+        notes=(*projection.notes, note),
+    )
+
+
+def _targets(labels: Labels, rows: Block, known: Array) -> Array:
+    """The leading combinations of the standardised responses or classes, and 0 without a y."""
+    assert labels.y is not None
+    y = as_columns(0 if labels.y.levels is None else len(labels.y.levels), rows.y[known])
+    y = y - np.average(y, axis=0, weights=rows.w[known])
+    left, values, _ = np.linalg.svd(y / np.maximum(y.std(axis=0), 1e-300), full_matrices=False)
+    left = left[:, values > 1e-8 * values[0]][:, :_RESPONSES]
+    targets = np.zeros((len(rows), left.shape[1]))
+    targets[known] = left
+    return targets
+
+
+def _least_squares(
+    projection: Projection, y: Array, known: Array, training: Array, held_out: Array
+) -> tuple[Array, Array]:
+    """Conjugate gradients on the rest of x, stopped where held-out rows say: two passes a step.
+
+    The fit to the training rows runs beside the fit to all. This gives the latter's dual weights
+    and scores, for the responses that it helps.
+    """
+    rows, count = projection.principal, y.shape[1]
+    assert rows is not None
+    root = np.sqrt(rows.w / rows.w.sum())[:, None]
+    leading = orthonormal(np.hstack([root, root * rows.x]))
+
+    def rest(columns: Array) -> Array:
+        return np.asarray(columns - leading @ (leading.T @ columns))
+
+    used = np.repeat(np.column_stack([known, training]), count, axis=1)
+    residual = rest(root * np.hstack([y, y]))
+    dual, scores, way = np.zeros((3, *residual.shape))
+    best_dual, best_scores = np.zeros((2, len(rows), count))
+    direction, slope, least = np.zeros(1), np.inf, (residual[held_out, count:] ** 2).sum(axis=0)
+    for _ in range(_STEPS):
+        pull = root * rest(used * residual)
+        gradient = projection.scale[:, None] * projection.cross(pull, rows.row)
+        carried = (steepness := (gradient**2).sum(axis=0) + 1e-300) / slope
+        direction, way, slope = gradient + carried * direction, pull + carried * way, steepness
+        moved = projection.times(projection.scale[:, None] * direction, rows.row)
+        change = rest(root * moved)
+        step = slope / ((used * change**2).sum(axis=0) + 1e-300)
+        dual, scores, residual = dual + step * way, scores + step * moved, residual - step * change
+        error = (residual[held_out, count:] ** 2).sum(axis=0)
+        if not (better := np.flatnonzero(error < 0.995 * least)).size:
+            break
+        least[better] = error[better]
+        best_dual[:, better], best_scores[:, better] = dual[:, better], scores[:, better]
+    helped = best_scores.any(axis=0)
+    return best_dual[:, helped], best_scores[:, helped]

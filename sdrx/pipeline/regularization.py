@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from sdrx.data.projection import Shrinkage
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import EPS, inverse_root
 from sdrx.pipeline.options import SAMPLES_PER_FEATURE, Options
@@ -11,44 +12,71 @@ from sdrx.pipeline.solve import check_response
 from sdrx.plugin import Method, Problem, Slices
 from sdrx.plugin.needs import RESPONSES
 
+# Ridges are tried at these multiples of the one that suits a signal as strong as the noise.
+_MULTIPLES = 2.0 ** np.arange(-40, 12.1, 0.25)
+# The share of the variance of y that ten slices lose, which is noise to a method that slices.
+_SLICING = 0.04
 
-def regularization(
+
+def distinct_rows(problem: Problem) -> float:
+    """How many rows there are to span dimensions: members that share a case count as one."""
+    return min(problem.n * problem.blocks.memory, problem.statistics.n)
+
+
+def shrinkage(
     problem: Problem, values: Array, vectors: Array | None, method: Method, options: Options
-) -> tuple[int, float]:
-    """How many of the descending eigenvalues of x to keep, and the ridge to add to them."""
-    n, p = problem.n, problem.n_features
+) -> Shrinkage:
+    """What to do with the descending eigenvalues of x. Without vectors, x is diagonal."""
+    n, p, rank = distinct_rows(problem), problem.n_features, len(values)
+    if options.held is not None:
+        return options.held
     if options.max_rank is not None or options.ridge is not None:
-        return min(len(values), options.max_rank or len(values)), float(options.ridge or 0)
+        return Shrinkage(keep=options.max_rank, ridge=float(options.ridge or 0))
     if not options.regularizes(method, n, p):
-        return len(values), 0.0
+        return Shrinkage()
     # Regularisation fades out towards the sample size at which the default ends.
     fade, relative = 1 - n / (SAMPLES_PER_FEATURE * p), values * p / problem.total_variance
+    explained = (signal_along(problem, vectors)[:rank] ** 2).sum(axis=1) / values
+    sliced = any(isinstance(need, Slices) for need in method.needs(problem.response))
+    if sliced and method.traits.shrinks and not problem.response.n_classes:
+        explained = (1 - _SLICING) * explained + _SLICING / max(n - 1, rank)
+    ridge = _likeliest_ridge(p / n * fade, relative, explained, n, problem.blocks.memory)
     if method.traits.shrinks or not method.traits.reducible:
-        signal = _signal(problem) if vectors is None else vectors.T @ _signal(problem)
-        ridges = p / n * fade * 2 ** np.linspace(-2, 3, 21)
-        return len(values), _likeliest_ridge(ridges, relative, (signal**2).sum(axis=1) / values, n)
-    keep = min(int(np.sum(relative > p / n * fade**2)), int(n / 4))
-    return min(len(values), max(keep, options.at_least)), 0.0
+        return Shrinkage(ridge=ridge)
+    above_noise = int(np.sum(relative > p / problem.n * fade**2))
+    keep = max(min(above_noise, int(n / 2)), options.at_least)
+    # The rest can join as the one direction that the ridge finds among them. A method rescales it
+    # to fit y, which is better than leaving it out if that less than doubles it.
+    share, rest = (relative / (relative + ridge))[keep:], explained[keep:]
+    joins = rest @ share < 2 * (rest @ share**2)
+    return Shrinkage(keep=keep, ridge_of_rest=ridge if joins else None)
 
 
-def _likeliest_ridge(ridges: Array, values: Array, explained: Array, n: float) -> float:
-    """Twice the ridge with which a linear model of y has the greatest marginal likelihood.
+def _likeliest_ridge(
+    usual: float, values: Array, explained: Array, n: float, memory: float
+) -> float:
+    """Twice the most probable ridge for a linear model of y, with a prior centred on the usual one.
 
-    Twice, because the scores are then rescaled to fit y, which undoes part of the shrinkage.
+    Twice, because the scores are then rescaled to fit y, which undoes part of the shrinkage. Where
+    neighbouring rows are alike, the evidence counts for less and the noise for more.
     """
-    ratios = 2 * values / ridges[:, None]
-    unexplained = np.maximum(1 - ratios / (1 + ratios) @ explained, EPS)
-    return float(ridges[np.argmin((n - 1) * np.log(unexplained) + np.log1p(ratios).sum(axis=1))])
+    ratios = 2 * values / (usual * _MULTIPLES[:, None])
+    unexplained = max(1 - explained.sum(), EPS) + 1 / (1 + ratios) @ explained
+    deviance = (n - 1) * np.log(unexplained) + np.log1p(ratios).sum(axis=1)
+    best = np.argmin(deviance / memory + np.abs(np.log(_MULTIPLES)))
+    return float(usual * _MULTIPLES[best] * memory)
 
 
-def _signal(problem: Problem) -> Array:
-    """The covariance of x with y, whitened to a total variance of 1."""
+def signal_along(problem: Problem, vectors: Array | None) -> Array:
+    """The covariance of x, along any vectors, with y whitened to a total variance of 1."""
     if not problem.response.size:
         return np.zeros((problem.p, 1))
     check_response(problem)
     if problem.response.n_classes:
         factor = problem.moments(Slices()).factor
-        return np.asarray(factor / np.sqrt(factor.shape[1] - 1))
-    y = problem.moments(RESPONSES)
-    factor = y.cross @ inverse_root(y.covariance)
-    return np.asarray(factor / np.sqrt(factor.shape[1]))
+        factor = factor / np.sqrt(factor.shape[1] - 1)
+    else:
+        y = problem.moments(RESPONSES)
+        factor = y.cross @ inverse_root(y.covariance)
+        factor = factor / np.sqrt(factor.shape[1])
+    return np.asarray(factor if vectors is None else vectors.T @ factor)

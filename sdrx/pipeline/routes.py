@@ -46,23 +46,26 @@ def prepare(
         options.check(method, labels, has_rows=table is not None)
     if statistics is not None:
         response = Response(labels, table, statistics.learned)
-        return on_features(labels, table, response, statistics, probe, methods, options)
+        return on_features(labels, table, response, statistics, probe, None, methods, options)
     if within is not None:
         return _on_scores(labels, required(table), within, methods, options, diagonal=False)
     # Methods that take the same rows by the same route share their reads.
-    sharing: dict[tuple[bool, str], list[int]] = {}
+    sharing: dict[tuple[bool, str, bool], list[int]] = {}
     rows = {keep: required(table).with_unlabelled(keep) for keep in (False, True)}
     width = _unmasked_width(labels, rows[True], methods, options)
     for i, method in enumerate(methods):
         own = rows[method.traits.unlabelled]
         route = _route(labels, own, width, method, options)
-        sharing.setdefault((method.traits.unlabelled, route), []).append(i)
+        follows_y = route == "randomized" and method.traits.needs_y
+        sharing.setdefault((method.traits.unlabelled, route, follows_y), []).append(i)
     problems: dict[int, Problem] = {}
-    for (unlabelled, route), members in sharing.items():
+    for (unlabelled, route, _), members in sharing.items():
         group, own = [methods[i] for i in members], rows[unlabelled]
         if route == "tall":
             needs = functools.partial(first_needs, methods=group, options=options)
-            found = on_features(*first_pass(labels, own, needs, options, width), group, options)
+            draw = any(map(options.predicts, group))
+            read = first_pass(labels, own, needs, options, width, draw=draw)
+            found = on_features(*read, group, options)
         else:
             found = _reduced(labels, own, route, group, options)
         problems.update(zip(members, found, strict=True))
@@ -142,7 +145,8 @@ def _reduced(
         labels, projections = wide.exact(labels, table, options, list(groups))
     else:
         ranks = {choice: max(_rank(m, options) for m in group) for choice, group in groups.items()}
-        labels, projections = randomized(labels, table, options, ranks)
+        follow_y = options.max_rank is None and any(method.traits.needs_y for method in methods)
+        labels, projections = randomized(labels, table, options, ranks, follow_y)
     found = {}
     for (choice, group), projection in zip(groups.items(), projections, strict=True):
         rows = projection.principal

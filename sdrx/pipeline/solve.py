@@ -14,12 +14,15 @@ from sdrx.data import projection
 from sdrx.data.table import Block, Table, required
 from sdrx.errors import InputError, warn
 from sdrx.numerics import Array
+from sdrx.numerics.intervals import Errors
 from sdrx.numerics.stages import Affine, Chain, Predictor, joined, run
 from sdrx.pipeline.options import DEFAULT_COMPONENTS, Options
 from sdrx.pipeline.tall import response_needs
 from sdrx.plugin import Estimate, Method, Problem
 from sdrx.plugin.checks import checked_fit
 from sdrx.plugin.needs import response_need
+
+_MOST_BY_DEFAULT = 10
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,7 +43,15 @@ class Fit:
     #: From the scores to y, and the link's name.
     predictor: Predictor | None = None
     link: str | None = None
+    #: How a numeric y lies about the prediction, once that has been measured.
+    errors: Errors | None = None
     notes: tuple[str, ...] = ()
+
+    def weights_with_slopes(self) -> Array:
+        """The weights on the columns, followed by any coefficients of the method's own."""
+        if (own := self.estimate.coefficients) is None:
+            return self.weights
+        return np.hstack([self.weights, self.problem.projection.on_columns(own, len(self.weights))])
 
     def covariances(self) -> Array:
         """How the columns go with the scores, in the form that `projection.on_features` takes."""
@@ -60,9 +71,7 @@ def on_features(fits: Sequence[Fit], patterns: bool = True) -> list[tuple[Array,
     """Each fit's weights, own coefficients, and covariances with its scores, by kept feature."""
     requests = []
     for fit in fits:
-        own, weights, view = fit.estimate.coefficients, fit.weights, fit.problem.projection
-        if own is not None:
-            weights = np.hstack([weights, view.on_columns(own, len(weights))])
+        weights, view = fit.weights_with_slopes(), fit.problem.projection
         height = len(weights if view.principal is None else view.principal)
         requests.append((view, weights, fit.covariances() if patterns else np.empty((height, 0))))
     found = []
@@ -91,10 +100,23 @@ def max_components(problem: Problem, method: Method) -> int:
     return min(method.max_components(problem), problem.rank)
 
 
+def default_components(problem: Problem, method: Method, options: Options) -> int:
+    """Two; or for a model that predicts, one for each response or each contrast of the classes."""
+    classes = problem.response.n_classes
+    if not options.predicts(method) or not method.traits.needs_y:
+        return DEFAULT_COMPONENTS
+    needed = classes - 1 if classes else problem.response.size
+    # Only a moment method's discriminants cost next to nothing, however many they are.
+    needed = needed if classes and method.traits.moments else min(needed, _MOST_BY_DEFAULT)
+    return max(DEFAULT_COMPONENTS, needed)
+
+
 def solve(problem: Problem, method: Method, options: Options) -> Fit:
     """Fit the method with the options' number of components, or its default."""
     limit, auto = max_components(problem, method), options.method_chooses(method)
-    count = options.components or (limit if auto else min(DEFAULT_COMPONENTS, limit))
+    count = options.components or (
+        limit if auto else min(default_components(problem, method, options), limit)
+    )
     if count > limit or not limit:
         raise InputError(
             f"{method.name} can give at most {limit} components here, not {count}. The limit "

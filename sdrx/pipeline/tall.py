@@ -11,6 +11,7 @@ from sdrx.data.gaps import Gaps, Inspect, read_complete
 from sdrx.data.labels import Labels
 from sdrx.data.probe import probe_of
 from sdrx.data.response import Response
+from sdrx.data.sampling import drawn_from
 from sdrx.data.scan import scan
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table
@@ -42,29 +43,31 @@ def first_pass(
     options: Options,
     width: int | None = None,
     learned: Mapping[str, list[Array]] | None = None,
-) -> tuple[Labels, Table, Response, Statistics, Block | None]:
+    draw: bool = False,
+) -> tuple[Labels, Table, Response, Statistics, Block | None, Block | None]:
     """Read x once. If rows turn out to be missing, slice again and read again.
 
-    This gives the labels with notes, the rows that are left, their y and statistics, and a probe
-    of them. What was `learned` from another y is used for this one.
+    This gives the labels with notes, the rows that are left, their y and statistics, a probe of
+    them, and with `draw` a random sample. What was `learned` from another y is used for this one.
     """
 
     def read(rows: Table, inspect: Inspect) -> tuple[Any, Gaps | None, int]:
         response = Response(labels, rows, learned)
         plans = plans_for(needs(response), response)
-        found, gaps, probe = scan(
-            plans, rows, inspect=inspect, keep=probe_of(labels, rows), width=width
-        )
+        keep = [probe_of(labels, rows), *([drawn_from(rows)] if draw else [])]
+        found, gaps, kept = scan(plans, rows, inspect=inspect, keep=keep, width=width)
         signatures = {key: plan.signature for key, plan in plans.items()}
-        return (response, replace(found, signatures=signatures), probe), gaps, found.n_samples
+        return (response, replace(found, signatures=signatures), kept), gaps, found.n_samples
 
-    (response, statistics, probe), table, notes = read_complete(table, options.missing, read)
+    (response, statistics, picked), table, notes = read_complete(table, options.missing, read)
     kept, variance = statistics.features, statistics.covariance.diagonal()
     # A feature that is a code throughout is a mask, and gets no weight as any constant does.
     suspects = statistics.suspect_x and statistics.suspect_x & set(kept[variance > 0].tolist())
     refuse_codes(labels, table, suspects, statistics.suspect_y)
     labels = labels.with_rounding(kept, statistics.mean, variance)
-    return noted(labels, table, statistics.n_samples, notes), table, response, statistics, probe
+    probe, drawn = picked if draw else (*picked, None)
+    labels = noted(labels, table, statistics.n_samples, notes)
+    return labels, table, response, statistics, probe, drawn
 
 
 def noted(labels: Labels, table: Table, used: int, notes: Sequence[str]) -> Labels:

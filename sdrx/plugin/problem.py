@@ -50,6 +50,7 @@ class Problem:
         statistics: Statistics,
         projection: Projection,
         probe: Block | None = None,
+        drawn: Block | None = None,
         seed: int = 0,
     ) -> None:
         self.labels = labels
@@ -68,6 +69,8 @@ class Problem:
         self.auto = False
         # Rows that show how they depend on each other, if the first pass kept some.
         self._probe = probe
+        # A random sample of the table's rows, if the first pass kept one.
+        self.drawn = drawn
         # What has been worked out: about the rows, which all views of them share; and in these
         # working coordinates.
         self._of_rows: dict[Any, Any] = {"passes": [statistics]}
@@ -252,7 +255,7 @@ class Problem:
             scale=np.ones(len(statistics.features)),
         )
         other = self.with_projection(projection)
-        other.table, other.statistics = table, statistics
+        other.table, other.statistics, other.drawn = table, statistics, None
         other._of_rows = self._of_rows | {"passes": [statistics], "blocks": self.blocks}
         return other
 

@@ -128,13 +128,7 @@ def refit(
     It keeps the problem's regularisation, since rows that are drawn twice would pass for evidence.
     """
     projection = problem.projection
-    held = replace(
-        options,
-        n_components=count,
-        ridge=projection.ridge if method.traits.whitens else None,
-        max_rank=projection.max_rank,
-        link=None,
-    )
+    held = replace(options, n_components=count, held=projection.shrinkage, link=None)
     within = None if projection.principal is None or on_features else projection
     labels = replace(settled_labels(problem), independent=True, block_length=None)
     with quiet():

@@ -1,0 +1,89 @@
+"""A model's intervals for a numeric y, and its probabilities for bins of that y."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sdrx import engine
+from sdrx.data.coords import Coords
+from sdrx.data.matching import match
+from sdrx.errors import InputError
+from sdrx.numerics import Array
+from sdrx.numerics.intervals import Errors
+from sdrx.numerics.stages import Chain, Predictor, run
+from sdrx.parameters import Parameters
+
+
+def interval(model: Parameters, x: Any, level: float) -> xr.DataArray:
+    """The lower and upper limits of y."""
+    limits = functools.partial(_errors(model).limits, np.array([1 - level, 1 + level]) / 2)
+    return _labelled(model, x, limits, "bound", ["lower", "upper"])
+
+
+def bin_probabilities(model: Parameters, x: Any, edges: Sequence[float] | None) -> xr.DataArray:
+    """The probability that y falls in each bin."""
+    if edges is None:
+        raise InputError(
+            "predict_proba needs classes, but y held numbers. Pass edges= for the probabilities of "
+            "bins, or use predict."
+        )
+    cuts = np.asarray(pd.to_numeric(np.ravel(edges), errors="coerce"), float)
+    if np.ndim(edges) > 1 or not (np.diff(cuts) > 0).all() or not np.isfinite(cuts).any():
+        raise InputError(f"edges must be one list of numbers in ascending order, not {edges!r}.")
+    cuts = cuts[np.isfinite(cuts)]
+    names = [str(bin) for bin in pd.IntervalIndex.from_breaks([-np.inf, *cuts, np.inf])]
+    found = _labelled(model, x, functools.partial(_errors(model).shares, cuts), "class", names)
+    return found.rename("probability").drop_attrs(deep=False)
+
+
+def _errors(model: Parameters) -> Errors:
+    if model.errors is None:
+        raise InputError(
+            f"This {model.method} model has no measure of its errors: it was saved in format 1, or "
+            "its own predictor was fitted from statistics. Fit it again, on x and y."
+        )
+    return model.errors
+
+
+def _labelled(
+    model: Parameters,
+    x: Any,
+    summarise: Callable[[Array, Array], Array],
+    dim: str,
+    labels: list[str],
+) -> xr.DataArray:
+    """One read of x. `summarise` takes the centre and scale of y to (rows, labels, responses)."""
+    assert model.y is not None
+    assert model.predictor is not None
+    data = match(model.x, x, model.kept)
+    weights = model.weights if model.slopes is None else np.hstack([model.weights, model.slopes])
+    unit = model.scale / np.linalg.norm(model.scale * model.deviation)
+    parts = (model.weights.shape[1], model.embedding, model.predictor, _errors(model))
+    function = functools.partial(_summarised, *parts, summarise)
+    projected = data.project(model.kept, model.mean, weights, unit)
+    values = engine.map_rows(function, projected, len(labels) * model.y.cells)
+    values = values.reshape(*values.shape[:-1], len(labels), model.y.cells)
+    coords = data.coords | Coords(indexes={dim: pd.Index(labels, object)})
+    return model.y.label_cells(values, (*data.dims, dim), coords)
+
+
+def _summarised(
+    width: int,
+    embedding: Chain,
+    predictor: Predictor,
+    errors: Errors,
+    summarise: Callable[[Array, Array], Array],
+    projected: Array,
+) -> Array:
+    linear, direct, distance = np.split(projected, [width, -1], axis=1)
+    scores = run(embedding, linear)
+    spread = 1.0 if predictor.spread is None else run(predictor.spread, scores)
+    centre, scale = errors.located(predictor.of(scores, direct), spread, scores, distance[:, 0])
+    found = summarise(centre, scale)
+    return found.reshape(len(found), found.shape[1] * found.shape[2])

@@ -1,0 +1,209 @@
+"""Gives a fit that predicts its probabilities or its intervals, measured on held-out blocks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from sdrx.data.table import Block
+from sdrx.numerics import Array, calibration
+from sdrx.numerics.intervals import Errors, Reach
+from sdrx.numerics.linalg import solve_covariance
+from sdrx.numerics.stages import Affine
+from sdrx.pipeline.options import SAMPLES_PER_FEATURE
+from sdrx.pipeline.solve import Fit
+from sdrx.plugin import Responses, Slices
+from sdrx.tuning.held_out import (
+    Predicted,
+    held_out,
+    on_own_rows,
+    rows_in_hand,
+    worth,
+    worth_by_errors,
+)
+
+#: With so many independent rows for each number that is fitted, new errors are within a twentieth
+#: of the training rows', and a formula allows for that.
+ROWS_PER_PARAMETER = 20
+# About how many numbers a smooth link fits, once its ridge is counted.
+_SMOOTH_PARAMETERS = 40
+
+
+def calibrated(fit: Fit) -> Fit:
+    """The fit with honest probabilities, or with the distribution of its errors."""
+    if fit.predictor is None:
+        return fit
+    folds = list(held_out(fit)) if _needs_held_out_rows(fit) else []
+    if fit.problem.response.n_classes:
+        prior = _base_rates(fit)
+        power, base = _held_out_power(fit, folds) if folds else (_power_from_moments(fit), prior)
+        if power >= 1:
+            return fit
+        chain = calibration.tempered(fit.predictor.chain, power, prior=prior, base=base)
+        return replace(fit, predictor=replace(fit.predictor, chain=chain))
+    if fit.problem.table is None:
+        return replace(fit, errors=_errors_from_moments(fit))
+    return replace(fit, errors=_errors(fit, folds))
+
+
+def _parameters(fit: Fit) -> float:
+    """About how many numbers were fitted to y."""
+    if _is_linear(fit):
+        return fit.problem.p
+    inner = sum(stage.matrix.size for stage in fit.embedding if isinstance(stage, Affine))
+    return float(fit.weights.shape[1] * fit.problem.p + inner + _SMOOTH_PARAMETERS)
+
+
+def _is_linear(fit: Fit) -> bool:
+    return fit.link == "linear" and not fit.embedding
+
+
+def _needs_held_out_rows(fit: Fit) -> bool:
+    problem = fit.problem
+    # A fit that has read large data once is not to read it again while the formula is sound.
+    one_read = fit.method.traits.moments and _is_linear(fit) and not rows_in_hand(problem)
+    enough = SAMPLES_PER_FEATURE if one_read else ROWS_PER_PARAMETER
+    return problem.table is not None and worth(fit) < enough * _parameters(fit)
+
+
+def _optimism(fit: Fit) -> float:
+    """The variance of new errors over that of the training rows', as for least squares."""
+    n, fitted = worth(fit), _parameters(fit) + 1
+    return (n + fitted) / max(n - fitted, 1)
+
+
+def _base_rates(fit: Fit) -> Array:
+    classes, rates = fit.scores.moments(Slices()), np.zeros(fit.problem.response.n_classes)
+    rates[classes.number] = classes.fraction
+    return rates
+
+
+def _held_out_power(fit: Fit, folds: list[tuple[Fit, Predicted]]) -> tuple[float, Array]:
+    """What the fit's evidence is to be multiplied by, and the rates that it is to be added to.
+
+    Each fit's evidence is put on the scale of its own training rows', which varies.
+    """
+
+    def usual(own: Fit) -> float:
+        found = on_own_rows(own)
+        evidence = calibration.evidence_in(found.values, _base_rates(own))
+        return max(float(np.sqrt(found.share @ (evidence**2).mean(axis=1))), 1e-100)
+
+    evidence = np.vstack(
+        [calibration.evidence_in(test.values, _base_rates(own)) / usual(own) for own, test in folds]
+    )
+    rows = _joined([test for _, test in folds]).rows
+    prior, share = _base_rates(fit), rows.w / rows.w.sum()
+    n = worth_by_errors(fit, rows, 1.0 * (rows.y == np.argsort(-prior)[:2]))
+    power = calibration.temperature_of(evidence, rows.y[:, 0], share, prior, n) / usual(fit)
+    # Long runs of one class say little of its rate, so each gets up to one more independent row.
+    base = n * prior + (prior > 0) * (1 - n / len(rows)) * fit.problem.blocks.ordered
+    return power, base / base.sum()
+
+
+def _power_from_moments(fit: Fit) -> float:
+    """The share of the classes' separation that chance does not explain, if chance matters."""
+    if not _is_linear(fit):
+        return 1.0
+    factor = fit.scores.moments(Slices()).factor
+    explained = np.vdot(factor, solve_covariance(fit.scores.covariance, factor))
+    chance = _parameters(fit) / worth(fit) * min(fit.scores.p, factor.shape[1] - 1)
+    power = 1 - chance / max(float(explained), chance)
+    return 1.0 if power > 1 - 2 / ROWS_PER_PARAMETER else power
+
+
+def _errors(fit: Fit, folds: list[tuple[Fit, Predicted]]) -> Errors:
+    """From the held-out rows, or if there are none, from the fit's own with their optimism."""
+    assert fit.predictor is not None
+    own, mean = on_own_rows(fit), _mean(fit)
+    if not folds and fit.predictor.noise is not None:
+        return replace(Errors.of_noise(fit.predictor.noise), reach=_reach(fit, own))
+    found = _joined([_standardised(*pair) for pair in folds or [(fit, own)]])
+    share = found.share
+    n = worth_by_errors(fit, found.rows, found.rows.y - found.values) if folds else worth(fit)
+    trust = calibration.trust_in(found.values, found.rows.y, share, n)
+    errors = (found.rows.y - trust * found.values) * (1 if folds else np.sqrt(_optimism(fit)))
+    power = calibration.power_of(found.spread, errors, share)
+    errors = errors / (found.spread * _usual_spread(own)) ** power
+    return Errors(
+        mean=mean,
+        trust=trust,
+        power=power,
+        probabilities=calibration.PROBABILITIES,
+        quantiles=np.transpose([calibration.quantiles_of(e, share, n) for e in errors.T]),
+        reach=_reach(fit, own),
+    )
+
+
+def _errors_from_moments(fit: Fit) -> Errors | None:
+    """Statistics have no rows, so the errors of a linear prediction are taken to be normal."""
+    if not _is_linear(fit):
+        return None
+    source = fit.scores if fit.estimate.coefficients is None else fit.problem
+    y = source.moments(Responses())
+    variance = y.covariance.diagonal()
+    left = variance - (y.cross * solve_covariance(source.covariance, y.cross)).sum(axis=0)
+    left = np.maximum(left, 0) * _optimism(fit)
+    skilled = (left < variance) & (worth(fit) > _parameters(fit) + 2)
+    deviation = np.sqrt(np.where(skilled, left, variance)) + 1e-150
+    return Errors(
+        mean=y.mean,
+        trust=skilled.astype(float),
+        power=np.zeros(len(variance)),
+        probabilities=calibration.PROBABILITIES,
+        quantiles=np.outer(calibration.student(worth(fit)), deviation),
+        reach=_reach(fit, None),
+    )
+
+
+def _reach(fit: Fit, own: Predicted | None) -> Reach:
+    problem, variance = fit.problem, fit.scores.covariance.diagonal()
+    low, high, bend = 0 * variance, 0 * variance, np.zeros(problem.response.size)
+    if own is not None and not _is_linear(fit):
+        scores, root = own.rows.x, np.sqrt(own.share)[:, None]
+        low, high = scores.min(axis=0), scores.max(axis=0)
+        line = np.hstack([root, scores * root])
+        curve = own.values * root - line @ np.linalg.lstsq(line, own.values * root)[0]
+        bend = (curve**2).sum(axis=0) / (own.share @ (own.rows.y - own.values) ** 2 + 1e-300)
+    # Three deviations above its mean, for the mean square of normal features.
+    projection = problem.projection
+    scale = (
+        1.0 if projection.principal is not None else np.outer(projection.scale, projection.scale)
+    )
+    scatter = np.linalg.norm(problem.statistics.covariance * scale) / projection.trace
+    return Reach(
+        slope_cost=1 / (variance * worth(fit)),
+        middle=(low + high) / 2,
+        radius=(high - low) / 2,
+        deviation=np.sqrt(variance),
+        bend_cost=bend,
+        usual_distance=float(1 + 3 * np.sqrt(2) * scatter),
+        distance_cost=min(1.0, _parameters(fit) / worth(fit)),
+    )
+
+
+def _mean(fit: Fit) -> Array:
+    return fit.scores.moments(Responses()).mean
+
+
+def _usual_spread(own: Predicted) -> Array:
+    return np.asarray(np.exp(own.share @ np.log(own.spread)))
+
+
+def _standardised(fit: Fit, found: Predicted) -> Predicted:
+    """y and its prediction about the training mean, and the spread over the training rows' own."""
+    assert fit.predictor is not None
+    mean = _mean(fit)
+    usual = 1.0 if fit.predictor.spread is None else _usual_spread(on_own_rows(fit))
+    rows = replace(found.rows, y=found.rows.y - mean)
+    return Predicted(rows=rows, values=found.values - mean, spread=found.spread / usual)
+
+
+def _joined(parts: list[Predicted]) -> Predicted:
+    """Without their scores, which differ from fold to fold."""
+    return Predicted(
+        rows=Block.joined([replace(part.rows, x=part.rows.x[:, :0]) for part in parts]),
+        values=np.vstack([part.values for part in parts]),
+        spread=np.vstack([part.spread for part in parts]),
+    )

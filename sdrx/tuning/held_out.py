@@ -1,0 +1,181 @@
+"""A fit's predictions for its own rows, and those of fits that did not see the rows."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sdrx.data import folds
+from sdrx.data.blocks import Blocks
+from sdrx.data.dependence import inflation_of
+from sdrx.data.sampling import DRAWN_ROWS
+from sdrx.data.table import Block, Table, required
+from sdrx.errors import InputError, quiet
+from sdrx.numerics import Array
+from sdrx.numerics.calibration import logits_of
+from sdrx.numerics.hashing import uniform
+from sdrx.numerics.series import standard_columns
+from sdrx.numerics.stages import run
+from sdrx.pipeline.fit import fit_rows
+from sdrx.pipeline.links import labelled_statistics
+from sdrx.pipeline.solve import Fit, on_features
+from sdrx.plugin import Problem
+from sdrx.tuning.refits import at_most, settled_labels
+
+_FOLDS, _RESPONSES = 5, 4
+# So many independent held-out rows settle a 90% interval to within a twentieth of its width.
+_ENOUGH = 400
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Predicted:
+    """Some rows that have a y, with their scores as x."""
+
+    rows: Block
+    #: The responses, or the logits of the classes.
+    values: Array
+    #: The method's own scale of the noise, or ones.
+    spread: Array
+
+    @property
+    def share(self) -> Array:
+        return np.asarray(self.rows.w / self.rows.w.sum())
+
+
+def on_own_rows(fit: Fit) -> Predicted:
+    """For the rows that the fit learned from, or a sample. The first pass may have drawn them."""
+    problem, statistics = fit.problem, fit.problem.statistics
+    weights = fit.weights_with_slopes()
+    project = functools.partial(_projected, statistics.features, statistics.mean, weights)
+    labelled = labelled_statistics(fit.scores).n_samples
+    if problem.drawn is not None:
+        found = _predicted(fit, project(problem.drawn))
+        if len(found.rows) >= min(labelled, DRAWN_ROWS / 4):
+            return found
+    table = required(problem.table).with_unlabelled(False)
+    if labelled > DRAWN_ROWS:
+        table = table.weighted(functools.partial(_thinned, DRAWN_ROWS / labelled))
+    rows = table.gather(project)
+    assert rows is not None
+    return _predicted(fit, rows)
+
+
+def held_out(fit: Fit) -> Iterator[tuple[Fit, Predicted]]:
+    """Each fold's fit, and its predictions for the rows that it left out, until they are enough."""
+    problem, projection = fit.problem, fit.problem.projection
+    # Exact principal scores stand in for x, unless the method looks at the features.
+    on_scores = projection.principal is not None and not projection.details
+    within = projection if on_scores and not problem.features_seen else None
+    if within is not None:
+        table = required(problem.table)
+    elif rows_in_hand(problem) and problem.drawn is not None:
+        table = Table.of_block(problem.drawn)
+    else:
+        table = problem.original_rows()
+    labels = replace(settled_labels(problem), block_length=None)
+    labels = replace(labels, independent=problem.blocks.kind == "rows")
+    options = replace(fit.options, n_components=fit.scores.p, missing="drop_features")
+    splits, seen = _splits(fit, table), 0.0
+    for fold in range(0 if splits is None else len(splits.labels)):
+        assert splits is not None
+        training = table.weighted(splits.rows_in(splits.training(fold)))
+        try:
+            with quiet():
+                (own,) = fit_rows(
+                    labels, training, [fit.method], options, choose=at_most, within=within
+                )
+        except InputError:
+            # Few rows may leave a fold with a constant y, or with too few for the method.
+            continue
+        if within is None:
+            ((weights, slopes, _),) = on_features([own], patterns=False)
+            columns = own.problem.projection.kept, own.problem.projection.mean
+            project = functools.partial(_projected, *columns, np.hstack([weights, slopes]))
+        else:
+            columns = own.problem.statistics.features, own.problem.statistics.mean
+            project = functools.partial(_projected, *columns, own.weights_with_slopes())
+        test = table.weighted(splits.rows_in(splits.held_out(fold))).with_unlabelled(False)
+        if rows := test.gather(project):
+            yield own, _predicted(own, rows)
+            seen += worth(fit, rows)
+        if seen >= _ENOUGH:
+            return
+
+
+def worth(fit: Fit, rows: Block | None = None) -> float:
+    """How many independent rows these are worth, or else all those that have a y."""
+    labelled, problem = labelled_statistics(fit.scores), fit.problem
+    share = 1.0 if rows is None else float(rows.w.sum()) / labelled.weight
+    return max(2.0, share * labelled.n * problem.n / problem.statistics.n)
+
+
+def worth_by_errors(fit: Fit, rows: Block, errors: Array) -> float:
+    """As `worth`, but no more than the persistence of these held-out errors allows."""
+    blocks, errors = _spaced(fit.problem.blocks), standard_columns(errors[:, :_RESPONSES])
+    if not (blocks.ordered and errors.size):
+        return worth(fit, rows)
+    inflation = inflation_of(blocks, rows.row, errors, errors).mean()
+    return max(2.0, min(worth(fit, rows), len(rows) / float(inflation)))
+
+
+def _spaced(blocks: Blocks) -> Blocks:
+    """With a gap of a whole block. A fit of many features can hide how long the noise lasts."""
+    pairs = zip(blocks.gap, blocks.length, strict=True)
+    return replace(blocks, gap=tuple(max(gap, length - 1) for gap, length in pairs))
+
+
+def rows_in_hand(problem: Problem) -> bool:
+    """Whether the first pass kept every row."""
+    return problem.drawn is not None and len(problem.drawn) == problem.n_rows
+
+
+def _splits(fit: Fit, table: Table) -> folds.Splits | None:
+    """Folds that do not depend on the order of rows that are independent. None if too few."""
+    problem, blocks = fit.problem, _spaced(fit.problem.blocks)
+    try:
+        if blocks.ordered or labelled_statistics(fit.scores).n_samples > DRAWN_ROWS:
+            count = min(_FOLDS, int(np.prod(blocks.shape))) if blocks.ordered else _FOLDS
+            by_class = bool(problem.response.n_classes)
+            return folds.of_count(count, table, blocks, seed=problem.seed, by_class=by_class)
+        statistics, plain = problem.statistics, problem.projection
+        unit = np.ones(len(statistics.mean)) if plain.principal is not None else plain.scale
+        measure = functools.partial(_radius, statistics.features, statistics.mean, unit)
+        source = table if plain.principal is None else required(problem.table)
+        rows = source.with_unlabelled(False).gather(measure)
+        assert rows is not None
+        cells = blocks.cell(rows.row)[np.lexsort([rows.x[:, 0], *rows.y.T[::-1]])]
+        cells = cells[np.sort(np.unique(cells, return_index=True)[1])]
+        return folds.dealt(min(_FOLDS, len(cells)), cells, blocks)
+    except InputError:
+        return None
+
+
+def _thinned(share: float, row: Array) -> Array:
+    return np.asarray(uniform(row, -1) < share)
+
+
+def _radius(features: Array, mean: Array, unit: Array, block: Block) -> Block:
+    scaled = (block.x.take(features, axis=1) - mean) * unit
+    return replace(block, x=np.einsum("ij,ij->i", scaled, scaled)[:, None])
+
+
+def _projected(features: Array, mean: Array, weights: Array, block: Block) -> Block:
+    return replace(block, x=(block.x.take(features, axis=1) - mean) @ weights)
+
+
+def _predicted(fit: Fit, rows: Block) -> Predicted:
+    """From rows whose x is the columns times the fit's weights, and then any slopes of its own."""
+    predictor, classes = fit.predictor, fit.problem.response.n_classes
+    assert predictor is not None
+    rows = rows[~np.isnan(rows.y).any(axis=1)]
+    linear, direct = np.split(rows.x, [fit.weights.shape[1]], axis=1)
+    scores = run(fit.embedding, linear)
+    if classes:
+        values = run(logits_of(predictor.chain, classes), scores)
+    else:
+        values = predictor.of(scores, direct if fit.link == "linear" else direct[:, :0])
+    spread = np.ones((len(rows), 1)) if predictor.spread is None else run(predictor.spread, scores)
+    return Predicted(rows=replace(rows, x=scores), values=values, spread=spread)
