@@ -140,8 +140,11 @@ def _splits(fit: Fit, table: Table) -> folds.Splits | None:
             count = min(_FOLDS, int(np.prod(blocks.shape))) if blocks.ordered else _FOLDS
             by_class = bool(problem.response.n_classes)
             return folds.of_count(count, table, blocks, seed=problem.seed, by_class=by_class)
-        statistics, plain = problem.statistics, problem.projection
-        unit = np.ones(len(statistics.mean)) if plain.principal is not None else plain.scale
+        statistics, plain = labelled_statistics(problem), problem.projection
+        variance = statistics.covariance.diagonal()
+        unit = np.ones(len(variance))
+        if plain.principal is None:
+            unit = (plain.scale > 0) / np.sqrt(np.where(variance > 0, variance, np.inf))
         measure = functools.partial(_radius, statistics.features, statistics.mean, unit)
         source = table if plain.principal is None else required(problem.table)
         rows = source.with_unlabelled(False).gather(measure)
