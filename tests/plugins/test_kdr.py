@@ -96,3 +96,11 @@ def test_a_cluster_gives_the_same_answer(method, small_sample, out_of_core, requ
 def test_an_unknown_objective_is_refused():
     with pytest.raises(sdrx.InputError, match="determinant"):
         sdrx.method("kdr", objective="determinat")
+
+
+@pytest.mark.parametrize("seed", [1, 2, 6])
+def test_a_weak_direction_among_many_features_is_kept(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(1000, 50))
+    y = x[:, 0] ** 2 + np.sin(2 * x[:, 1]) + x[:, 2] * x[:, 0] + 0.5 * rng.normal(size=1000)
+    assert sdrx.subspace_distance(sdrx.fit(x, y, method="kdr", n_components=3), np.eye(50, 3)) < 0.3

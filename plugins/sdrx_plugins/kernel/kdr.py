@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from sdrx.plugin import (
+    Array,
     Estimate,
     Method,
     Need,
@@ -16,6 +19,8 @@ from sdrx.plugin import (
     Rows,
     Traits,
     check_choice,
+    eigen,
+    inverse_root,
     orthonormal,
 )
 from sdrx_plugins.forward.targets import working_responses
@@ -29,6 +34,12 @@ from sdrx_plugins.kernel.starts import local_start, moment_needs, moment_starts,
 _RESPONSE_RIDGE = 1e-3
 # HSIC involves no regression to choose a bandwidth by. This one is in standard deviations.
 _HSIC_BANDWIDTH = 1.0
+# The regressions that judge the responses have this ridge, and narrower kernels than a start's.
+_PILOT_SCALE, _PILOT_RIDGE = 2.0, 0.3
+# A combination whose fit has an R² of r gains the weight _EMPHASIS * r**_POWER, where the responses
+# together had 1. The power keeps chance fits from counting. More weight would hide a direction that
+# shows only in the other combinations.
+_EMPHASIS, _POWER = 2.0, 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,9 +64,14 @@ class KDR(Method):
         return moment_needs(response)
 
     def fit(self, problem: Problem) -> Estimate:
-        stream = Stream.of(problem, of_y(working_responses(problem, "central", tails=True)))
-        rows = stream.prepare(sample_of(problem))
-        kernels = _search(problem, rows)
+        responses = working_responses(problem, "central", tails=True)
+        stream, sample = Stream.of(problem, of_y(responses)), sample_of(problem)
+        local, moments = _starts(problem, sample.x)
+        if not problem.response.n_classes:
+            emphasis = _emphasis(stream.prepare(sample[: trial_size(problem)]), local + moments)
+            stream = Stream.of(problem, of_y(functools.partial(_mixed, responses, emphasis)))
+        rows = stream.prepare(sample)
+        kernels = _search(problem, rows, local, moments)
         matrix, ridge = kernels.matrix * kernels.scales[0], float(kernels.ridges[0])
         regression = objective = SpanCriterion(criterion=criteria.trace, metric=matrix, ridge=ridge)
         if self.objective == "determinant":
@@ -72,15 +88,43 @@ class KDR(Method):
         return Estimate(basis=basis, details=details, converged=found.converged)
 
 
-def _search(problem: Problem, rows: Rows) -> Kernels:
+def _starts(problem: Problem, x: Array) -> tuple[list[Kernels], list[Kernels]]:
+    """From local fits on a sample, and from the moments of all the rows."""
+    subspaces = ["central"] if problem.response.n_classes else ["central", "mean"]
+    local = [Kernels.along(local_start(problem, subspace), x) for subspace in subspaces]
+    return local, [Kernels.along(basis, x) for basis in moment_starts(problem)]
+
+
+def _emphasis(rows: Rows, starts: Sequence[Kernels]) -> Array:
+    """A matrix that mixes the responses so that their best predicted combinations count for more.
+
+    Otherwise the noise in the rest drowns a weak direction. No combination is dropped.
+    """
+    task = Evidence.of(rows, starts[0].matrix.shape[1])
+    total = _covariance(rows.y, rows.w)
+    whiten = inverse_root(total)
+
+    def unexplained(start: Kernels) -> Array:
+        surface = task.surface(_PILOT_SCALE * start.matrix, _PILOT_RIDGE)
+        return _covariance((rows.y - surface.values(surface.features(rows.x))) @ whiten, rows.w)
+
+    left, vectors = eigen(min(map(unexplained, starts), key=lambda e: np.linalg.slogdet(e)[1]))
+    extra = whiten @ vectors * np.sqrt(_EMPHASIS * total.trace() * (1 - left).clip(0) ** _POWER)
+    return np.asarray(np.linalg.cholesky(np.eye(len(total)) + extra @ extra.T))
+
+
+def _covariance(values: Array, w: Array) -> Array:
+    return np.atleast_2d(np.cov(values.T, aweights=w, ddof=0))
+
+
+def _mixed(responses: Callable[[Array], Array], matrix: Array, y: Array) -> Array:
+    return np.asarray(responses(y) @ matrix)
+
+
+def _search(problem: Problem, rows: Rows, local: list[Kernels], moments: list[Kernels]) -> Kernels:
     """The likeliest kernel from several starts. They compete on some of the rows first."""
     d, few = problem.n_components, rows[: trial_size(problem)]
-    subspaces = ["central"] if problem.response.n_classes else ["central", "mean"]
-    starts = [local_start(problem, subspace) for subspace in subspaces]
-    moments = [Kernels.along(basis, rows.x) for basis in moment_starts(problem)]
-    found = _likeliest(
-        [Kernels.along(basis, rows.x) for basis in starts] + moments, Evidence.of(few, d)
-    )
+    found = _likeliest(local + moments, Evidence.of(few, d))
     # A signal too weak for those rows may still show in the moments of all of them.
     return (
         found if len(few.x) == len(rows.x) else _likeliest([found, *moments], Evidence.of(rows, d))
