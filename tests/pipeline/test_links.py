@@ -245,7 +245,7 @@ def test_a_thinned_sample_keeps_the_odds_of_a_rare_class(monkeypatch):
 
 
 @pytest.mark.parametrize("n", [100, 400, 6000])
-@pytest.mark.parametrize("wild", [[999], [-1e13], [999, -300, 50], [999] * 4])
+@pytest.mark.parametrize("wild", [[870], [-3e13], [870, -300, 50], [870] * 4])
 def test_a_few_wild_values_do_not_move_the_curve(n, wild):
     x = normal(n)
     y = response(x, "numbers")

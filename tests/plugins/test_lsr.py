@@ -55,7 +55,7 @@ def test_the_prediction_is_the_mean_when_noise_is_skewed():
         (X[:, 0] ** 2, 2e-3),
         (np.round(X[:, 0]), 0.05),
         (np.maximum(X[:, 0] - 1, 0), 0.05),
-        (X[:, 0] + 0.3 * E + 1e13 * (np.arange(len(X)) == 3), 0.06),
+        (X[:, 0] + 0.3 * E + 3e13 * (np.arange(len(X)) == 3), 0.06),
     ],
     ids=["exact", "exact and even", "rounded", "mostly zero", "one wild value"],
 )
@@ -91,6 +91,6 @@ def test_a_line_is_followed_past_the_data(noise, n, monkeypatch):
 @pytest.mark.parametrize(("n", "count"), [(100, 1), (400, 6)])
 def test_wild_values_do_not_move_the_mean_of_skewed_noise(n, count):
     y = X[:, 0] + np.random.default_rng(1).exponential(size=len(X))
-    y[:count] = 999
+    y[:count] = 870
     model = sdrx.fit(X[:n], y[:n], method="lsr", n_components=1)
     assert abs((model.predict(X[TEST]) - X[TEST, 0] - 1).mean()) < 0.25
