@@ -1,6 +1,7 @@
 """OPG, MAVE and CVE as a user meets them."""
 
 import csv
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -222,3 +223,41 @@ def test_anchors_in_the_tails_do_not_slow_the_fall_of_the_error():
     y = np.sin(X[:, 0]) + 1.5 * np.tanh(X[:, 1]) + 0.3 * e
     few, many = (error("mave", X[:n], y[:n], np.eye(8, 2)) for n in (4000, len(X)))
     assert many < few / 6
+
+
+def correlated(rng, n, p, rho):
+    lags = np.abs(np.subtract.outer(np.arange(p), np.arange(p)))
+    return rng.standard_normal((n, p)) @ np.linalg.cholesky(rho**lags).T
+
+
+@pytest.mark.parametrize(("mixture", "published"), [(False, 0.383), (True, 0.457)])
+def test_cve_is_near_its_papers_errors_in_any_units(mixture, published):
+    """The predictors and link of M1 and M2 in Fertl and Bura (2022), with normal noise."""
+    truth, units, errors = (np.arange(20) < 6)[:, None] / 6**0.5, np.geomspace(1e-3, 1e3, 20), []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        x = correlated(rng, 100, 20, 0 if mixture else 0.5)
+        x += mixture * rng.choice([1, -1], (100, 1), p=[0.3, 0.7])
+        y = np.cos(x @ truth[:, 0]) + 0.5 * rng.standard_normal(100)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "cve did not converge")
+            model = sdrx.fit(x * units, y, method="cve", n_components=1)
+        errors.append(models.error(model.basis.values * units[:, None], truth))
+    assert np.mean(errors) < 1.2 * published
+
+
+def test_cve_finds_a_direction_of_little_variance():
+    rng = np.random.default_rng(0)
+    x, truth = correlated(rng, 120, 10, 0.9), np.r_[1, -2, 1, np.zeros(7)]
+    model = sdrx.fit(x, x @ truth + 0.2 * rng.standard_normal(120), method="cve", n_components=1)
+    assert sdrx.subspace_distance(model, truth) < 0.15
+
+
+@pytest.mark.parametrize("name", ["opg", "mave", "cve"])
+@pytest.mark.parametrize("n", [400, 2500])
+def test_wild_responses_do_not_turn_the_directions(name, n, monkeypatch):
+    monkeypatch.setattr(descent, "SAMPLE_ROWS", 500)
+    x, y, truth = models.draw("product", 50, n=n, p=6)
+    clean = sdrx.subspace_distance(sdrx.fit(x, y, method=name), truth)
+    y[:2] = 870, -12345
+    assert sdrx.subspace_distance(sdrx.fit(x, y, method=name), truth) < 2 * clean

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdrx.plugin import Array, InputError, Rows, minimize_subspace
+from sdrx.plugin import Array, InputError, Optimum, Rows, minimize_subspace, orthonormal
 from sdrx_plugins.forward.descent import (
     SAMPLE_ROUNDS,
     LocalMethod,
@@ -18,9 +18,12 @@ from sdrx_plugins.forward.descent import (
 )
 from sdrx_plugins.forward.local import Fits, Neighborhood
 from sdrx_plugins.forward.mave import MAVE, fits_along, gauss_newton
+from sdrx_plugins.forward.start import start
 
 #: Up to this many rows, each is an anchor and the objective is exactly the paper's.
 EXACT_ROWS = 2000
+# With more rows than this for each feature, y alone settles the directions.
+_FEW_ROWS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,16 +49,30 @@ class CVE(LocalMethod):
         if len(scope.sample.w) > EXACT_ROWS:
             return scope, descend(self.step, scope, basis, SAMPLE_ROUNDS)
         window = Neighborhood.around(scope.sample, basis, scope.plan(basis.shape[1])[1])
-        objective = functools.partial(
-            exact_objective, scope.sample, window.bandwidth, self.weighted
-        )
-        found = minimize_subspace(objective, basis, steps=60, tolerance=4e-3, first_step=0.03)
+        found = self._minimum(scope.sample, window.bandwidth, basis)
+        if (root := _principal_root(scope)) is not None:
+            other = self._unwhitened(scope.sample, root, window.bandwidth, found.point)
+            found = other if _fits_as_well(scope, other.point, found.point) else found
         # One more round orders the directions, and shows how far off a minimum still is.
         last = descend(self.step, scope, found.point, 1)
         movement = 0.0 if found.converged else last.movement
         return scope, replace(
             last, basis=found.point, loss=found.value, movement=movement, number=found.evaluations
         )
+
+    def _minimum(self, rows: Rows, bandwidth: float, basis: Array) -> Optimum:
+        objective = functools.partial(exact_objective, rows, bandwidth, self.weighted)
+        return minimize_subspace(objective, basis, steps=60, tolerance=4e-3, first_step=0.03)
+
+    def _unwhitened(self, rows: Rows, root: Array, bandwidth: float, basis: Array) -> Optimum:
+        """The minimum with distances in standardised x, as a basis for the whitened x.
+
+        Windows are in effect narrower along directions of more variance, which favours those.
+        """
+        rows, d = replace(rows, x=rows.x @ root), basis.shape[1]
+        starts = np.linalg.solve(root, basis), np.eye(len(root), d), start(rows, d)
+        found = min((self._minimum(rows, bandwidth, s) for s in starts), key=lambda f: f.value)
+        return replace(found, point=orthonormal(root @ found.point))
 
     def step(self, scope: Scope, window: Neighborhood) -> Round:
         """A Newton step. Near the minimum the objective curves as MAVE's does."""
@@ -67,6 +84,32 @@ class CVE(LocalMethod):
         # The trend within a window is part of this loss, and adds curvature that MAVE's lacks.
         trend = max(loss - fits.loss, 0.0)
         return replace(gauss_newton(scope, window, fits, slope, trend), loss=loss)
+
+
+def _principal_root(scope: Scope) -> Array | None:
+    """The matrix from x to the standardised features' principal scores, of mean variance 1.
+
+    None unless rows are few, and the features more correlated than chance would make them.
+    """
+    crowding = scope.sample.x.shape[1] / scope.n
+    if scope.whitening is None or crowding < 1 / _FEW_ROWS:
+        return None
+    _, lengths, vectors = np.linalg.svd(scope.whitening, full_matrices=False)
+    deviations = 1 / lengths[::-1] / np.sqrt(np.mean(lengths**-2))
+    return vectors[::-1].T * deviations if deviations[0] > 1 + crowding**0.5 else None
+
+
+def _fits_as_well(scope: Scope, basis: Array, free: Array) -> bool:
+    """Whether local lines along a basis lose less to those along `free` than the truth would.
+
+    By chance alone a free fit gains about 1 in n log(loss) for each parameter. Half is allowed.
+    """
+    (p, d), (anchors, bandwidth) = basis.shape, scope.plan(basis.shape[1])
+    loss, least = (
+        fits_along(scope, Neighborhood.around(anchors, b, bandwidth, scope.n)).loss
+        for b in (basis, free)
+    )
+    return bool(loss < least * np.exp(d * (p - d) / (2 * scope.n)))
 
 
 def exact_objective(

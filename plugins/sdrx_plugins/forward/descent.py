@@ -29,7 +29,7 @@ from sdrx.plugin import (
 )
 from sdrx_plugins.forward.local import Fits, Neighborhood, bandwidth_for, local_sums
 from sdrx_plugins.forward.start import START_ANCHORS, start
-from sdrx_plugins.forward.targets import SUBSPACES, working_responses
+from sdrx_plugins.forward.targets import SUBSPACES, tamed, working_responses
 
 T = TypeVar("T")
 
@@ -52,6 +52,8 @@ class Scope:
     n: float
     #: The fewest anchors that are wanted, and the most that are allowed.
     anchors: tuple[int, int]
+    #: Directions in x as weights on the standardised features, if x was whitened.
+    whitening: Array | None = None
     #: The bandwidth's ratio to the usual one.
     narrowing: float = 1.0
     #: The problem, and how its blocks become rows.
@@ -223,6 +225,8 @@ class LocalMethod(Method):
         """The scope of a sample, and that of all the rows if the sample lacks some."""
         block = problem.sample(rows)
         responses = working_responses(problem, self.subspace, tails=True)
+        if self.subspace == "mean" and not problem.response.n_classes:
+            responses = tamed(responses, block)
         # Copies of a row tell no more about the link than one does, so they must not narrow the
         # kernel. As weights, they do not.
         sample = _as_rows(responses, 1.0, block).merged()
@@ -239,7 +243,12 @@ class LocalMethod(Method):
                 + (" mave needs far fewer slopes." if r > problem.n_components else "")
             )
         most = min(max(_ALL_SUMS // sums, 50), 1600)
-        scope = Scope(sample=sample, n=float(sample.w.sum()), anchors=(self.anchors, most))
+        scope = Scope(
+            sample=sample,
+            n=float(sample.w.sum()),
+            anchors=(self.anchors, most),
+            whitening=problem.projection.rotation,
+        )
         if len(block) == problem.n_rows:
             return scope, None
         convert = functools.partial(_as_rows, responses, scale)

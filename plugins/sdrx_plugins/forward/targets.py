@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sdrx.plugin import Array, Problem
+from sdrx.plugin import Array, Block, Problem, Rows
 
 SUBSPACES = ("mean", "central")
 
@@ -35,6 +35,26 @@ def working_responses(
     variance = np.average((waves - mean) ** 2, axis=0, weights=weight).sum(axis=0)
     scale = 1 / np.sqrt(variance * len(varying))
     return functools.partial(_cosines, ranks, varying, cosines, tails, mean, scale)
+
+
+def tamed(responses: Callable[[Array], Array], sample: Block) -> Callable[[Array], Array]:
+    """Standardised responses in which the mean replaces a few wild values, that would decide."""
+    y = responses(sample.y)
+    low, high = Rows(x=sample.x, y=y, w=sample.w).tame_range()
+    weights = sample.w[:, None] * ((low <= y) & (y <= high))
+    mean = np.average(y, axis=0, weights=weights)
+    spread = np.sqrt(np.average((y - mean) ** 2, axis=0, weights=weights))
+    # Rows outside the sample may rightly go further than those in it, but wild ones go further yet.
+    varies = high > low
+    reach = np.where(varies, 2 * np.maximum(high - mean, mean - low), np.inf)
+    return functools.partial(_within, responses, mean, reach, np.where(varies, spread, 1))
+
+
+def _within(
+    responses: Callable[[Array], Array], mean: Array, reach: Array, scale: Array, y: Array
+) -> Array:
+    centred = responses(y) - mean
+    return np.asarray(np.where(np.abs(centred) > reach, 0, centred) / scale)
 
 
 def _waves(ranks: Array, count: int, tails: bool) -> Array:
