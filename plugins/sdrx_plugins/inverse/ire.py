@@ -1,0 +1,87 @@
+"""The inverse regression estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sdrx.plugin import (
+    Array,
+    ChiSquare,
+    Estimate,
+    Method,
+    Need,
+    Problem,
+    Response,
+    Slices,
+    Theory,
+    Traits,
+    check_choice,
+    check_count,
+    check_slices,
+)
+from sdrx_plugins.inverse.ire_means import Means
+from sdrx_plugins.inverse.ire_tests import conditional_tests, dimension_tests, marginal_tests
+from sdrx_plugins.inverse.slicing import slice_details
+
+
+@dataclass(frozen=True, kw_only=True)
+class IRE(Method):
+    """Inverse regression estimator (Cook and Ni 2005): sir's slice means, weighted by precision.
+
+    It minimises a discrepancy whose minimum is chi-square, which gives its tests. With too few
+    samples to estimate the weights they are equal, and then the directions are those of sir.
+    """
+
+    name = "ire"
+    traits = Traits(classes=True, several=True, shrinks=True)
+
+    #: How many slices of y, or their edges.
+    slices: int | Sequence[float] = 5
+    #: Whether to estimate the weights again from the first fit, and fit once more.
+    reweight: bool = True
+    #: The dimension that tests of predictors take as known. By default they assume none.
+    test_dimension: int | None = None
+
+    def __post_init__(self) -> None:
+        check_slices(self.slices)
+        check_choice("reweight", self.reweight, (True, False))
+        if self.test_dimension is not None:
+            check_count("test_dimension", self.test_dimension)
+
+    def needs(self, response: Response) -> Sequence[Need[Any]]:
+        return [Slices(self.slices)]
+
+    def max_components(self, problem: Problem) -> int:
+        return len(problem.moments(Slices(self.slices)).fraction) - 1
+
+    def fit(self, problem: Problem) -> Estimate:
+        slices, means = problem.moments(Slices(self.slices)), Means.of(problem, self.slices)
+        details, d = slice_details(slices), problem.n_components
+        unweighted = np.linalg.svd(slices.factor, full_matrices=False)[0]
+        if d >= min(means.cross.shape):
+            # These components reproduce the means, whatever their weights.
+            return Estimate(basis=unweighted, details={"discrepancy": 0.0, **details})
+        if means.shortage:
+            note = f"The weights are equal, so the directions are those of sir: {means.shortage}."
+            return Estimate(basis=unweighted, details=details, notes=[note])
+        (found,) = means.minima([d], self.reweight)
+        # Within the span, order the directions by how much the slice means vary along them.
+        basis = found.point @ np.linalg.svd(found.point.T @ slices.factor)[0]
+        details = {"discrepancy": problem.n * found.value, **details}
+        return Estimate(basis=basis, details=details, converged=found.converged)
+
+    def theory(self) -> Theory:
+        return Theory(chi2=self._dimensions, coordinates=self._coordinates)
+
+    def _dimensions(self, problem: Problem, count: int) -> list[ChiSquare]:
+        return dimension_tests(Means.of(problem, self.slices), count, self.reweight)
+
+    def _coordinates(self, problem: Problem, spans: Sequence[Array]) -> list[ChiSquare]:
+        means = Means.of(problem, self.slices)
+        if self.test_dimension is None:
+            return marginal_tests(means, spans)
+        return conditional_tests(means, spans, self.test_dimension, self.reweight)
