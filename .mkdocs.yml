@@ -10,6 +10,8 @@ nav:
       - Inverse regression: methods/inverse.md
       - Forward regression: methods/forward.md
       - Kernel methods: methods/kernel.md
+      - Distance covariance: methods/dcov.md
+      - Principal SVM: methods/psvm.md
       - Location-scale reduction: methods/lsr.md
       - Manifold KDR: methods/mkdr.md
       - Networks: methods/deep.md

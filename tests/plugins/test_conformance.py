@@ -8,6 +8,8 @@ VARIANTS = [
     sdrx.method("pir", y_basis="fourier"),
     sdrx.method("pir", y_basis="slices"),
     sdrx.method("spca", kernel="linear"),
+    sdrx.method("psvm", loss="squares"),
+    sdrx.method("psvm", kernel="gaussian"),
 ]
 
 
