@@ -29,6 +29,7 @@ def contenders():
     found = {name: sdrx.method(name) for name in sdrx.methods() if name not in SLOW}
     found = {name: m for name, m in found.items() if m.traits.needs_y and m.traits.linear}
     variants = {f"kdr, {o}": sdrx.method("kdr", objective=o) for o in ("determinant", "hsic")}
+    variants["psvm, squares"] = sdrx.method("psvm", loss="squares")
     return found | {peer: twin(peer) for peer in TWINS} | variants
 
 

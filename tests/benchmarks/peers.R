@@ -13,6 +13,7 @@ peers <- list(
     environment(lad) <- list2env(list(.BaseNamespaceEnv = globalenv()), parent = asNamespace("ldr"))
     as.matrix(lad(X, y, numdir = d, nslices = 5)$Gammahat)
   },
+  ire = function(X, y, d) dr::dr.basis(dr::dr(y ~ X, method = "ire", nslices = 5, numdir = d), d),
   kdr = function(X, y, d) {
     Z <- scale(X); gaps <- dist(y)
     B <- KDRcpp::kdr_trace_cpp(Z, matrix(y), d, 50, median(dist(Z)) * sqrt(d / ncol(X)),
@@ -21,7 +22,7 @@ peers <- list(
   }
 )
 packages <- c(opg = "MAVE", mave = "MAVE", csopg = "MAVE", csmave = "MAVE", cve = "CVarE",
-              ecve = "CVarE", lad = "ldr", kdr = "KDRcpp")
+              ecve = "CVarE", lad = "ldr", kdr = "KDRcpp", ire = "dr")
 
 args <- commandArgs(TRUE)
 if (!suppressMessages(require(packages[[args[1]]], character.only = TRUE))) quit(status = 3)

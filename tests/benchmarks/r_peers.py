@@ -10,6 +10,7 @@ import numpy as np
 
 import sdrx
 
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 #: Our method and options for each R peer.
 TWINS = {
     "opg": ("opg", {}),
@@ -39,7 +40,7 @@ def run_peer(peer, X, y, truth):
             ["Rscript", Path(__file__).with_name("peers.R"), peer, data, basis],
             capture_output=True,
             text=True,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+            env=os.environ | ONE_THREAD,
         )
     if done.returncode == 3:
         return None
