@@ -17,6 +17,7 @@ nav:
       - Networks: methods/deep.md
   - Data and labels: data.md
   - Wide data and regularisation: wide.md
+  - selection.md
   - Inference: inference.md
   - Prediction: prediction.md
   - Cross-validation: validation.md

@@ -7,7 +7,7 @@ from sdrx import accessor
 from sdrx.errors import InputError, SDRWarning
 
 if TYPE_CHECKING:
-    from sdrx import plugin
+    from sdrx import plugin, steps
     from sdrx.data.statistics import Statistics
     from sdrx.fitting import fit, fit_many, load, moments
     from sdrx.inference.bootstrap import bootstrap
@@ -39,11 +39,12 @@ __all__ = [
     "predictor_tests",
     "select_dimension",
     "significance",
+    "steps",
     "subspace_distance",
 ]
 
 # Importing only registers the accessor. Everything else loads on first use, from these modules.
-_MODULES = ("plot", "plugin", "sklearn", "testing")
+_MODULES = ("plot", "plugin", "sklearn", "steps", "testing")
 _HOMES = {
     **dict.fromkeys(("fit", "fit_many", "load", "moments"), "fitting"),
     **dict.fromkeys(("method", "methods"), "plugin.registry"),

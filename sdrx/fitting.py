@@ -17,6 +17,7 @@ from sdrx.pipeline.arguments import MethodLike, Methods, check_units, data_of, p
 from sdrx.pipeline.assemble import assemble
 from sdrx.pipeline.fit import fit_rows
 from sdrx.pipeline.tall import first_needs, first_pass
+from sdrx.steps import Step
 from sdrx.tuning.calibration import calibrated
 from sdrx.tuning.dimension import automatic
 
@@ -40,6 +41,8 @@ def fit(
     max_rank: int | None = None,
     ridge: float | None = None,
     link: Literal["linear", "smooth"] | None = None,
+    select: bool | int | None = None,
+    steps: Sequence[Step] | None = None,
     seed: int = 0,
     progress: bool | None = None,
     **options: Any,
@@ -91,6 +94,11 @@ def fit(
         this nor `max_rank` is given, methods that whiten are regularised when n < 5p.
     link
         Also fit y on the scores, so that `predict` works.
+    select
+        True keeps the features that matter, and all of them if that predicts better. An integer
+        keeps at most so many. A categorical variable counts as one. See `model.selected`.
+    steps
+        A list from `sdrx.steps`, such as `[Splines()]`, which bend each feature first.
     seed
         For methods that draw random numbers.
     progress
@@ -121,6 +129,8 @@ def fit(
         "max_rank": max_rank,
         "ridge": ridge,
         "link": link,
+        "select": select,
+        "steps": steps,
         "seed": seed,
         "progress": progress,
     }

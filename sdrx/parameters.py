@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,8 @@ class Parameters:
     errors: Errors | None
     #: Linear coefficients, where the prediction does not go through the scores.
     slopes: Array | None
+    #: For a fit that selects, a mask of the features that the scores depend on.
+    selected: Array | None
     #: Numbers, strings, and `(dims, array)` or `(dims, array, labels)`.
     details: Mapping[str, Any]
 
@@ -67,6 +70,19 @@ class Parameters:
                 "the scores, and patterns for their relation to the features."
             )
         return self.weights
+
+    @functools.cached_property
+    def needed(self) -> Parameters:
+        """The model of only the features that new data must have."""
+        if self.selected is None or self.selected.all():
+            return self
+        # With none selected, one feature still shows which samples there are.
+        rows = np.flatnonzero(self.selected) if self.selected.any() else np.arange(1)
+        names = ("kept", "mean", "deviation", "scale", "weights", "patterns", "slopes")
+        arrays: Any = {
+            name: own[rows] for name in names if (own := getattr(self, name)) is not None
+        }
+        return replace(self, selected=None, **arrays)
 
     @property
     def inverse_deviation(self) -> Array:

@@ -153,9 +153,12 @@ class Projection:
         found: Pieces = required(self.table).reduce_tiles(function, row, "tiles")
         return found.assemble(len(row))
 
-    def cross(self, columns: Array, row: Array) -> Array:
-        """One pass: `(x - mean)' @ columns`, which have a value for each of these rows."""
-        function = functools.partial(_cross_tile, self.mean, self.kept, columns)
+    def cross(self, columns: Array, row: Array, squares: bool = False) -> Array:
+        """One pass: `(x - mean)' @ columns`, which have a value for each of these rows.
+
+        With `squares`, the same for the squares of `x - mean` follows as further columns.
+        """
+        function = functools.partial(_cross_tile, self.mean, self.kept, columns, squares)
         found: Pieces = required(self.table).reduce_tiles(function, row, "tiles", 2**18)
         return found.assemble(len(self.kept))
 
@@ -195,10 +198,17 @@ def _kept_columns(mean: Array, kept: Array, x: Array, features: Array) -> tuple[
 
 
 def _cross_tile(
-    mean: Array, kept: Array, columns: Array, x: Array, position: Array, features: Array
+    mean: Array,
+    kept: Array,
+    columns: Array,
+    squares: bool,
+    x: Array,
+    position: Array,
+    features: Array,
 ) -> Pieces | None:
     tile, at = _kept_columns(mean, kept, x, features)
-    return Pieces.of(at, tile.T @ columns[position]) if len(at) else None
+    parts = [part.T @ columns[position] for part in ([tile, tile**2] if squares else [tile])]
+    return Pieces.of(at, np.hstack(parts)) if len(at) else None
 
 
 def _times_tile(

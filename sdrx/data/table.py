@@ -131,6 +131,7 @@ class Table:
     keep_unlabelled: bool = False
     #: Functions applied in turn to the rows of x that are kept.
     maps: tuple[Callable[[Array], Array], ...] = ()
+    mapped_width: int | None = None
 
     @classmethod
     def of_block(cls, block: Block) -> Table:
@@ -157,7 +158,7 @@ class Table:
 
     @property
     def width(self) -> int:
-        return sum(item.width for item in self.fields)
+        return self.mapped_width or sum(item.width for item in self.fields)
 
     @property
     def is_lazy(self) -> bool:
@@ -165,7 +166,7 @@ class Table:
 
     def without_x(self) -> Table:
         """The same rows, for passes that need only y and the weights."""
-        return replace(self, fields=(), x=(), maps=())
+        return replace(self, fields=(), x=(), maps=(), mapped_width=None)
 
     def without_rows(self, rows: Array) -> Table:
         return replace(
@@ -176,9 +177,12 @@ class Table:
         """Multiply the weights by a function of the row numbers. A boolean one picks a subset."""
         return replace(self, factors=(*self.factors, factor))
 
-    def mapped(self, function: Callable[[Array], Array]) -> Table:
-        """The table whose rows of x are a function of the present ones."""
-        return replace(self, maps=(*self.maps, function))
+    def mapped(self, function: Callable[[Array], Array], width: int | None = None) -> Table:
+        """The table whose rows of x are a function of the present ones.
+
+        Given their `width`, it can be fitted as data in its own right.
+        """
+        return replace(self, maps=(*self.maps, function), mapped_width=width or self.mapped_width)
 
     def with_unlabelled(self, keep: bool) -> Table:
         """Keep, or leave out, the rows whose y is NaN."""

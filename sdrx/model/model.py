@@ -88,6 +88,14 @@ class Model:
         return self._fitted.labelled("patterns")
 
     @property
+    def selected(self) -> xr.DataArray | xr.Dataset:
+        """Booleans like x: the features that the scores depend on, which new data must have."""
+        own = self._fitted
+        mask = np.zeros(own.x.size, bool)
+        mask[own.kept] = own.deviation > 0 if own.selected is None else own.selected
+        return own.x.label(mask, "selected")
+
+    @property
     def eigenvalues(self) -> xr.DataArray | None:
         """The method's whole spectrum, largest magnitude first, or None if it has none."""
         if self._fitted.eigenvalues is None:
@@ -241,6 +249,7 @@ class Model:
             and not self._fitted.embedding
         )
         names = ["mean", "patterns"] + ["directions"] * (not self._fitted.embedding)
+        names += ["selected"] * (self._fitted.selected is not None)
         for name in names + ["coefficients", "intercept"] * linear:
             value = getattr(self, name)
             several = isinstance(value, xr.Dataset)
@@ -257,8 +266,9 @@ class Model:
         storage.write(saving.model_tree(self._fitted), path)
 
     def _scores(self, x: Any) -> tuple[Matched, Any]:
-        data = match(self._fitted.x, x, self._fitted.kept)
-        scores = data.project(self._fitted.kept, self._fitted.mean, self._fitted.weights)
+        own = self._fitted.needed
+        data = match(own.x, x, own.kept)
+        scores = data.project(own.kept, own.mean, own.weights)
         if self._fitted.embedding:
             embed = functools.partial(run, self._fitted.embedding)
             scores = engine.map_rows(embed, scores, self.n_components)

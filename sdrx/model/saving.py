@@ -9,13 +9,22 @@ import numpy as np
 
 from sdrx.data import schema
 from sdrx.numerics.intervals import Errors, Reach
-from sdrx.numerics.stages import Activation, Affine, Chain, Gaussian, Predictor, Softmax, Stage
+from sdrx.numerics.stages import (
+    Activation,
+    Affine,
+    Chain,
+    Curves,
+    Gaussian,
+    Predictor,
+    Softmax,
+    Stage,
+)
 from sdrx.parameters import Parameters
 
 # Each plain field's key in the file.
 _KEYS = {
     **{name: name for name in ("method", "options", "link", "n_samples", "notes")},
-    **{name: name for name in ("kept", "deviation", "scale", "weights", "slopes")},
+    **{name: name for name in ("kept", "deviation", "scale", "weights", "slopes", "selected")},
     "mean": "centre",
     "patterns": "loadings",
     "eigenvalues": "spectrum",
@@ -25,6 +34,7 @@ _STAGES: dict[str, tuple[type[Stage], tuple[str, ...]]] = {
     "affine": (Affine, ("matrix", "bias")),
     "activation": (Activation, ("name",)),
     "gaussian": (Gaussian, ("landmarks", "keep_input")),
+    "curves": (Curves, ("source", "knots", "values", "keep_input")),
     "softmax": (Softmax, ()),
 }
 
@@ -62,7 +72,11 @@ def _from_version_1(tree: dict[str, Any]) -> dict[str, Any]:
     """It has no scale for distances, and only a method's own statement of the noise."""
     noise, deviation = (tree["predictor"] or {}).get("noise"), tree["deviation"]
     errors = None if noise is None else asdict(Errors.of_noise(noise))
-    return tree | {"errors": errors, "scale": 1 / np.where(deviation > 0, deviation, np.inf)}
+    return tree | {
+        "errors": errors,
+        "selected": None,
+        "scale": 1 / np.where(deviation > 0, deviation, np.inf),
+    }
 
 
 def _chain_tree(chain: Chain) -> list[dict[str, Any]]:

@@ -59,6 +59,7 @@ def _labelled(
     labels: list[str],
 ) -> xr.DataArray:
     """One read of x. `summarise` takes the centre and scale of y to (rows, labels, responses)."""
+    model = model.needed
     assert model.y is not None
     assert model.predictor is not None
     data = match(model.x, x, model.kept)

@@ -72,7 +72,28 @@ class Softmax:
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
-Stage: TypeAlias = Affine | Activation | Gaussian | Softmax
+@dataclass(frozen=True, kw_only=True)
+class Curves:
+    """For each `source` column of u, lines through a row of `values` at a row of ascending `knots`.
+
+    A curve is level past its ends. With `keep_input`, the curves are followed by u itself.
+    """
+
+    source: Array
+    knots: Array
+    values: Array
+    keep_input: bool = False
+
+    def __call__(self, u: Array) -> Array:
+        curves = np.empty((len(self.source), len(u)))
+        for curve, at, knots, values in zip(
+            curves, self.source, self.knots, self.values, strict=True
+        ):
+            curve[:] = np.interp(u[:, at], knots, values)
+        return np.hstack([curves.T, u]) if self.keep_input else curves.T
+
+
+Stage: TypeAlias = Affine | Activation | Gaussian | Softmax | Curves
 Chain: TypeAlias = tuple[Stage, ...]
 
 _ROWS = 2048

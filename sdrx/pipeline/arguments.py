@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -17,6 +18,7 @@ from sdrx.data.units import is_date_number, other_units
 from sdrx.data.weights import feature_weights
 from sdrx.errors import InputError, check_choice, check_count, unknown
 from sdrx.pipeline.options import Options
+from sdrx.pipeline.prepared import Prepared
 from sdrx.plugin import Method
 from sdrx.plugin.registry import configure
 
@@ -29,7 +31,7 @@ _DATA = (*_ABOUT_ROWS, "feature_weight")
 _OPTIONS = tuple(field.name for field in dataclasses.fields(Options) if field.name != "held")
 _DEFAULTS = Options()
 #: The keywords that never reach a method.
-RESERVED = _DATA + _OPTIONS
+RESERVED = (*_DATA, *_OPTIONS, "select", "steps")
 
 
 def parse(
@@ -45,7 +47,14 @@ def parse(
                     f"{name} is an option of fit and of {method.name} too. Set the method's on an "
                     "instance of it, or rename that field."
                 )
-    return chosen, options
+    select, steps = keywords.get("select"), keywords.get("steps")
+    select = False if select is None else select
+    steps = tuple(steps if isinstance(steps, list | tuple) else [] if steps is None else [steps])
+    if select is False and not steps:
+        return chosen, options
+    wrap = functools.partial(Prepared, select=select, steps=steps, inner_options=options)
+    prepared: dict[str, Method] = {label: wrap(inner=method) for label, method in chosen.items()}
+    return prepared, replace(options, ridge=None, max_rank=None)
 
 
 def data_of(

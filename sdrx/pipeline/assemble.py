@@ -45,6 +45,12 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
     details |= projection.details
     details |= {"rank": projection.rank, "ridge": projection.ridge}
     details |= {"max_rank": projection.max_rank or projection.rank, "effective_samples": problem.n}
+    selected = None
+    if estimate.selected is not None:
+        selected = np.zeros(len(varies), bool)
+        selected[varies] = estimate.selected
+        # Going through principal scores leaves rounding where there should be nothing.
+        weights, patterns = weights * selected[:, None], patterns * selected.any()
     route = (*problem.labels.notes, *projection.notes, *fit.notes)
     return Parameters(
         method=fit.method.name,
@@ -65,6 +71,7 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
         predictor=predictor,
         errors=fit.errors and fit.errors.signed(signs),
         slopes=np.array(slopes) if linear and slopes.size else None,
+        selected=selected,
         details=details,
     )
 
@@ -96,14 +103,8 @@ def _coordinate_notes(fit: Fit) -> list[str]:
         notes.append(_size_note(problem))
     if idle := len(projection.kept) - p:
         notes.append(f"Features given weight 0, as constant or unweighted: {idle}.")
-    if projection.regularized:
-        ridge, rank = projection.ridge, projection.max_rank
-        steps = [f"a ridge of {ridge:.3g} times the mean variance"] * (ridge > 0)
-        steps += [f"the leading {rank} principal components"] * bool(rank)
-        steps += ["what a ridge fits to y among the rest"] * bool(projection.ridge_of_rest)
-        reason = f", the default for {n:.6g} samples of {p} features" if not asked else ""
-        notes.append(f"Regularised with {' and '.join(steps)}{reason}.")
-    elif traits.whitens and problem.labels.feature_weight is not None:
+    notes += regularization_notes(fit)
+    if not projection.regularized and traits.whitens and problem.labels.feature_weight is not None:
         notes.append("feature_weight has no effect, except where 0: the method whitens x.")
     n = min(n, problem.n_rows)
     if asked and traits.whitens and not projection.ridge and 2 * problem.p > n and traits.needs_y:
@@ -112,3 +113,17 @@ def _coordinate_notes(fit: Fit) -> list[str]:
             "and no ridge, so even noise will look like signal. Pass ridge= or max_rank=."
         )
     return notes
+
+
+def regularization_notes(fit: Fit) -> list[str]:
+    """What the summary says of any regularisation."""
+    problem, projection, options = fit.problem, fit.problem.projection, fit.options
+    if not projection.regularized:
+        return []
+    ridge, rank = projection.ridge, projection.max_rank
+    steps = [f"a ridge of {ridge:.3g} times the mean variance"] * (ridge > 0)
+    steps += [f"the leading {rank} principal components"] * bool(rank)
+    steps += ["what a ridge fits to y among the rest"] * bool(projection.ridge_of_rest)
+    reason = f", the default for {problem.n:.6g} samples of {problem.n_features} features"
+    by_default = options.ridge is None and options.max_rank is None
+    return [f"Regularised with {' and '.join(steps)}{reason * by_default}."]

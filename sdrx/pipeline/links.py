@@ -21,7 +21,7 @@ from sdrx.numerics.linalg import inverse_root
 from sdrx.numerics.logistic import classify
 from sdrx.numerics.smoothing import MOST_LANDMARKS, PILOT_ROWS, Pilot, smooth_rows
 from sdrx.pipeline.solve import Fit, check_response
-from sdrx.plugin import Affine, Predictor, Problem, Responses, Slices, Softmax
+from sdrx.plugin import Affine, Chain, Predictor, Problem, Responses, Slices, Softmax
 from sdrx.plugin.needs import response_need
 
 #: The smooth link's few hundred coefficients are settled by about this many rows.
@@ -32,6 +32,8 @@ _CLASS_ROWS = 32
 
 def with_link(fit: Fit) -> Fit:
     """The fit with the link that was asked for, or else the method's own way to predict."""
+    if fit.estimate.selected is not None and not fit.estimate.selected.any():
+        return _without_features(fit)
     if fit.options.link is None and fit.predictor is not None:
         return replace(fit, link="own")
     link = fit.options.link or ("linear" if fit.method.traits.predicts else None)
@@ -40,6 +42,28 @@ def with_link(fit: Fit) -> Fit:
     check_response(fit.problem)
     predictor = (linear_link if link == "linear" else smooth_link)(fit.scores)
     return replace(fit, predictor=predictor, link=link)
+
+
+def _without_features(fit: Fit) -> Fit:
+    """Scores of 0, and if it is to predict, the mean or the base rates."""
+    scores, classes, d = fit.scores, fit.problem.response.n_classes, fit.scores.p
+    flat = replace(fit, weights=np.zeros((len(fit.weights), d)), embedding=(), feature_weights=None)
+    if not fit.options.predicts(fit.method):
+        return flat
+    if classes:
+        with np.errstate(divide="ignore"):
+            chain: Chain = (Affine(np.zeros((d, classes)), np.log(base_rates(scores))), Softmax())
+    else:
+        mean = scores.moments(Responses()).mean
+        chain = (Affine(np.zeros((d, len(mean))), mean),)
+    return replace(flat, predictor=Predictor(chain), link="linear")
+
+
+def base_rates(problem: Problem) -> Array:
+    """Each class's share of the weight."""
+    classes, rates = problem.moments(Slices()), np.zeros(problem.response.n_classes)
+    rates[classes.number] = classes.fraction
+    return rates
 
 
 def linear_link(scores: Problem) -> Predictor:

@@ -7,6 +7,7 @@ from sdrx.engine import iterations
 from sdrx.errors import InputError, check_choice, check_count, check_number, warn
 from sdrx.numerics import Array
 from sdrx.numerics.anchors import Rows, covering_rows, farthest_points, pivots
+from sdrx.numerics.curves import ramps, ranks
 from sdrx.numerics.hashing import uniform
 from sdrx.numerics.kernels import kernel_tiles
 from sdrx.numerics.landmarks import (
@@ -26,6 +27,7 @@ from sdrx.numerics.stages import (
     Activation,
     Affine,
     Chain,
+    Curves,
     Gaussian,
     Predictor,
     Softmax,
@@ -58,6 +60,7 @@ __all__ = [
     "Chain",
     "ChiSquare",
     "Curvature",
+    "Curves",
     "Draw",
     "Estimate",
     "FeatureMoments",
@@ -108,6 +111,8 @@ __all__ = [
     "orthonormal",
     "pivots",
     "prior_root",
+    "ramps",
+    "ranks",
     "run",
     "smooth",
     "uniform",

@@ -90,7 +90,7 @@ def _map_fault(method: Method, problem: Problem, estimate: Estimate) -> str | No
             if type(stage) not in get_args(Stage):
                 return (
                     f"gave the stage {stage!r:.40}, which a saved model cannot hold. Build it from "
-                    "Affine, Activation, Gaussian and Softmax"
+                    "Affine, Activation, Gaussian, Curves and Softmax"
                 )
     return None
 

@@ -39,6 +39,9 @@ class Estimate:
     converged: bool | None = None
     #: The basis is in the coordinates of `problem.features`.
     original: bool = False
+    #: For a method that selects: which of `problem.features` the scores depend on. If none is
+    #: selected, the scores are made 0 and the prediction is the mean or the base rates.
+    selected: Array | None = None
 
     @classmethod
     def from_matrix(cls, matrix: Array, **rest: Any) -> Estimate:

@@ -95,6 +95,29 @@ class OriginalFeatures:
         """One pass: up to `size` random rows in memory, with a column for each feature."""
         return sample(self._table, size=size, seed=seed, among=self.statistics.n_samples)
 
+    @property
+    def variables(self) -> Array:
+        """A number for each feature, which the indicators of one categorical value share."""
+        numbers = np.arange(self.labels.x.size)
+        for item, span in self.labels.x.spans():
+            numbers[span] -= np.arange(item.width) % item.depth
+        return np.asarray(numbers[self._numbers])
+
+    def table_of(self, positions: Array) -> Table:
+        # The rows with only these features.
+        plain = self.projection.unturned()
+        own = replace(plain, used=plain.used[positions], unit=plain.unit[positions])
+        table = in_working_coordinates(required(plain.table), own, plain.kept, plain.mean)
+        return replace(table, mapped_width=len(positions))
+
+    def powers(self, columns: Array, row: Array) -> tuple[Array, Array]:
+        # The features' products with some columns on these rows, and their squares' products.
+        projection, scale = self.projection, self.scale[:, None]
+        first, second = np.split(
+            projection.cross(columns, row, squares=True)[projection.varying], 2, axis=1
+        )
+        return first * scale, second * scale**2
+
     def label(self, values: Array, dim: Hashable = COMPONENT) -> xr.DataArray | xr.Dataset:
         """Values with a row for each feature, and perhaps columns along `dim`, labelled like x."""
         full = np.full((self.labels.x.size, *values.shape[1:]), np.nan)

@@ -11,6 +11,7 @@ from sdrx.numerics import Array, calibration
 from sdrx.numerics.intervals import Errors, Reach
 from sdrx.numerics.linalg import solve_covariance
 from sdrx.numerics.stages import Affine
+from sdrx.pipeline.links import base_rates
 from sdrx.pipeline.options import SAMPLES_PER_FEATURE
 from sdrx.pipeline.solve import Fit
 from sdrx.plugin import Responses, Slices
@@ -36,7 +37,7 @@ def calibrated(fit: Fit) -> Fit:
         return fit
     folds = list(held_out(fit)) if _needs_held_out_rows(fit) else []
     if fit.problem.response.n_classes:
-        prior = _base_rates(fit)
+        prior = base_rates(fit.scores)
         power, base = _held_out_power(fit, folds) if folds else (_power_from_moments(fit), prior)
         if power >= 1:
             return fit
@@ -73,12 +74,6 @@ def _optimism(fit: Fit) -> float:
     return (n + fitted) / max(n - fitted, 1)
 
 
-def _base_rates(fit: Fit) -> Array:
-    classes, rates = fit.scores.moments(Slices()), np.zeros(fit.problem.response.n_classes)
-    rates[classes.number] = classes.fraction
-    return rates
-
-
 def _held_out_power(fit: Fit, folds: list[tuple[Fit, Predicted]]) -> tuple[float, Array]:
     """What the fit's evidence is to be multiplied by, and the rates that it is to be added to.
 
@@ -87,14 +82,17 @@ def _held_out_power(fit: Fit, folds: list[tuple[Fit, Predicted]]) -> tuple[float
 
     def usual(own: Fit) -> float:
         found = on_own_rows(own)
-        evidence = calibration.evidence_in(found.values, _base_rates(own))
+        evidence = calibration.evidence_in(found.values, base_rates(own.scores))
         return max(float(np.sqrt(found.share @ (evidence**2).mean(axis=1))), 1e-100)
 
     evidence = np.vstack(
-        [calibration.evidence_in(test.values, _base_rates(own)) / usual(own) for own, test in folds]
+        [
+            calibration.evidence_in(test.values, base_rates(own.scores)) / usual(own)
+            for own, test in folds
+        ]
     )
     rows = _joined([test for _, test in folds]).rows
-    prior, share = _base_rates(fit), rows.w / rows.w.sum()
+    prior, share = base_rates(fit.scores), rows.w / rows.w.sum()
     n = worth_by_errors(fit, rows, 1.0 * (rows.y == np.argsort(-prior)[:2]))
     power = calibration.temperature_of(evidence, rows.y[:, 0], share, prior, n) / usual(fit)
     # Long runs of one class say little of its rate, so each gets up to one more independent row.
