@@ -17,7 +17,7 @@ nav:
       - Networks: methods/deep.md
   - Data and labels: data.md
   - Wide data and regularisation: wide.md
-  - selection.md
+  - Selecting and bending features: selection.md
   - Inference: inference.md
   - Prediction: prediction.md
   - Cross-validation: validation.md

@@ -209,7 +209,8 @@ def ridge_gain(
     """
     root = np.sqrt(weight / weight.sum())
     errors, total = np.zeros((len(_RIDGES), targets.shape[1])), 1e-300
-    for training, held_out in folds or [(slice(None), None)]:
+    everyone = np.ones(len(x), bool)
+    for training, held_out in folds or [(everyone, everyone)]:
         share = weight[training] / weight[training].sum()
         z, y = ((part - share @ part[training]) * root[:, None] for part in (x, targets))
         own, wide = z[training], x.shape[1] > len(x)
@@ -217,12 +218,12 @@ def ridge_gain(
         values, vectors = (part[..., values > 1e-10 * values[-1]] for part in (values, vectors))
         left = vectors if wide else own @ (vectors / np.sqrt(values))
         shares, along = values / (values + _RIDGES[:, None]), left.T @ y[training]
-        if held_out is None:
+        if not folds:
             spare = np.maximum(1 - root**2 - shares @ (left**2).T, 1e-9)
             missed = (y - left @ (shares[..., None] * along)) / spare[..., None]
         else:
             scores = z[held_out] @ own.T @ left / values
             missed = y[held_out] - scores @ (shares[..., None] * along)
         errors += (missed**2).sum(axis=1)
-        total += ((y if held_out is None else y[held_out]) ** 2).sum(axis=0)
+        total += (y[held_out] ** 2).sum(axis=0)
     return np.asarray(n * np.log(total / (errors.min(axis=0) + 1e-300)))
