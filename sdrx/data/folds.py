@@ -6,7 +6,6 @@ import functools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ import pandas as pd
 from sdrx import engine
 from sdrx.data.blocks import Blocks, labelled_blocks
 from sdrx.data.labels import Labels
+from sdrx.data.margins import Nearness
 from sdrx.data.table import Block, Table, refuse_few_rows
 from sdrx.errors import InputError
 from sdrx.numerics import Array
@@ -79,7 +79,7 @@ def of_count(
     if table.size > DEALT_ROWS:
         cells, classes = np.arange(blocks.shape[0]), None
     else:
-        rows = _labelled_rows(table)
+        rows = labelled_rows(table)
         cells, first = np.unique(blocks.cell(rows.row), return_index=True)
         classes = rows.y[first, 0] if by_class else None
     order = np.argsort(uniform(np.arange(len(cells)), stream))
@@ -103,25 +103,46 @@ def of_labels(codes: Array, labels: pd.Index) -> Splits:
     return Splits(labels=labels, part=functools.partial(np.take, codes))
 
 
-def of_splitter(splitter: Any, labels: Labels, table: Table) -> Splits:
-    """A scikit-learn splitter's folds. It sees the samples that have a y, in the order of x."""
-    rows, groups = _labelled_rows(replace(table, weight=None, repeats=None)), None
-    if "groups" in labels.groupings:
-        groups = labels.groupings["groups"][0][rows.row]
-        if (groups < 0).any():
-            place = labels.place(int(rows.row[groups.argmin()]))
-            raise InputError(f"groups has no label for {place}. It must cover every sample.")
-    arguments = np.zeros((len(rows), 1)), rows.y[:, 0] if rows.y.shape[1] == 1 else rows.y, groups
-    try:
-        count, size = splitter.get_n_splits(*arguments), table.size
-        engine.check_memory(count * size / 2, f"{count} splits of {size} samples", "Use fewer.")
-        roles = [_roles(rows.row, size, *pair) for pair in splitter.split(*arguments)]
-    except ValueError as error:
-        name = type(splitter).__name__
-        raise InputError(f"{name} cannot split these samples: {error}") from error
+def with_gap(splits: Splits, table: Table, blocks: Blocks) -> Splits:
+    """Splits that have no roles, less training rows within the gap of ordered blocks."""
+    row, folds = np.arange(table.size), len(splits.labels) + 1
+    keys, unit = np.unique(blocks.cell(row) * folds + splits.part(row), return_inverse=True)
+    cell, fold = np.divmod(keys, folds)
+    return _keeping_apart(
+        splits,
+        Nearness(shape=blocks.shape, gap=blocks.gap),
+        unit=functools.partial(np.take, unit),
+        cell=cell,
+        fold=fold,
+        filled=np.bincount(unit[labelled_rows(table).row], minlength=len(keys)) > 0,
+    )
+
+
+def of_pairs(pairs: Iterable[tuple[Array, Array]], table: Table, blocks: Blocks) -> Splits:
+    """From each fold's training and test rows, less training rows within the blocks' gap."""
+    roles, cell = list[Array](), blocks.cell(np.arange(table.size))
+    for train, test in pairs:
+        engine.check_memory(len(roles) * table.size / 2, "So many splits", "Use fewer.")
+        if np.bincount(np.concatenate([train, test]), minlength=1).max() > 1:
+            raise InputError("A sample is used twice in one split. Keep the two sides apart.")
+        own = np.zeros(table.size, np.int8)
+        own[train] = _TRAIN
+        if any(blocks.gap) and len(test):
+            own[np.isin(cell, Nearness(shape=blocks.shape, gap=blocks.gap).around(cell[test]))] = 0
+        own[test] = _TEST
+        roles.append(own)
     if not roles:
-        raise InputError(f"{type(splitter).__name__} gave no splits.")
-    return _of_roles(pd.RangeIndex(1, len(roles) + 1), roles, np.asarray)
+        raise InputError("folds has no splits.")
+    # Rows that all the folds use alike become one part.
+    codes = np.zeros(table.size, np.intp)
+    for own in roles:
+        codes = pd.factorize(3 * codes + own)[0]
+    first = np.unique(codes, return_index=True)[1]
+    return Splits(
+        labels=pd.RangeIndex(1, len(roles) + 1),
+        part=functools.partial(np.take, codes.astype(np.min_scalar_type(len(first)))),
+        roles=np.stack([own[first] for own in roles]),
+    )
 
 
 def folds_while_reading(
@@ -163,75 +184,38 @@ def _contiguous(labels: pd.Index, table: Table, blocks: Blocks) -> Splits:
     if not any(blocks.gap):
         return splits
     sides = zip(blocks.gap, shape, blocks.shape, strict=True)
-    reach = [math.ceil(gap * bins / size) for gap, bins, size in sides]
-    filled = np.flatnonzero(weight)
-    part, roles = _margins(fold, np.arange(len(fold)), filled, shape, reach, count)
-    return replace(splits, roles=roles, with_gaps=functools.partial(_looked_up, part, bin_of))
+    near = Nearness(shape=shape, gap=[math.ceil(gap * bins / size) for gap, bins, size in sides])
+    return _keeping_apart(
+        splits, near, unit=bin_of, cell=np.arange(len(fold)), fold=fold, filled=weight > 0
+    )
 
 
-def _margins(
-    fold: Array, cell: Array, filled: Array, shape: tuple[int, ...], reach: list[int], count: int
-) -> tuple[Array, Array]:
-    """Each unit's part, and the roles, if no fold trains within `reach` of what it holds out."""
-    places, by_cell = np.unravel_index(cell, shape), np.argsort(cell, kind="stable")
-    ordered, part, parts, margins = cell[by_cell], fold.astype(np.intp), count + 1, []
-    members = pd.Series(filled).groupby(fold[filled]).indices
-    for own in range(count):
-        near = np.empty(0, np.intp)
-        if own in members:
-            cells = _around([place[filled[members[own]]] for place in places], shape, reach)
-            span = by_cell[slice(*np.searchsorted(ordered, [cells[0], cells[-1] + 1]))]
-            near = span[np.isin(cell[span], cells) & (fold[span] != own)]
-        codes, split = pd.factorize(part[near])
-        part[near], parts = parts + codes, parts + len(split)
-        margins.append(near)
+def _keeping_apart(
+    splits: Splits,
+    near: Nearness,
+    *,
+    unit: Callable[[Array], Array],
+    cell: Array,
+    fold: Array,
+    filled: Array,
+) -> Splits:
+    """The splits with gaps. `unit` gives a row's place in the arrays, whose cells ascend."""
+    count = len(splits.labels)
+    margins = functools.partial(near.margins, cell, fold, filled & (fold < count))
+    # Each margin cuts the parts that it crosses in two. What no margin takes keeps its number.
+    part, parts = fold.astype(np.intp), count + 1
+    for _, margin in margins():
+        codes, crossed = pd.factorize(part[margin])
+        part[margin], parts = parts + codes, parts + len(crossed)
     used, part = np.unique(np.append(np.arange(count + 1), part), return_inverse=True)
     part = part[count + 1 :]
-    engine.check_memory(count * len(used) / 8, f"{count} folds with gaps", "Use fewer.")
+    engine.check_memory(count * len(used) / 4, f"{count} folds with gaps", "Use fewer.")
     roles = np.full((count, len(used)), _TRAIN, np.int8)
-    for own, near in enumerate(margins):
-        roles[own, part[near]] = 0
+    for own, margin in margins():
+        roles[own, part[margin]] = 0
     roles[fold[fold < count], part[fold < count]] = _TEST
     np.fill_diagonal(roles, _TEST)
-    return part, roles
-
-
-def _around(places: list[Array], shape: tuple[int, ...], reach: list[int]) -> Array:
-    """The ascending cells that lie within `reach` of these places along every axis."""
-    from scipy.ndimage import maximum_filter
-
-    reach = list(np.minimum(reach, shape))
-    low = np.maximum([place.min() for place in places] - np.array(reach), 0)
-    high = np.minimum([place.max() + 1 for place in places] + np.array(reach), shape)
-    box = np.zeros(high - low, bool)
-    box[tuple(np.array(places) - low[:, None])] = True
-    box = maximum_filter(box, [2 * cells + 1 for cells in reach], mode="constant")
-    return np.asarray(np.ravel_multi_index(tuple(np.array(box.nonzero()) + low[:, None]), shape))
-
-
-def _of_roles(labels: pd.Index, roles: list[Array], unit: Callable[[Array], Array]) -> Splits:
-    """From each fold's use of each unit. Units that all the folds use alike become one part."""
-    codes = np.zeros(len(roles[0]), np.intp)
-    for own in roles:
-        codes = pd.factorize(3 * codes + own)[0]
-    first = np.unique(codes, return_index=True)[1]
-    part = functools.partial(_looked_up, codes.astype(np.min_scalar_type(len(first))), unit)
-    return Splits(labels=labels, part=part, roles=np.stack([own[first] for own in roles]))
-
-
-def _roles(row: Array, size: int, train: Any, test: Any) -> Array:
-    used = np.concatenate([train, test]).astype(np.intp)
-    if used.max(initial=0) >= len(row):
-        raise InputError(
-            f"it names sample {used.max()}, and only {len(row)} have a y. Pass the labels "
-            "themselves as folds=."
-        )
-    if np.bincount(used, minlength=1).max() > 1:
-        raise InputError("a sample is used twice in one split. Keep the two sides apart.")
-    # Rows without a y help a method that can use them, unless the splitter leaves rows out.
-    roles = np.full(size, _TRAIN * (len(used) == len(row)), np.int8)
-    roles[row[used]] = np.repeat([_TRAIN, _TEST], [len(train), len(test)])
-    return roles
+    return replace(splits, roles=roles, with_gaps=functools.partial(_looked_up, part, unit))
 
 
 def _check_enough(count: int, available: int, what: str) -> None:
@@ -241,7 +225,8 @@ def _check_enough(count: int, available: int, what: str) -> None:
         )
 
 
-def _labelled_rows(table: Table) -> Block:
+def labelled_rows(table: Table) -> Block:
+    """The rows that have a y, without their x."""
     rows = table.without_x().with_unlabelled(False).gather()
     if rows is None:
         refuse_few_rows()

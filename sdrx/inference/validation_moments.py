@@ -16,16 +16,17 @@ from sdrx.data.projection import Projection
 from sdrx.data.response import Response
 from sdrx.data.scan import Plan, working_values
 from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, Table, refuse_few_rows
-from sdrx.inference.validation_scores import Tally
+from sdrx.data.table import Block, Table
+from sdrx.inference.validation_scores import Tally, Totals
 from sdrx.numerics import Array
 from sdrx.numerics.moments import Moments
 from sdrx.numerics.stages import Affine
+from sdrx.pipeline.coordinates import on_features
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.routes import EXACT_LIMIT
 from sdrx.pipeline.tall import first_pass
 from sdrx.plugin import Method, Need, Responses, Slices
-from sdrx.tuning.sweep import Key, Scorer
+from sdrx.tuning.sweep import Prepare, Scorer
 
 _PARTS, _CLASSES = "parts", "parts by class"
 
@@ -59,30 +60,33 @@ def _part(part: Callable[[Array], Array], classes: int, block: Block) -> Array:
     return found * classes + block.y[:, 0].astype(np.intp) if classes else found
 
 
-def can_pool(labels: Labels, table: Table, splits: Splits, method: Method) -> bool:
+def can_pool(labels: Labels, table: Table, method: Method) -> bool:
     """Whether the method's first pass can be put together from the parts.
 
     It must need nothing that is learned from y beforehand, as slice edges are, and nothing that is
     learned from x, as the principal scores of wide data are.
     """
-    response = Response(labels, table)
     return (
         method.traits.moments
         and not method.traits.unlabelled
         and table.width <= min(table.size, EXACT_LIMIT)
-        and all(need == Responses() for need in method.needs(response))
-        and engine.fits_in_memory(
-            working_values(table.width, _ByPart(splits=splits).plans(response))
-        )
+        and all(need == Responses() for need in method.needs(Response(labels, table)))
     )
+
+
+def parts_fit_in_memory(labels: Labels, table: Table, splits: Splits) -> bool:
+    plans = _ByPart(splits=splits).plans(Response(labels, table))
+    return engine.fits_in_memory(working_values(table.width, plans))
 
 
 class Pool:
     """The moments of each part, from one pass."""
 
     def __init__(self, labels: Labels, table: Table, splits: Splits, options: Options) -> None:
-        found = first_pass(labels, table, lambda _: [_ByPart(splits=splits)], options)[:5]
-        _, self.table, self._response, self.statistics, self._probe = found
+        # Probabilities are calibrated on a sample of the rows.
+        draw = labels.y is not None and labels.y.levels is not None
+        found = first_pass(labels, table, lambda _: [_ByPart(splits=splits)], options, draw=draw)
+        _, self.table, self._response, self.statistics, self.probe, self._drawn = found
         self._splits = splits
         parts = self.statistics.groups[_PARTS]
         # With runs of parts summed ahead, leaving one row out at a time is not quadratic.
@@ -97,8 +101,8 @@ class Pool:
             products=added(parts.products),
         )
 
-    def squared_errors(self, fold: int, scorer: Scorer) -> dict[Key, Array] | None:
-        """Each response's held-out sum of squared errors, or None unless the fits are linear."""
+    def totals(self, fold: int, scorer: Scorer, centre: Array) -> Totals | None:
+        """What `totals_on_rows` would give, or None unless the fits are linear."""
         stages = {
             key: chain[0]
             for key, chain in scorer.chains.items()
@@ -112,20 +116,20 @@ class Pool:
         weights = np.zeros((x.stop, scorer.weights.shape[1]))
         weights[at] = scorer.weights
         own, cross = weights.T @ covariance[x, x] @ weights, weights.T @ covariance[x, y]
-        centre = (mean[at] - scorer.mean) @ scorer.weights
-        errors = {}
+        mean_score, totals = (mean[at] - scorer.mean) @ scorer.weights, {}
         for key, stage in stages.items():
-            explained = (stage.matrix * (2 * cross - own @ stage.matrix)).sum(axis=0)
-            bias = (mean[y] - stage.bias) - centre @ stage.matrix
-            spread = np.maximum(covariance.diagonal()[y] - explained, 0)
-            errors[key] = test.weight[0] * (spread + bias**2)
-        return errors
+            variance = (stage.matrix * (own @ stage.matrix)).sum(axis=0)
+            with_y = (stage.matrix * cross).sum(axis=0)
+            offset, y_offset = (stage.bias - centre) + mean_score @ stage.matrix, mean[y] - centre
+            spread = np.maximum(covariance.diagonal()[y] - 2 * with_y + variance, 0)
+            error = spread + (y_offset - offset) ** 2
+            means = [error, offset, variance + offset**2, with_y + offset * y_offset]
+            totals[fold, key] = test.weight[0] * np.array(means)
+        return totals
 
-    def training(self, fold: int, tally: Tally) -> tuple[Statistics, Block | None]:
-        """What a first pass over a fold's training rows would give: statistics and a probe."""
+    def training(self, labels: Labels, fold: int, tally: Tally) -> Prepare:
+        """`prepare` for a fold's training rows, from what a first pass over them would give."""
         parts, groups = self._splits.training(fold), {}
-        if tally.rows[parts].sum() < 2:
-            refuse_few_rows()
         if classes := self._response.n_classes:
             by_part = self.statistics.groups[_CLASSES]
             weight = by_part.weight.reshape(len(parts), classes)[parts].sum(axis=0)
@@ -140,7 +144,13 @@ class Pool:
             n_samples=int(tally.rows[parts].sum()),
             square_weight=float(tally.square_weight[parts].sum()),
         )
-        return statistics, self._probe and self._probe[self._splits.rows_in(parts)(self._probe.row)]
+        pick = self._splits.rows_in(parts)
+        probe, drawn = (
+            rows and (rows[pick(rows.row)] or None) for rows in (self.probe, self._drawn)
+        )
+        table = self.table.weighted(pick)
+        response = Response(labels, table, statistics.learned)
+        return functools.partial(on_features, labels, table, response, statistics, probe, drawn)
 
     def _pooled(self, parts: Array) -> Moments:
         """Sums alone: subtracting the held-out parts would let their outliers cost precision."""

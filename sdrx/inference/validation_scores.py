@@ -1,21 +1,28 @@
-"""Held-out losses, and the scores that they give."""
+"""Sums over held-out rows: of y, and of what each fit predicts for them."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
 from sdrx.data.folds import Splits
 from sdrx.data.table import Block, Table, refuse_few_rows
-from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.tuning.sweep import Key, Scorer
 
-#: With fewer rows than this, R^2 about a fold's own mean has no finite variance.
-FEWEST_ROWS = 6
+#: By fold and fit, (terms, responses) of weighted sums. For numbers the terms are the squared
+#: error, and about the mean of y: the prediction, its square, and its product with y. For classes
+#: they are the wrong answers and the log loss.
+Totals: TypeAlias = dict[tuple[int, Key], Array]
+#: By fold and fit: the held-out rows, with the predictions or the probabilities as their x.
+HeldOut: TypeAlias = dict[tuple[int, Key], list[Block]]
+
+# A class that was given no chance costs as much as if it had this one, as in scikit-learn.
+_LEAST_PROBABILITY = np.finfo(float).eps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +34,7 @@ class Tally:
     square_weight: Array
     sums: Array
     squares: Array
+    mean: Array
 
     @classmethod
     def of(cls, table: Table, splits: Splits) -> Tally:
@@ -39,7 +47,12 @@ class Tally:
         found = table.reduce(functools.partial(_tally, splits.finest, splits.parts, mean))
         rows, weight, square_weight, sums, squares = found
         return cls(
-            rows=rows, weight=weight, square_weight=square_weight, sums=sums, squares=squares
+            rows=rows,
+            weight=weight,
+            square_weight=square_weight,
+            sums=sums,
+            squares=squares,
+            mean=mean,
         )
 
 
@@ -60,80 +73,46 @@ def _tally(
     return rows, by_part(w), by_part(w * w / (1 if block.repeats is None else block.repeats)), *sums
 
 
-def losses_on_rows(
-    table: Table, splits: Splits, fits: Mapping[int, Sequence[Scorer]], classes: bool
-) -> dict[tuple[int, Key], Array]:
-    """One pass: by fold and fit, the summed squared errors, or the weight that is misclassified."""
+def totals_on_rows(
+    table: Table,
+    splits: Splits,
+    fits: Mapping[int, Sequence[Scorer]],
+    *,
+    centre: Array | None,
+    keep: bool,
+) -> tuple[Totals, HeldOut]:
+    """One pass over the held-out rows. `centre` is the mean of y, or None for classes."""
     held_out = {fold: splits.held_out(fold) for fold in fits}
     table = table.weighted(splits.rows_in(np.any(list(held_out.values()), axis=0)))
-    return dict(table.reduce(functools.partial(_losses, splits.finest, held_out, fits, classes)))
+    totals, kept = table.reduce(
+        functools.partial(_totals, splits.finest, held_out, fits, centre, keep)
+    )
+    return totals, kept
 
 
-def _losses(
+def _totals(
     part: Callable[[Array], Array],
     held_out: Mapping[int, Array],
     fits: Mapping[int, Sequence[Scorer]],
-    classes: bool,
+    centre: Array | None,
+    keep: bool,
     block: Block,
-) -> dict[tuple[int, Key], Array]:
-    parts, losses = part(block.row), {}
+) -> tuple[Totals, HeldOut]:
+    parts, totals, kept = part(block.row), {}, {}
     for fold, group in fits.items():
         test = block if len(fits) == 1 else block[held_out[fold][parts]]
         for scorer in group if len(test) else ():
             for key, found in scorer(test.x).items():
-                loss = found.argmax(axis=1)[:, None] != test.y if classes else (found - test.y) ** 2
-                losses[fold, key] = np.dot(test.w, loss)
-    return losses
+                terms = _terms(found, test.y, centre)
+                totals[fold, key] = np.array([np.dot(test.w, term) for term in terms])
+                if keep:
+                    kept[fold, key] = [replace(test, x=found)]
+    return totals, kept
 
 
-@dataclass(frozen=True, kw_only=True)
-class Baseline:
-    """The losses that score 0: (folds, responses) for each fold, and (responses,) for all."""
-
-    by_fold: Array
-    pooled: Array
-    #: The score's name, and what it is measured against.
-    name: str
-    definition: str
-
-    @classmethod
-    def of(cls, tally: Tally, held_out: Sequence[Array], classes: bool) -> Baseline:
-        rows, weight, sums, squares = (
-            np.array([values[parts].sum(axis=0) for parts in held_out])
-            for values in (tally.rows, tally.weight[:, None], tally.sums, tally.squares)
-        )
-        if classes:
-            return cls(
-                by_fold=weight,
-                pooled=weight.sum(axis=0),
-                name="accuracy",
-                definition="the share predicted correctly",
-            )
-        own = _about_mean(weight, sums, squares)
-        pooled = _about_mean(weight.sum(axis=0), sums.sum(axis=0), squares.sum(axis=0))
-        if not pooled.any():
-            raise InputError("y is constant on the held-out samples, so there is nothing to score.")
-        if rows.min() >= FEWEST_ROWS and own[:, pooled > 0].all():
-            return cls(
-                by_fold=own,
-                pooled=pooled,
-                name="R2",
-                definition="1 - mean squared error / the fold's variance",
-            )
-        definition = "1 - mean squared error / the variance of all held-out samples"
-        return cls(
-            by_fold=weight / weight.sum() * pooled, pooled=pooled, name="R2", definition=definition
-        )
-
-    def scores(self, losses: Array) -> tuple[Array, Array]:
-        """From (..., folds, responses): each fold's score and that of all, over the responses."""
-        varies = self.pooled > 0
-        losses = losses[..., varies]
-        by_fold = 1 - (losses / self.by_fold[:, varies]).mean(axis=-1)
-        return by_fold, 1 - (losses.sum(axis=-2) / self.pooled[varies]).mean(axis=-1)
-
-
-def _about_mean(weight: Array, sums: Array, squares: Array) -> Array:
-    """Sums of squares about the mean. Those of a constant are 0, whatever rounding left."""
-    left = squares - sums**2 / weight
-    return np.where(left > 1e-12 * squares, left, 0)
+def _terms(found: Array, y: Array, centre: Array | None) -> tuple[Array, ...]:
+    if centre is None:
+        chance = np.take_along_axis(found, y.astype(np.intp), axis=1)
+        return found.argmax(axis=1)[:, None] != y, -np.log(np.maximum(chance, _LEAST_PROBABILITY))
+    centred = found - centre
+    return (found - y) ** 2, centred, centred**2, centred * (y - centre)

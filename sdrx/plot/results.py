@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from sdrx.errors import InputError
+from sdrx.errors import InputError, check_count
+from sdrx.numerics import Array
 from sdrx.plot import canvas
 
 _DIM = "n_components"
 # Smaller p-values are drawn here, as triangles, so that those near the level stay readable.
 _SMALLEST_P = 1e-6
+# A table of more classes than this has colours alone.
+_MOST_COUNTED = 12
 
 
 def dimension(result: xr.Dataset, *, ax: Any = None, **style: Any) -> Any:
@@ -21,7 +25,7 @@ def dimension(result: xr.Dataset, *, ax: Any = None, **style: Any) -> Any:
 
     Returns the Axes. Other keywords go to matplotlib's `plot`.
     """
-    _check(result, "select_dimension", ("score", "p_value"), (_DIM,))
+    _check(result, "select_dimension", ("score", "p_value"), _DIM)
     ax, counts = canvas.panels(ax, size=(5.6, 3.6)).item(), result[_DIM].to_numpy()
     options = canvas.styled("lines.Line2D", {"marker": "o", "linewidth": 1.2}, style)
     guides = {}
@@ -57,29 +61,25 @@ def dimension(result: xr.Dataset, *, ax: Any = None, **style: Any) -> Any:
 
 
 def cross_validation(result: xr.Dataset, *, ax: Any = None, **style: Any) -> Any:
-    """Plot what `cross_validate` found: each method's held-out score by its dimension.
+    """Plot what `cross_validate` found: each method's pooled held-out score by its dimension.
 
-    The lines are means over the folds, and the bars are one standard error of them. With one
-    dimension, or one that is not a number, each fit gets a row. Returns the Axes. Other keywords go
-    to matplotlib's `errorbar`.
+    The bars are one standard error. With one dimension, or one that is not a number, each fit gets
+    a row. Returns the Axes. Other keywords go to matplotlib's `errorbar`.
     """
-    _check(result, "cross_validate", ("score",), ("fold",))
-    score, dims = result["score"], ("method", _DIM, "fold")
-    if not set(score.dims) <= set(dims) or not all(dim in score.coords for dim in dims[:2]):
-        raise InputError(f"score must have the dimensions {dims}, not {score.dims}.")
-    score = score.expand_dims([dim for dim in dims if dim not in score.dims])
+    _check(result, "cross_validate", ("pooled_score",))
+    score = _by_fit(result["pooled_score"])
     numbered = score[_DIM].dtype.kind in "iuf"
-    score = (score.sortby(_DIM) if numbered else score).transpose(*dims)
-    folds, mean = score.count("fold").to_numpy(), score.mean("fold")
-    error = np.sqrt(((score - mean) ** 2).mean("fold").to_numpy() / np.maximum(folds - 1, 1))
-    names, counts = score["method"].to_numpy(), score[_DIM].to_numpy()
+    error = _by_fit(result.get("standard_error", 0 * result["pooled_score"]))
+    order = np.argsort(score[_DIM].to_numpy()) if numbered else slice(None)
+    names, counts = score["method"].to_numpy(), score[_DIM].to_numpy()[order]
+    mean, errors = score.to_numpy()[:, order], error.to_numpy()[:, order]
     ax, name = canvas.panels(ax, size=(5.6, 3.6)).item(), score.attrs.get("long_name", "score")
     defaults = {"marker": "o", "markersize": 4, "linewidth": 1.3, "elinewidth": 0.8}
     options = canvas.styled("lines.Line2D", defaults, style)
     if len(counts) == 1 or not numbered:
         rows = [f"{method} ({count})" for method in names for count in counts]
         at, options = np.arange(len(rows)), {"linestyle": ""} | options
-        ax.errorbar(mean.to_numpy().ravel(), at, xerr=error.ravel(), **options)
+        ax.errorbar(mean.ravel(), at, xerr=errors.ravel(), **options)
         canvas.name_ticks(ax.yaxis, rows)
         ax.set_ylim(len(rows) - 0.5, -0.5)
         canvas.label(ax, name, "method (components)")
@@ -87,7 +87,7 @@ def cross_validation(result: xr.Dataset, *, ax: Any = None, **style: Any) -> Any
     # Side by side, so that no method's bars hide another's.
     shifts = (np.arange(len(names)) - (len(names) - 1) / 2) * min(0.04, 0.3 / len(names))
     lines = [
-        ax.errorbar(counts + shift, mean[i], error[i], **options)[0]
+        ax.errorbar(counts + shift, mean[i], errors[i], **options)[0]
         for i, shift in enumerate(shifts)
     ]
     canvas.whole_ticks(ax.xaxis)
@@ -96,14 +96,77 @@ def cross_validation(result: xr.Dataset, *, ax: Any = None, **style: Any) -> Any
     return ax
 
 
-def _check(result: Any, source: str, values: Collection[str], dims: Collection[str]) -> None:
+def predictions(
+    result: xr.Dataset, *, ax: Any = None, max_points: int = 5000, seed: int = 0, **style: Any
+) -> Any:
+    """Plot held-out predictions against y, from `cross_validate(..., predictions=True)`.
+
+    It shows the fit with the best pooled score, so select from the result to see another, or one
+    response. Numbers are points, at most `max_points` drawn under `seed`, and classes are a table
+    of counts. Returns the Axes. Other keywords go to matplotlib's `scatter` or `imshow`.
+    """
+    _check(result, "cross_validate(..., predictions=True)", ("prediction",))
+    _check(result, "cross_validate(..., predictions=True)", ("observed",))
+    _check(result, "cross_validate", ("pooled_score",))
+    check_count("max_points", max_points)
+    check_count("seed", seed, 0)
+    score = _by_fit(result["pooled_score"])
+    if score.isnull().all():
+        raise InputError("This fit has no predictions: its method cannot give so many components.")
+    best = (-score if score.attrs.get("better") == "lower" else score).argmax(...)
+    assert isinstance(best, dict)
+    fit = result.isel({dim: at for dim, at in best.items() if dim in result.dims})
+    y = fit["observed"]
+    predicted, observed = fit["prediction"].transpose(*y.dims).values.ravel(), y.values.ravel()
+    shown = np.flatnonzero(pd.notna(predicted) & pd.notna(observed))
+    ax = canvas.panels(ax, size=(4.8, 4.4)).item()
+    title = f"{fit['method'].item()} ({fit[_DIM].item()}): "
+    title += f"{score.attrs.get('long_name', 'score')} {float(fit['pooled_score']):.3g}"
+    if "class" in result.indexes:
+        _confusion(ax, result.indexes["class"], observed[shown], predicted[shown], style)
+    else:
+        if len(shown) > max_points:
+            title += f", {max_points:,} of {len(shown):,} values"
+            shown = np.random.default_rng(seed).choice(shown, max_points, replace=False)
+        defaults = {"s": 12, "alpha": 0.6, "linewidths": 0}
+        options = canvas.styled("collections.PathCollection", defaults, style)
+        ax.scatter(observed[shown], predicted[shown], **options)
+        ends = [observed[shown].min(), observed[shown].max()] if len(shown) else []
+        ax.plot(ends, ends, color=canvas.GUIDE, linewidth=1)
+    name = y.attrs.get("long_name", "y") + (f" [{y.attrs['units']}]" if "units" in y.attrs else "")
+    canvas.label(ax, f"observed {name}", f"predicted {name}", title)
+    return ax
+
+
+def _confusion(
+    ax: Any, classes: pd.Index, observed: Array, predicted: Array, style: Mapping[str, Any]
+) -> None:
+    counts = np.zeros((len(classes), len(classes)), int)
+    np.add.at(counts, (classes.get_indexer(predicted), classes.get_indexer(observed)), 1)
+    image = ax.imshow(counts, **{"cmap": "Blues", "origin": "lower", **style})
+    canvas.colorbar(image, ax, "samples")
+    canvas.name_ticks(ax.xaxis, list(classes))
+    canvas.name_ticks(ax.yaxis, list(classes))
+    for (row, column), count in np.ndenumerate(counts) if len(classes) <= _MOST_COUNTED else ():
+        colour = "white" if count > counts.max() / 2 else "black"
+        ax.text(column, row, str(count), ha="center", va="center", color=colour, fontsize="small")
+
+
+def _by_fit(values: xr.DataArray) -> xr.DataArray:
+    """Values along the methods and the dimensions, even if one of each was selected."""
+    dims = ("method", _DIM)
+    if not set(values.dims) <= set(dims) or not all(dim in values.coords for dim in dims):
+        raise InputError(f"{values.name} must have the dimensions {dims}, not {values.dims}.")
+    return values.expand_dims([dim for dim in dims if dim not in values.dims]).transpose(*dims)
+
+
+def _check(result: Any, source: str, values: Collection[str], dim: str | None = None) -> None:
     if not (
         isinstance(result, xr.Dataset)
-        and any(name in result for name in values)
-        and all(dim in result.dims for dim in dims)
-        and ("fold" in result.dims) == ("fold" in dims)
+        and any(name in result and dim in (None, *result[name].dims) for name in values)
+        and (dim is None or "fold" not in result.dims)
     ):
         raise InputError(
-            f"This plot needs the Dataset that sdrx.{source} gives, with {' or '.join(values)} "
-            f"along {', '.join(dims)}."
+            f"This plot needs the Dataset that sdrx.{source} gives, with {' or '.join(values)}"
+            + (f" along {dim}." if dim else ".")
         )

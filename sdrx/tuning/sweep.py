@@ -15,6 +15,7 @@ from sdrx.pipeline.links import with_link
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.solve import Fit, max_components, on_features
 from sdrx.plugin import Method, Problem
+from sdrx.tuning.calibration import calibrated
 
 #: An entry of `n_components`.
 Count: TypeAlias = int | str | None
@@ -49,7 +50,8 @@ def fit_fold(
     numbers = sorted(count for count in counts if isinstance(count, int))
     found: list[tuple[Fit, dict[Key, int]]] = []
     for first in numbers[:1] + [count for count in counts if not isinstance(count, int)]:
-        own = replace(options, n_components=first)
+        # Every fit here predicts, which bears on what is read and on the default dimension.
+        own = replace(options, n_components=first, link=options.link or "smooth")
         for (i, method), problem in zip(
             methods.items(), prepare(list(methods.values()), own), strict=True
         ):
@@ -59,7 +61,8 @@ def fit_fold(
                 ):
                     found.append((fit, {(i, count): count for count in served}))
             else:
-                fit = fit_problem(problem, method, replace(own, link=None), choose)
+                linked = replace(own, link=_link(method, options.link))
+                fit = fit_problem(problem, method, linked, choose)
                 found.append((fit, {(i, first): fit.scores.p}))
     parts = on_features([fit for fit, _ in found], patterns=False)
     return [
@@ -96,20 +99,29 @@ def scorer(fit: Fit, weights: Array, chains: dict[Key, Chain]) -> Scorer:
     return Scorer(features=features, mean=mean, weights=weights[used], chains=chains)
 
 
+def _link(method: Method, link: str | None) -> str | None:
+    return link or (None if method.traits.predicts else "smooth")
+
+
 def _predicting(
     fit: Fit, served: dict[Key, int], link: str | None, weights: Array, slopes: Array
 ) -> Scorer:
-    link = link or (None if fit.method.traits.predicts else "smooth")
+    link = _link(fit.method, link)
     scores, chains = fit.scores, dict[Key, Chain]()
     if link == "smooth" and len(served) > 1:
         # Scores that fit in memory are then worked out once for all the counts.
         scores = scores.embedded(())
     for key, count in served.items():
         leading, linked = np.eye(scores.p, count), fit
-        if link is not None or count < scores.p:
-            own = scores if count == scores.p else scores.projected(leading)
-            options = replace(fit.options, link=link)
-            linked = with_link(replace(fit, scores=own, options=options, predictor=None))
+        if link != fit.options.link or count < scores.p:
+            options = replace(fit.options, link=link, n_components=count)
+            linked = replace(fit, scores=scores, options=options, predictor=None)
+            if count < scores.p:
+                fewer = scores.projected(leading)
+                linked = replace(linked, scores=fewer, weights=fit.weights[:, :count])
+            linked = with_link(linked)
+        if fit.problem.response.n_classes:
+            linked = calibrated(linked)
         assert linked.predictor is not None
         first, *rest = linked.predictor.chain
         if linked.link == "linear" and slopes.size and not rest and isinstance(first, Affine):

@@ -108,6 +108,17 @@ def test_default_and_automatic_counts_are_chosen_in_each_training_set():
     assert found.n_components.values.tolist() == ["auto", "default", 1]
 
 
+@pytest.mark.parametrize("shape", [(150, 6), (48, 70)])
+def test_probabilities_are_those_of_a_fit_with_its_default_dimension(shape):
+    x, y = data(*shape)
+    y = np.array(list("abcd"))[np.argsort(np.argsort(y)) * 4 // len(y)]
+    half, options = len(y) // 3 * 2, {"method": "sir", "link": "linear"}
+    pairs = [(range(half), range(half, len(y)))]
+    found = cross_validate(x, y, folds=pairs, predictions=True, **options).probability
+    expected = sdrx.fit(x[:half], y[:half], **options).predict_proba(x[half:])
+    np.testing.assert_allclose(found[0, 0, half:], expected, atol=1e-7)
+
+
 def test_counts_past_the_maximum_are_nan():
     x, y = data()
     score = cross_validate(x, y, method=["ols", "pls"], n_components=np.array([7, 1, 6])).score

@@ -345,19 +345,19 @@ def test_dimension_shows_p_values_or_scores_and_the_choice():
     assert list(own.lines[-1].get_xdata()) == [2, 2]
 
 
-def test_cross_validation_shows_means_and_standard_errors():
-    values = noise(2, 3, 5)
+def test_cross_validation_shows_pooled_scores_and_standard_errors():
+    values, spread, dims = noise(2, 3), abs(noise(3, 2).T), ("method", "n_components")
     values[0, 2] = np.nan
     coords = {"method": ["_a", "$x$"], "n_components": [1, 2, 3]}
-    result = xr.Dataset({"score": (("method", "n_components", "fold"), values)}, coords)
-    ax = sdrx.plot.cross_validation(result)
+    result = xr.Dataset({"pooled_score": (dims, values), "standard_error": (dims, spread)}, coords)
+    ax = sdrx.plot.cross_validation(result.isel(n_components=[2, 0, 1]))
     means, _, (errors,) = ax.containers[1]
-    np.testing.assert_allclose(means.get_ydata().astype(float), values[1].mean(axis=1))
+    np.testing.assert_allclose(means.get_ydata().astype(float), values[1])
     spans = np.ptp(np.array(errors.get_segments())[:, :, 1], axis=1)
-    np.testing.assert_allclose(spans / 2, values[1].std(axis=1, ddof=1) / np.sqrt(5))
+    np.testing.assert_allclose(spans / 2, spread[1])
     assert {"_a", "$x$"} <= texts(ax)
     one = sdrx.plot.cross_validation(result.sel(n_components=2))
-    np.testing.assert_allclose(one.lines[0].get_xdata().astype(float), values[:, 1].mean(axis=1))
+    np.testing.assert_allclose(one.lines[0].get_xdata().astype(float), values[:, 1])
     mixed = result.assign_coords(n_components=pd.Index([1, "auto", 3]))
     rows = [text.get_text() for text in sdrx.plot.cross_validation(mixed).get_yticklabels()]
     assert rows[2:5] == ["_a (3)", "$x$ (1)", "$x$ (auto)"]

@@ -1,0 +1,230 @@
+"""Reads the data for a cross-validation, fits every fold, and tries it on the held-out rows."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sdrx import engine
+from sdrx.data.blocks import Blocks, labelled_blocks
+from sdrx.data.coords import show
+from sdrx.data.dependence import find_blocks
+from sdrx.data.folds import Splits
+from sdrx.data.gaps import Gaps, Inspect, read_complete, refuse_infinite
+from sdrx.data.labels import Labels
+from sdrx.data.probe import probe_of
+from sdrx.data.table import Block, CellError, Table, refuse_few_rows
+from sdrx.errors import InputError
+from sdrx.inference.validation_folds import Scheme
+from sdrx.inference.validation_metrics import Kept, Observed
+from sdrx.inference.validation_moments import Pool, can_pool, parts_fit_in_memory
+from sdrx.inference.validation_scores import HeldOut, Tally, Totals, totals_on_rows
+from sdrx.numerics import Array
+from sdrx.pipeline.options import Options
+from sdrx.pipeline.routes import prepare
+from sdrx.plugin import Method
+from sdrx.tuning.dimension import automatic
+from sdrx.tuning.sweep import Count, Scorer, fit_fold
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Reading:
+    """What the first pass over x gives."""
+
+    #: Less the rows that a fit would drop.
+    table: Table
+    #: A mask of the features that a fit would keep.
+    complete: Array
+    probe: Block | None
+    pool: Pool | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Trial:
+    """The data with its missing values settled, and the folds that hold any of it."""
+
+    labels: Labels
+    table: Table
+    methods: list[Method]
+    options: Options
+    splits: Splits
+    folds: list[int]
+    tally: Tally
+    pool: Pool | None
+    #: What the result says about the folds.
+    facts: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls, labels: Labels, table: Table, methods: list[Method], options: Options, scheme: Scheme
+    ) -> Trial:
+        """One pass over x, which also finds the blocks.
+
+        Moments are pooled by fold, so they need the folds first. Where y hints at dependence, the
+        few chunks of a probe are read ahead. Otherwise the pass confirms the labels' own blocks.
+        """
+        pools = any(can_pool(labels, table, method) for method in methods)
+        measures = scheme.needs_blocks and not labels.independent
+        ahead = _probe_ahead(labels, table) if measures and pools else None
+        blocks = labelled_blocks(labels) if ahead is None else find_blocks(labels, ahead)
+        splits, facts = scheme.split(labels, table, blocks)
+        reading = _read(labels, table, options, splits if pools else None)
+        if (
+            measures
+            and ahead is None
+            and _differ(found := find_blocks(labels, reading.probe), blocks)
+        ):
+            splits, facts = scheme.split(labels, table, found)
+            if reading.pool is not None:
+                reading = _read(labels, reading.table, options, splits)
+        # A feature that only held-out samples lack must not enter their fit.
+        if options.missing == "drop_features":
+            weight = 1.0 if labels.feature_weight is None else labels.feature_weight
+            labels = replace(labels, feature_weight=np.where(reading.complete, weight, 0.0))
+        if "folds" in labels.groupings:
+            _refuse_strays(labels, reading.table)
+        tally = Tally.of(reading.table, splits)
+        folds = [k for k in range(len(splits.labels)) if tally.rows[splits.held_out(k)].any()]
+        if not folds:
+            raise InputError("No fold holds out a sample that has a y. Check folds.")
+        return cls(
+            labels=labels,
+            table=reading.table,
+            methods=methods,
+            options=options,
+            splits=splits,
+            folds=folds,
+            tally=tally,
+            pool=reading.pool,
+            facts=facts,
+        )
+
+    def observed(self) -> Observed:
+        """The sums of y over what each fold holds out."""
+        tally, masks = self.tally, map(self.splits.held_out, self.folds)
+        by_part = tally.rows, tally.weight[:, None], tally.sums, tally.squares
+        by_fold = [[values[mask].sum(axis=0) for values in by_part] for mask in masks]
+        rows, weight, sums, squares = map(np.array, zip(*by_fold, strict=True))
+        return Observed(rows=rows, weight=weight, sums=sums, squares=squares)
+
+    def results(self, counts: list[Count], *, keep: bool) -> tuple[Array, Kept]:
+        """Totals as (methods, counts, folds, terms, responses), and with `keep` the predictions.
+
+        A fit that any fold lacks is NaN in all.
+        """
+        totals: Totals = {}
+        rows: HeldOut = {}
+        for own_totals, own_rows in self._tried(counts, keep):
+            totals |= own_totals
+            rows |= own_rows
+        terms = next(iter(totals.values())).shape if totals else (1, 1)
+        found = np.full((len(self.methods), len(counts), len(self.folds), *terms), np.nan)
+        kept: Kept = {}
+        for i, j in np.ndindex(found.shape[:2]):
+            keys = [(fold, (i, counts[j])) for fold in self.folds]
+            if all(key in totals for key in keys):
+                found[i, j] = [totals[key] for key in keys]
+                kept[i, j] = [Block.joined(rows.pop(key)) for key in keys if keep]
+        return found, kept
+
+    def _tried(self, counts: list[Count], keep: bool) -> Iterator[tuple[Totals, HeldOut]]:
+        labels, table, options, pool = self.labels, self.table, self.options, self.pool
+        numbered = dict(enumerate(self.methods))
+        pooled = {i: m for i, m in numbered.items() if pool and can_pool(labels, table, m)}
+        refitted = {i: m for i, m in numbered.items() if i not in pooled}
+        assert labels.y is not None
+        centre = self.tally.mean if labels.y.levels is None else None
+        on_rows = functools.partial(totals_on_rows, table, self.splits, centre=centre, keep=keep)
+        # Pooled fits that moments cannot score wait, to share one more pass.
+        waiting: dict[int, list[Scorer]] = {}
+        for fold in engine.iterations(self.folds, "fold"):
+            with self._naming(fold):
+                parts = self.splits.training(fold)
+                if self.tally.rows[parts].sum() < 2:
+                    way_out = "a smaller gap=" if self.facts.get("gap") else "other folds"
+                    raise InputError(f"Fewer than 2 samples are left to train on. Pass {way_out}.")
+                start = functools.partial(
+                    prepare, labels, table.weighted(self.splits.rows_in(parts))
+                )
+                if pool is not None:
+                    shortcut = pool.training(labels, fold, self.tally)
+                    for fit in fit_fold(shortcut, pooled, counts, options, automatic):
+                        if keep or centre is None or not (found := pool.totals(fold, fit, centre)):
+                            waiting.setdefault(fold, []).append(fit)
+                        else:
+                            yield found, {}
+                if refitted and (fits := fit_fold(start, refitted, counts, options, automatic)):
+                    yield on_rows({fold: fits})
+        if waiting:
+            yield on_rows(waiting)
+
+    @contextmanager
+    def _naming(self, fold: int) -> Iterator[None]:
+        try:
+            yield
+        except CellError:
+            raise
+        except InputError as error:
+            label = show(self.splits.labels[fold])
+            raise InputError(f"With the fold {label} held out: {error}") from None
+
+
+def _probe_ahead(labels: Labels, table: Table) -> Block | None:
+    """The probe, from only the chunks that it lies in. None if x is lazy and y gives no cause."""
+    probe = probe_of(labels, table)
+    rows = table.without_x().gather(functools.partial(_with_y_as_x, probe, table.width))
+    if not rows or (table.is_lazy and max(find_blocks(labels, rows).length) == 1):
+        return None
+    along = np.unique(rows.row // (table.size // table.shape[0]))
+    runs = np.split(along, np.flatnonzero(np.diff(along) > 1) + 1)
+    return table.gather(probe, spans=[(int(run[0]), int(run[-1]) + 1) for run in runs])
+
+
+def _with_y_as_x(probe: Callable[[Block], Block], width: int, block: Block) -> Block:
+    return probe(replace(block, x=np.broadcast_to(block.y[:, :1], (len(block), width))))
+
+
+def _differ(found: Blocks, labelled: Blocks) -> bool:
+    """Whether blocks that were found give other folds than those that the labels show."""
+    sizes = [(own.kind, own.shape, own.length, own.gap) for own in (found, labelled)]
+    return sizes[0] != sizes[1]
+
+
+def _read(labels: Labels, table: Table, options: Options, splits: Splits | None) -> _Reading:
+    """One pass. With splits, it pools the moments of their parts if there is room."""
+    if splits is not None and parts_fit_in_memory(labels, table, splits):
+        pool = Pool(labels, table, splits, options)
+        complete = np.isin(np.arange(table.width), pool.statistics.features)
+        return _Reading(table=pool.table, complete=complete, probe=pool.probe, pool=pool)
+
+    def read(table: Table, inspect: Inspect) -> tuple[_Reading, Gaps | None, int]:
+        found = table.reduce(functools.partial(_inspect, inspect, probe_of(labels, table)))
+        if found is None:
+            refuse_few_rows()
+        gaps, rows, holed, probe = found
+        return _Reading(table=table, complete=holed == 0, probe=table.in_order(probe)), gaps, rows
+
+    return read_complete(table, options.missing, read)[0]
+
+
+def _inspect(
+    inspect: Inspect, probe: Callable[[Block], Block], block: Block
+) -> tuple[Gaps | None, int, Array, list[Block]]:
+    complete, gaps = inspect(block.x, block.row, np.arange(block.x.shape[1]))
+    if (np.isinf(block.x).any(axis=0) & complete).any():
+        refuse_infinite(block.x[:, complete], block.row, np.flatnonzero(complete))
+    return gaps, len(block), (~complete).astype(np.intp), [probe(block)]
+
+
+def _refuse_strays(labels: Labels, table: Table) -> None:
+    stray = labels.groupings["folds"][0] < 0
+    if stray.any() and (
+        rows := table.without_x().weighted(functools.partial(np.take, stray)).gather()
+    ):
+        place = labels.place(int(rows.row[0]))
+        raise InputError(f"folds has no label for {place}. It must cover every sample.")
