@@ -11,13 +11,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from sdrx import engine
 from sdrx.data.coords import Coords
 from sdrx.data.labelled import COMPONENT
 from sdrx.data.layout import Layout
-from sdrx.errors import InputError
+from sdrx.data.matching import match
+from sdrx.errors import InputError, check_number
 from sdrx.numerics import Array
+from sdrx.numerics.distances import Distances
 from sdrx.numerics.intervals import Errors
-from sdrx.numerics.stages import Chain, Predictor
+from sdrx.numerics.stages import Chain, Predictor, run
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -48,6 +51,7 @@ class Parameters:
     errors: Errors | None
     #: Linear coefficients, where the prediction does not go through the scores.
     slopes: Array | None
+    distances: Distances | None
     #: For a fit that selects, a mask of the features that the scores depend on.
     selected: Array | None
     #: Numbers, strings, and `(dims, array)` or `(dims, array, labels)`.
@@ -101,6 +105,31 @@ class Parameters:
     def labelled(self, name: str) -> xr.DataArray | xr.Dataset:
         """The "directions" or the "patterns", like x plus `component`."""
         return self.x.label(self.on_grid(getattr(self, name)), name, [COMPONENT], self.components())
+
+    def diagnostics(self, x: Any, level: float) -> xr.Dataset:
+        """See `Model.diagnostics`."""
+        check_number("level", level, 0, 1)
+        if self.distances is None:
+            raise InputError("This model was saved in format 1, which has no limits. Fit it again.")
+        data, back = match(self.x, x, self.kept), self.patterns * self.scale[:, None] ** 2
+        projected = data.project(self.kept, self.mean, np.hstack([self.weights, back]), self.scale)
+        parts = self.embedding, self.distances.precision, self.patterns.T @ back
+        values = engine.map_rows(functools.partial(_t2_and_q, *parts), projected, 2)
+        t2, q = (data.coords.label(values[..., i], data.dims) for i in range(2))
+        t2_limit, q_limit = self.distances.limits(level)
+        # Where the scores span all of x, Q is only rounding.
+        q_limit = max(q_limit, 1e-9 * np.sum((self.scale * self.deviation) ** 2))
+        found = {"t2": t2, "q": q, "t2_limit": t2_limit, "q_limit": q_limit}
+        outside = (t2 > t2_limit) | (q > q_limit)
+        return xr.Dataset(found | {"outside": outside}, attrs={"level": level})
+
+
+def _t2_and_q(embedding: Chain, precision: Array, gram: Array, projected: Array) -> Array:
+    """From the columns of x times the weights, x times the patterns, and its sum of squares."""
+    linear, along, squares = np.split(projected, [-1 - len(gram), -1], axis=1)
+    scores = run(embedding, linear)
+    q = squares[:, 0] - (scores * (2 * along - scores @ gram)).sum(axis=1)
+    return np.column_stack([(scores @ precision * scores).sum(axis=1), np.maximum(q, 0)])
 
 
 def caption(name: Hashable, attrs: Mapping[Any, Any], default: str = "") -> str:

@@ -6,7 +6,7 @@ import datetime
 import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -46,6 +46,11 @@ class Blocks:
     @property
     def ordered(self) -> bool:
         return self.kind in ("stretches", "tiles")
+
+    def spaced(self) -> Blocks:
+        """With a gap of a whole block. A fit of many features can hide how long noise lasts."""
+        pairs = zip(self.gap, self.length, strict=True)
+        return replace(self, gap=tuple(max(gap, length - 1) for gap, length in pairs))
 
     def grid(self, row: Array) -> tuple[list[Array], tuple[int, ...]]:
         """Some rows' places along each axis, counting only places that they fill; and the shape."""

@@ -87,6 +87,16 @@ def of_count(
     return dealt(count, cells[order], blocks)
 
 
+def masks_of(rows: Block, blocks: Blocks, seed: int, count: int = 5) -> list[tuple[Array, Array]]:
+    """Each fold's training and held-out rows, in memory. None if they are independent or few."""
+    if blocks.kind == "rows" or len(np.unique(blocks.cell(rows.row))) < 2 * count:
+        return []
+    splits = of_count(count, Table.of_block(rows), blocks, seed=seed)
+    part = splits.part(rows.row)
+    masks = [(splits.training(fold)[part], splits.held_out(fold)[part]) for fold in range(count)]
+    return [(training, held_out) for training, held_out in masks if training.sum() > 1]
+
+
 def dealt(count: int, cells: Array, blocks: Blocks) -> Splits:
     """These cells given to the folds in turn."""
     _check_enough(count, len(cells), "samples" if blocks.kind == "rows" else "blocks")

@@ -225,6 +225,15 @@ class Model:
             raise InputError("Intervals need a numeric y, but y held classes. Use predict_proba.")
         return uncertainty.interval(self._fitted, x, level)
 
+    def diagnostics(self, x: Any, level: float = 0.95) -> xr.Dataset:
+        """Whether each sample is like the training ones. Lazy if x is.
+
+        `t2` is Hotelling's distance within the scores, and `q` the sum of squares of the scaled
+        features that the scores leave. An ordinary new sample stays under `t2_limit` with
+        probability `level`, and under `q_limit` likewise. `outside` marks those that pass either.
+        """
+        return self._fitted.diagnostics(x, level)
+
     def summary(self) -> Summary:
         """A text account of the fit, of what was done to the data, and of the leading results."""
         return summarize(self._fitted)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sdrx.data import schema
+from sdrx.numerics.distances import Distances
 from sdrx.numerics.intervals import Errors, Reach
 from sdrx.numerics.stages import (
     Activation,
@@ -44,6 +45,7 @@ def model_tree(model: Parameters) -> dict[str, Any]:
     tree |= {"kind": "model", "embedding": _chain_tree(model.embedding), "predictor": None}
     tree |= {"layout": schema.layout_tree(model.x), "target": schema.target_tree(model.y)}
     tree["errors"] = None if model.errors is None else asdict(model.errors)
+    tree["distances"] = None if model.distances is None else asdict(model.distances)
     if (predictor := model.predictor) is not None:
         tree["predictor"] = {
             "chain": _chain_tree(predictor.chain),
@@ -61,6 +63,7 @@ def model_from(tree: dict[str, Any]) -> Parameters:
     if (saved := tree["predictor"]) is not None:
         spread = None if saved["spread"] is None else _chain_from(saved["spread"])
         fields["predictor"] = Predictor(_chain_from(saved["chain"]), spread)
+    fields["distances"] = tree["distances"] and Distances(**tree["distances"])
     fields["errors"] = errors = tree["errors"]
     if errors is not None:
         reach = errors["reach"] and Reach(**errors["reach"])
@@ -75,6 +78,7 @@ def _from_version_1(tree: dict[str, Any]) -> dict[str, Any]:
     return tree | {
         "errors": errors,
         "selected": None,
+        "distances": None,
         "scale": 1 / np.where(deviation > 0, deviation, np.inf),
     }
 

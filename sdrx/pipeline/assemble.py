@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from sdrx.numerics import Array
 from sdrx.numerics.linalg import leading_signs, solve_covariance
 from sdrx.numerics.stages import Affine, joined
 from sdrx.parameters import Parameters
+from sdrx.pipeline.ordinary import ordinary_distances
 from sdrx.pipeline.solve import Fit, on_features
 from sdrx.plugin import Problem, Responses
 
@@ -33,6 +35,7 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
 
     patterns = cross @ solve_covariance(fit.scores.covariance, np.eye(cross.shape[1]))
     deviation = np.sqrt(np.where(varies, projection.variance, np.inf))
+    distances = ordinary_distances(fit)
     signs = _signs(fit, patterns / deviation[:, None])
     patterns *= signs
     embedding = joined(fit.embedding, (Affine(np.diag(signs)),)) if fit.embedding else ()
@@ -72,6 +75,7 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
         errors=fit.errors and fit.errors.signed(signs),
         slopes=np.array(slopes) if linear and slopes.size else None,
         selected=selected,
+        distances=replace(distances, precision=distances.precision * np.outer(signs, signs)),
         details=details,
     )
 

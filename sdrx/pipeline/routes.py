@@ -63,8 +63,7 @@ def prepare(
         group, own = [methods[i] for i in members], rows[unlabelled]
         if route == "tall":
             needs = functools.partial(first_needs, methods=group, options=options)
-            draw = any(map(options.predicts, group))
-            read = first_pass(labels, own, needs, options, width, draw=draw)
+            read = first_pass(labels, own, needs, options, width, draw=True)
             found = on_features(*read, group, options)
         else:
             found = _reduced(labels, own, route, group, options)

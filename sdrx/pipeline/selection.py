@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdrx.data.folds import of_count
+from sdrx.data.folds import masks_of
 from sdrx.data.response import as_columns
 from sdrx.data.sampling import sample
-from sdrx.data.table import Block, Table
+from sdrx.data.table import Block
 from sdrx.numerics import Array
 from sdrx.numerics.selection import Terms, forward_terms, link_tests, ridge_gain, steadied
 from sdrx.numerics.smoothing import smooth
@@ -27,7 +27,7 @@ _VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**22, 2**11, 2**14
 _TARGETS = 12
 # A search finds nothing unless it gains this much deviance beyond its costs.
 _MARGIN = 4.0
-_SCREENINGS, _ROUNDS, _ADDED_AT_ONCE, _FOLDS = 3, 5, 3, 5
+_SCREENINGS, _ROUNDS, _ADDED_AT_ONCE = 3, 5, 3
 # From so many rows for each feature, the method itself is tried on all of them.
 _ROWS_FOR_ALL = 10
 
@@ -198,11 +198,7 @@ def _all_do_better(
 
         # Two smooth links to the same signal differ a little, which many rows would show.
         return deviance(list(range(p))) + _MARGIN + n / 500 < deviance(chosen)
-    folds = []
-    if problem.blocks.kind != "rows" and len(np.unique(problem.blocks.cell(rows.row))) >= _FOLDS:
-        splits = of_count(_FOLDS, Table.of_block(rows), problem.blocks, seed=problem.seed)
-        part = splits.part(rows.row)
-        folds = [(splits.training(k)[part], splits.held_out(k)[part]) for k in range(_FOLDS)]
+    folds = masks_of(rows, problem.blocks.spaced(), problem.seed)
     sparse = sum(terms.gain + 0.5 * math.log(n) * len(terms.columns) for terms in found)
     return bool(ridge_gain(rows.x, pool.targets, rows.w, n, folds).sum() > sparse + 2 * _MARGIN)
 

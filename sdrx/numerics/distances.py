@@ -1,0 +1,99 @@
+"""How far a sample lies from the training data: within the scores (T^2), and off them (Q)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from sdrx.numerics import Array
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Distances:
+    """What T^2 and Q are for ordinary new samples.
+
+    The cube root of such a sum of squares is close to normal (Wilson and Hilferty 1931).
+    """
+
+    #: The inverse of the scores' covariance.
+    precision: Array
+    #: The mean and the deviation of the cube roots of the two, from so many independent rows.
+    mean: Array
+    deviation: Array
+    n: float
+
+    @classmethod
+    def of_rows(cls, precision: Array, values: Array, share: Array, n: float) -> Distances:
+        """From both distances for some rows, as (rows, 2)."""
+        roots = np.cbrt(values)
+        mean = share @ roots
+        deviation = np.sqrt(share @ (roots - mean) ** 2)
+        return cls(precision=precision, mean=mean, deviation=deviation, n=n)
+
+    @classmethod
+    def of_normal(cls, precision: Array, trace: float, square_trace: float, n: float) -> Distances:
+        """For normal data, from the traces of the residual covariance and its square (Box 1954)."""
+        d, trace = len(precision), max(trace, 1e-150)
+        spread = 2 / 9 * np.array([1 / d, min(max(square_trace, 0) / trace**2, 1)])
+        size = np.cbrt([d, trace])
+        return cls(precision=precision, mean=size * (1 - spread), deviation=size * spread**0.5, n=n)
+
+    def limits(self, level: float) -> Array:
+        """The values that T^2 and Q each stay under with this probability."""
+        n = max(self.n, 3)
+        deviations = stdtrit(n - 1, level) * np.sqrt((n + 1) / (n - 1))
+        return np.asarray(np.maximum(self.mean + deviations * self.deviation, 0) ** 3)
+
+
+def left_out(x: Array, scores: Array, new_scores: Array, share: Array) -> Array:
+    """(rows, 2): about the T^2 and Q that each centred row would have had if it were new.
+
+    `new_scores` are its scores without its own part in the directions. Its part in the patterns
+    and the mean is taken out as in any least squares.
+    """
+    precision = np.linalg.pinv((scores.T * share) @ scores, hermitian=True)
+    patterns = precision @ ((scores.T * share) @ x)
+    along, lost = scores @ precision, scores - new_scores
+    spare = np.maximum(1 - share * (1 + (along * scores).sum(axis=1)), 1e-3)
+    growth = 1 + share * (1 + (along * new_scores).sum(axis=1)) / spare
+    residuals = (x - scores @ patterns) * growth[:, None] + lost @ patterns
+    t2 = (new_scores @ precision * new_scores).sum(axis=1)
+    t2 *= 1 + share * (2 + t2 / spare)
+    return np.column_stack([t2, np.einsum("ij,ij->i", residuals, residuals)])
+
+
+def left_out_by_folds(
+    x: Array, scores: Array, wide: bool, share: Array, folds: Sequence[tuple[Array, Array]]
+) -> Array:
+    """As `left_out`, for rows that depend on each other, from masks of training and held-out rows.
+
+    If `wide`, x holds principal scores, and a fold keeps the directions that it spans.
+    """
+    found = np.zeros((len(x), 2))
+    for training, held_out in folds:
+        own = share[training] / share[training].sum()
+        z, s = x - own @ x[training], scores - own @ scores[training]
+        precision = np.linalg.pinv((s[training].T * own) @ s[training], hermitian=True)
+        patterns, new = precision @ ((s[training].T * own) @ z[training]), s[held_out]
+        if wide:
+            gram = z[training] @ z[training].T
+            gram[np.diag_indices_from(gram)] += 1e-10 * gram.trace()
+            new = z[held_out] @ (z[training].T @ np.linalg.solve(gram, s[training]))
+        residuals = z[held_out] - new @ patterns
+        found[held_out] = np.transpose(
+            [(new @ precision * new).sum(axis=1), (residuals**2).sum(axis=1)]
+        )
+    return found
+
+
+def without_own_part(principal: Array, scores: Array, share: Array) -> Array:
+    """Each row's scores, less what comes from the direction that only that row spans."""
+    values, root = share @ principal**2, np.sqrt(share)[:, None]
+    dual = principal * root / values
+    alone = share * (1 + principal**2 @ (1 / values)) > 1 - 1e-6
+    weights = dual.T @ (root * scores)
+    own = dual @ weights / np.einsum("ij,ij->i", dual, dual)[:, None] / root
+    return np.asarray(scores - own * alone[:, None])
