@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -11,7 +11,7 @@ import numpy as np
 from sdrx.data.blocks import time_axis
 from sdrx.errors import InputError, check_choice, check_count
 from sdrx.parameters import Parameters
-from sdrx.plot import canvas, features, residuals, scatter
+from sdrx.plot import canvas, features, quantities, residuals, scatter
 from sdrx.plot.points import response_for, sample_points
 
 Components: TypeAlias = int | Sequence[int] | None
@@ -43,6 +43,7 @@ class Plots:
         y: Any = None,
         *,
         components: Components = None,
+        hue: Any = None,
         smooth: bool = True,
         max_points: int = _POINTS,
         seed: int = 0,
@@ -56,9 +57,10 @@ class Plots:
         3-D axes, y stands over two scores or colours three.
 
         y may be any variable, or its name in x. The default is the one named like the model's.
+        `hue` is another, with a value for each sample, that colours the points in place of y.
         """
-        chosen = self._components(components, ax, 2)
-        points = sample_points(self.model, x, response_for(self.model, x, y), max_points, seed)
+        chosen, y = self._components(components, ax, 2), response_for(self.model, x, y)
+        points = sample_points(self.model, x, y, max_points, seed, hue=hue)
         return scatter.Scatter(points=points, style=style, curve=smooth).draw(chosen, ax)
 
     def scores(
@@ -145,7 +147,8 @@ class Plots:
         **style: Any,
     ) -> Any:
         """The weights that give the scores. The options are those of `patterns`."""
-        return self._features("directions", components, variables, select, standardize, ax, style)
+        shown = self._shown(quantities.directions, components, variables, select, standardize, ax)
+        return features.draw(shown, ax, style)
 
     def patterns(
         self,
@@ -171,28 +174,59 @@ class Plots:
             Whether to show the values for features of unit variance. The default does so only for
             bars, and only if they are not known to share units.
         """
-        return self._features("patterns", components, variables, select, standardize, ax, style)
+        shown = self._shown(quantities.patterns, components, variables, select, standardize, ax)
+        return features.draw(shown, ax, style)
 
-    def _features(
+    def coefficients(
         self,
-        what: str,
+        *,
+        variables: Hashable | list[Hashable] = None,
+        select: Mapping[Hashable, Any] | None = None,
+        standardize: bool | None = None,
+        ax: Any = None,
+        **style: Any,
+    ) -> Any:
+        """A linear model's coefficients, for up to six responses. The options are `patterns`'."""
+        rows = self._rows(quantities.coefficients(self.model), variables, select, standardize)
+        return features.draw(rows, ax, style)
+
+    def vip(
+        self,
+        *,
+        variables: Hashable | list[Hashable] = None,
+        select: Mapping[Hashable, Any] | None = None,
+        ax: Any = None,
+        **style: Any,
+    ) -> Any:
+        """Each feature's importance in the projection, against its root mean square of 1."""
+        rows = self._rows(quantities.vip(self.model), variables, select, None)
+        return features.draw(rows, ax, style)
+
+    def _rows(
+        self,
+        quantity: quantities.Quantity,
+        variables: Any,
+        select: Mapping[Hashable, Any] | None,
+        standardize: bool | None,
+    ) -> list[features.PanelRow]:
+        view = features.FeatureView(model=self.model, quantity=quantity, standardize=standardize)
+        return view.rows(variables, select or {})
+
+    def _shown(
+        self,
+        quantity: Callable[[Parameters, Sequence[int]], quantities.Quantity],
         components: Components,
         variables: Any,
         select: Mapping[Hashable, Any] | None,
         standardize: bool | None,
         ax: Any,
-        style: Mapping[str, Any],
-    ) -> Any:
-        def rows(chosen: list[int]) -> list[features.PanelRow]:
-            shown = features.FeatureView(
-                model=self.model, what=what, components=chosen, standardize=standardize
-            )
-            return shown.rows(variables, select or {})
-
-        found = rows(self._components(components, None))
-        if components is None and canvas.is_single(ax) and found[0].kind == "map":
-            found = rows([1])
-        return features.draw(found, ax, style)
+    ) -> list[features.PanelRow]:
+        """The rows of panels for some components. By default a single Axes gets one map."""
+        chosen = self._components(components, None)
+        rows = self._rows(quantity(self.model, chosen), variables, select, standardize)
+        if components is None and canvas.is_single(ax) and rows[0].kind == "map":
+            return self._rows(quantity(self.model, [1]), variables, select, standardize)
+        return rows
 
     def _components(
         self, components: Components, ax: Any, single: int = 1, leading: int = _LEADING

@@ -1,8 +1,8 @@
-"""Directions and patterns: bars for a table's columns, and lines or maps for fields."""
+"""Values by feature: bars for a table's columns, and lines or maps for spectra and fields."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,8 @@ from sdrx.errors import InputError, check_choice, unknown
 from sdrx.numerics import Array
 from sdrx.parameters import Parameters, caption, largest
 from sdrx.plot import canvas, maps
+from sdrx.plot.quantities import Quantity
+from sdrx.plot.wavelengths import wavelengths
 
 #: The most bars, and the most slices of a field with more dimensions than a map has.
 _BARS, _SLICES = 30, 3
@@ -32,41 +34,38 @@ class PanelRow:
     title: str
     #: What the numbers are, with their units.
     quantity: str
+    #: What the labels along `component` stand for, unless they speak for themselves.
+    series: str = "component"
+    #: Where a guide line goes.
+    reference: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureView:
-    """A model's "directions" or "patterns", and the user's choices of how to show them."""
+    """A quantity of a model, and the user's choice of how to show it."""
 
     model: Parameters
-    what: str
-    components: Sequence[int]
+    quantity: Quantity
     standardize: bool | None
 
     def rows(self, variables: Any, select: Mapping[Hashable, Any]) -> list[PanelRow]:
-        layout, whole = self.model.x, self.model.labelled(self.what)
         check_choice("standardize", self.standardize, (None, True, False))
+        layout = self.model.x
         numbers = layout.label(np.arange(layout.size), None)
-        # The place of each feature among those that are kept, or -1.
-        slots = np.full(layout.size, -1)
-        slots[self.model.kept] = np.arange(len(self.model.kept))
         for dim in select:
             if dim not in numbers.dims:
                 raise unknown("dimension in select", dim, numbers.dims)
-        rows, pooled = [], []
+        rows: list[PanelRow] = []
+        listed: list[int] = []
         for field in self._fields(variables):
-            both: list[Any] = [a[field.name] if layout.several else a for a in (whole, numbers)]
-            values, number = (_selected(array, select) for array in both)
-            slot = slots[number.to_numpy()]
+            own: Any = numbers[field.name] if layout.several else numbers
+            number = _selected(own, select)
             if _suits_bars(number):
-                pooled.append((field, slot[slot >= 0]))
-                continue
-            values = values.sel({COMPONENT: list(self.components)}).transpose(COMPONENT, ...)
-            if self.standardize:
-                values = values * self._scale()[slot]
-            rows += self._slices(field, values)
-        if any(len(slot) for _, slot in pooled):
-            rows.insert(0, self._bars(pooled))
+                listed += number.to_numpy().ravel().tolist()
+            else:
+                name = caption(field.name, {"long_name": field.attrs.get("long_name")})
+                rows += self._slices(number, name, field.attrs.get("units"))
+        rows = self._listed(np.array(listed, int)) + rows
         if not rows:
             raise InputError("Every chosen feature is masked. Change variables= or select=.")
         return rows
@@ -81,57 +80,62 @@ class FeatureView:
                 raise unknown("variable", name, [key for key in fields if key is not None])
         return [fields[name] for name in names]
 
-    def _scale(self) -> Array:
-        """What takes the values to those for standardised features."""
-        return self.model.deviation if self.what == "directions" else self.model.inverse_deviation
+    def _listed(self, features: Array) -> list[PanelRow]:
+        """The short variables: a line for any that are named as a spectrum, and bars for others."""
+        rows = []
+        if found := wavelengths([self.model.x.name_of(i) for i in features], _BARS + 1):
+            places, axis = found
+            spectrum = xr.DataArray(features[places], {axis.dims[0]: axis})
+            rows = self._slices(spectrum, "", self._shared_units(features[places]))
+            features = np.delete(features, places)
+        features = features[np.isin(features, self.model.kept)]
+        return [self._bars(features), *rows] if len(features) else rows
 
-    def _quantity(self, units: str | None, standardized: bool) -> str:
-        name = self.what.removesuffix("s")
-        if standardized:
-            return f"standardised {name}"
-        units = units and (f"per {units}" if name == "direction" else f"{units} per unit score")
-        return caption(name, {"units": units})
+    def _shared_units(self, features: Array) -> str | None:
+        units = {self.model.x.locate(feature)[0].attrs.get("units") for feature in features}
+        return units.pop() if len(units) == 1 else None
 
-    def _bars(self, pooled: list[tuple[Field, Array]]) -> PanelRow:
-        """One row for all the short variables. Unless they share units, they are standardised."""
-        model, slots = self.model, np.concatenate([slot for _, slot in pooled])
-        units = {field.attrs.get("units") for field, _ in pooled}
-        shared = units.pop() if len(units) == 1 else None
-        standardized = shared is None if self.standardize is None else self.standardize
-        matrix = model.weights if self.what == "directions" else model.patterns
-        values = matrix[np.ix_(slots, np.array(self.components) - 1)]
-        standard, title = values * self._scale()[slots, None], ""
-        values = standard if standardized else values
-        if len(slots) > _BARS:
-            title, chosen = f"the {_BARS} largest of {len(slots):,}", largest(standard, _BARS)
-            slots, values = slots[chosen], values[chosen]
-        names = [model.x.name_of(feature) for feature in model.kept[slots]]
-        table = xr.DataArray(values.T, {COMPONENT: list(self.components), "name": names})
+    def _values(self, features: Array, standardized: bool) -> Array:
+        """The quantity for an array of features, after an axis for its columns."""
+        values = self.quantity.standardized() if standardized else self.quantity.values
+        return np.moveaxis(self.model.on_grid(values)[features], -1, 0)
+
+    def _row(self, kind: str, values: xr.DataArray, title: str, quantity: str) -> PanelRow:
         return PanelRow(
-            kind="bars", values=table, title=title, quantity=self._quantity(shared, standardized)
+            kind=kind,
+            values=values.assign_coords({COMPONENT: list(self.quantity.labels)}),
+            title=title,
+            quantity=quantity,
+            series=self.quantity.series,
+            reference=self.quantity.reference,
         )
 
-    def _slices(self, field: Field, values: xr.DataArray) -> list[PanelRow]:
-        """A line or a map; or the strongest slices, if the field has further dimensions."""
-        plane = maps.plane(values[0])
-        kind = "map" if len(plane) == 2 or maps.geographic(values[0]) else "line"
-        quantity = self._quantity(field.attrs.get("units"), bool(self.standardize))
-        name = caption(field.name, {"long_name": field.attrs.get("long_name")})
-        extra = [dim for dim in values.dims[1:] if dim not in plane]
+    def _bars(self, features: Array) -> PanelRow:
+        """One row for all of them. Unless they share units, they are standardised."""
+        units, title = self._shared_units(features), ""
+        standardized = units is None if self.standardize is None else self.standardize
+        if len(features) > _BARS:
+            title = f"the {_BARS} largest of {len(features):,}"
+            features = features[largest(self._values(features, standardized=True).T, _BARS)]
+        names = {"name": [self.model.x.name_of(feature) for feature in features]}
+        table = xr.DataArray(self._values(features, standardized), names, (COMPONENT, "name"))
+        return self._row("bars", table, title, self.quantity.caption(units, standardized))
+
+    def _slices(self, number: xr.DataArray, name: str, units: str | None) -> list[PanelRow]:
+        """A line or a map of some features; or the strongest slices, of further dimensions."""
+        standardized, plane = bool(self.standardize), maps.plane(number)
+        kind = "map" if len(plane) == 2 or maps.geographic(number) else "line"
+        found = self._values(number.to_numpy(), standardized)
+        values = xr.DataArray(found, number.coords, (COMPONENT, *number.dims))
+        extra = [dim for dim in number.dims if dim not in plane]
         strength = (values**2).sum([COMPONENT, *plane]).to_numpy()
         rows = []
         for flat in np.sort(largest(strength.reshape(-1, 1), _SLICES)):
             place = dict(zip(extra, np.unravel_index(flat, strength.shape), strict=True))
             part = values.isel(place).transpose(COMPONENT, *plane)
             where = [f"{dim}={show(values.get_index(dim)[i])}" for dim, i in place.items()]
-            rows.append(
-                PanelRow(
-                    kind=kind,
-                    values=part,
-                    title=", ".join(filter(None, [name, *where])),
-                    quantity=quantity,
-                )
-            )
+            title = ", ".join(filter(None, [name, *where]))
+            rows.append(self._row(kind, part, title, self.quantity.caption(units, standardized)))
         return rows
 
 
@@ -187,18 +191,20 @@ def _panel(ax: Any, row: PanelRow, values: xr.DataArray, style: Mapping[str, Any
         size = size[size > 0]
         # A few extreme cells must not wash out the rest.
         limit = float(np.quantile(size, 0.995, method="higher")) if len(size) else 1.0
-        drawn = maps.colour_map(ax, values[0], limit, style)
+        # What is compared with a positive value has no sign to show.
+        unsigned = {"cmap": "viridis", "vmin": 0} if row.reference and "norm" not in style else {}
+        drawn = maps.colour_map(ax, values[0], limit, {**unsigned, **style})
         beyond = size.max(initial=0) > drawn.norm.vmax
         canvas.colorbar(drawn, ax, row.quantity, extend="both" if beyond else "neither", pad=0.02)
     elif row.kind == "line":
         handles = [maps.line(ax, field, style) for field in values]
-        ax.axhline(0, color=canvas.GUIDE, linewidth=0.8, zorder=1)
+        ax.axhline(row.reference, color=canvas.GUIDE, linewidth=0.8, zorder=1)
         canvas.label(ax, y=row.quantity)
     else:
         at, height = np.arange(values.shape[1]), 0.8 / len(values)
         for i, widths in enumerate(values.to_numpy()):
             handles.append(ax.barh(at - 0.4 + (i + 0.5) * height, widths, height, **style))
-        ax.axvline(0, color=canvas.GUIDE, linewidth=0.8)
+        ax.axvline(row.reference, color=canvas.GUIDE, linewidth=0.8)
         canvas.name_ticks(ax.yaxis, list(values["name"].to_numpy()))
         ax.locator_params(axis="x", nbins=5)
         ax.set_ylim(len(at) - 0.4, -0.6)
@@ -206,8 +212,8 @@ def _panel(ax: Any, row: PanelRow, values: xr.DataArray, style: Mapping[str, Any
     titles = [row.title]
     if len(components) > 1:
         canvas.legend(
-            ax, handles, list(components), "component", loc="upper left", bbox_to_anchor=(1, 1)
+            ax, handles, list(components), row.series, loc="upper left", bbox_to_anchor=(1, 1)
         )
     else:
-        titles.append(f"component {components[0]}")
+        titles.append(f"{row.series} {components[0]}".strip())
     canvas.label(ax, title=", ".join(filter(None, titles)))

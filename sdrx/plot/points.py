@@ -19,15 +19,39 @@ from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
 from sdrx.data.matching import Matched, match
 from sdrx.data.sampling import Draw
+from sdrx.data.sides import named_groupings
 from sdrx.data.table import Block, Table
 from sdrx.errors import InputError, check_count
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
 from sdrx.numerics.stages import run
-from sdrx.parameters import Parameters
+from sdrx.parameters import Parameters, caption
+from sdrx.plot import canvas
 
 #: More features than this are added up in so many groups, with random signs.
 SKETCH = 256
+#: Numbers or dates with up to so many values each get a colour of their own.
+FEW_HUES = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hue:
+    """What colours the points: a number for each, or the number of its level."""
+
+    name: str
+    values: Array
+    levels: Array | None
+
+    @classmethod
+    def of(cls, given: Any, codes: Array, labels: pd.Index) -> Hue:
+        """From the user's variable, its distinct values in order, and each point's among them."""
+        name = caption(getattr(given, "name", None), getattr(given, "attrs", {}), "hue")
+        scale = canvas.on_axis(labels) if len(labels) > FEW_HUES else None
+        if scale is None:
+            return cls(name=name, values=codes, levels=labels.to_numpy(object))
+        if scale.dtype.kind == "M":
+            scale = xr.DataArray(scale).dt.decimal_year.to_numpy()
+        return cls(name=name, values=scale[codes], levels=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +68,7 @@ class Points:
     total: int
     samples: Layout
     target: Layout | None
+    hue: Hue | None = None
 
     def __len__(self) -> int:
         return len(self.row)
@@ -70,14 +95,24 @@ def response_for(model: Parameters, x: Any, y: Any) -> Any:
 
 
 def sample_points(
-    model: Parameters, x: Any, y: Any, size: int, seed: int, with_features: bool = False
+    model: Parameters,
+    x: Any,
+    y: Any,
+    size: int,
+    seed: int,
+    with_features: bool = False,
+    hue: Any = None,
 ) -> Points:
     """Up to `size` complete rows. The same ones are drawn however the data is chunked."""
     check_count("max_points", size)
     check_count("seed", seed, 0)
     y = split_off(x, y, "y")[1]
+    groupings = named_groupings(x, {} if hue is None else {"hue": hue})[1]
     matched = match(model.x, x, model.kept)
-    paired, table = _paired(x, matched, y)
+    paired, table = _paired(x, matched, y, groupings)
+    if hue is not None:
+        codes, labels = paired.groupings["hue"]
+        table = table.weighted(functools.partial(np.take, codes >= 0))
     features = np.concatenate(matched.features)
     order = np.argsort(features, kind="stable")
     columns = order[np.searchsorted(features, model.kept, sorter=order)]
@@ -88,7 +123,7 @@ def sample_points(
     with paired.naming_cells():
         drawn = table.reduce(draw)
     if drawn is None:
-        raise InputError("There is nothing to plot: every sample has a missing value in x or y.")
+        raise InputError("There is nothing to plot: every sample has a missing value.")
     assert paired.samples is not None
     block, width = drawn.block, model.weights.shape[1]
     scores, extra = run(model.embedding, block.x[:, :width]), block.x[:, width:]
@@ -100,10 +135,11 @@ def sample_points(
         total=drawn.count,
         samples=paired.samples,
         target=paired.y,
+        hue=None if hue is None else Hue.of(groupings["hue"], codes[block.row], labels),
     )
 
 
-def _paired(x: Any, matched: Matched, y: Any) -> tuple[Labels, Table]:
+def _paired(x: Any, matched: Matched, y: Any, groupings: dict[str, Any]) -> tuple[Labels, Table]:
     """y paired with the samples as a fit pairs it, and a table of the matched x beside it."""
     dims, axes = matched.dims, len(matched.dims)
     shape = np.broadcast_shapes(*(array.shape[:axes] for array in matched.arrays))
@@ -116,7 +152,8 @@ def _paired(x: Any, matched: Matched, y: Any) -> tuple[Labels, Table]:
         stand_in = Coords(indexes=indexes, attrs=matched.coords.attrs).label(stand_in, dims)
     elif isinstance(x, pd.DataFrame | pd.Series):
         stand_in = pd.Series(stand_in, x.index)
-    paired, table = align(stand_in, y, dim=dims if isinstance(stand_in, xr.DataArray) else None)
+    along = dims if isinstance(stand_in, xr.DataArray) else None
+    paired, table = align(stand_in, y, dim=along, groupings=groupings)
     samples = paired.samples
     assert samples is not None
     window = tuple(

@@ -15,7 +15,7 @@ from sdrx.numerics.smoothing import smooth
 from sdrx.numerics.stages import run
 from sdrx.parameters import caption, response_names
 from sdrx.plot import canvas
-from sdrx.plot.points import Points
+from sdrx.plot.points import FEW_HUES, Hue, Points
 
 #: The most responses that get panels, and the most classes that a legend names.
 MOST_RESPONSES, _NAMED_CLASSES = 6, 30
@@ -39,6 +39,12 @@ class Scatter:
     def names(self) -> list[str]:
         target = self.points.target
         return [] if target is None else response_names(target, MOST_RESPONSES)
+
+    def hue(self, response: int = 0) -> Hue | None:
+        """What colours the points: the user's choice, or else y."""
+        if self.points.hue is not None or self.points.target is None:
+            return self.points.hue
+        return Hue(name=self.names[response], values=self.points.y[:, response], levels=self.levels)
 
     def score(self, component: int) -> Array:
         return self.points.scores[:, component - 1]
@@ -66,6 +72,9 @@ class Scatter:
         else:
             axes = canvas.panels(ax, count, count, (2.7, 2.35), _FEWER)
             self.matrix(axes, components)
+        only_marginals = count == 1 or (count > 2 and responses > 1)
+        if self.points.hue is not None and only_marginals:
+            self.key(axes[0, -1].collections[-1], axes[0, -1])
         self.annotate(axes.flat[0])
         return canvas.handed_back(axes)
 
@@ -91,12 +100,12 @@ class Scatter:
         return ax.scatter(*position, **options)
 
     def colours(self, response: int = 0) -> dict[str, Any]:
-        """The arguments that colour points by y. A few extreme values do not set the scale."""
-        if self.points.target is None:
+        """The arguments that colour the points. A few extreme values do not set the scale."""
+        if (hue := self.hue(response)) is None:
             return {}
-        y = self.points.y[:, response]
-        if self.levels is not None:
-            count = len(self.levels)
+        y = hue.values
+        if hue.levels is not None:
+            count = len(hue.levels)
             cmap = canvas.matplotlib("colors").ListedColormap(canvas.palette(count))
             return {"c": y, "cmap": cmap, "vmin": -0.5, "vmax": count - 0.5}
         low, high = np.quantile(y, [0.02, 0.98])
@@ -104,17 +113,17 @@ class Scatter:
 
     def key(self, dots: Any, ax: Any, response: int = 0, within: bool = False) -> None:
         """A legend of the classes or a colour bar: beside `ax`, or within it if it is empty."""
-        if dots.get_array() is None or not self.names:
+        if dots.get_array() is None or (hue := self.hue(response)) is None:
             return
-        name = self.names[response]
-        if self.levels is not None and len(self.levels) <= _NAMED_CLASSES:
+        name, levels = hue.name, hue.levels
+        if levels is not None and len(levels) <= _NAMED_CLASSES:
             line = canvas.matplotlib("lines").Line2D
-            colours = dots.to_rgba(np.arange(len(self.levels)))
+            colours = dots.to_rgba(np.arange(len(levels)))
             handles = [line([], [], marker="o", linestyle="", color=colour) for colour in colours]
             place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
             place = {"loc": "center"} if within else place
             columns = -(-len(handles) // (8 if within else 15))
-            canvas.legend(ax, handles, list(self.levels), name, ncols=columns, **place)
+            canvas.legend(ax, handles, list(levels), name, ncols=columns, **place)
             return
         y = dots.get_array()
         beyond = int(y.min() < dots.norm.vmin) + 2 * int(y.max() > dots.norm.vmax)
@@ -123,7 +132,7 @@ class Scatter:
             options["cax"] = ax.inset_axes((0.3, 0.05, 0.07, 0.9))
         elif ax.name == "3d":
             options |= {"pad": 0.12, "shrink": 0.7}
-        canvas.colorbar(dots, ax, name + ": class number" * (self.levels is not None), **options)
+        canvas.colorbar(dots, ax, name + ": class number" * (levels is not None), **options)
 
     def marginal(self, ax: Any, component: int, response: int = 0) -> None:
         """y against one score; a strip for each class; or, without y, a histogram."""
@@ -135,17 +144,27 @@ class Scatter:
             return
         y = self.points.y[:, response]
         if self.levels is None:
-            self.dots(ax, score, y)
-            if self.curve and len(score) >= 10:
-                low, high = np.quantile(score, [0.005, 0.995])
-                grid = np.linspace(low, high, 200)
-                fitted = run(smooth(score[:, None], y[:, None]), grid[:, None])
-                ax.plot(grid, fitted[:, 0], color=canvas.ACCENT, linewidth=1.8)
+            dots = self.dots(ax, score, y, **({} if self.points.hue is None else self.colours()))
+            if self.curve:
+                self.curves(ax, dots, score, y)
         else:
             jitter = 0.6 * (uniform(np.arange(len(y)), 0) - 0.5)
             self.dots(ax, score, y + jitter, **self.colours())
             canvas.name_ticks(ax.yaxis, list(self.levels), 20)
         canvas.label(ax, f"score {component}", self.names[response])
+
+    def curves(self, ax: Any, dots: Any, score: Array, y: Array) -> None:
+        """A smooth curve through all the points, or through those of each of a few hues."""
+        hue = self.points.hue
+        groups: list[tuple[Any, Any]] = [(slice(None), canvas.ACCENT)]
+        if hue is not None and hue.levels is not None and len(hue.levels) <= FEW_HUES:
+            groups = [(hue.values == i, dots.to_rgba(i)) for i in range(len(hue.levels))]
+        for rows, colour in groups:
+            if len(score[rows]) >= 10:
+                low, high = np.quantile(score[rows], [0.005, 0.995])
+                grid = np.linspace(low, high, 200)
+                fitted = run(smooth(score[rows, None], y[rows, None]), grid[:, None])
+                ax.plot(grid, fitted[:, 0], color=colour, linewidth=1.8)
 
     def pair(self, ax: Any, across: int, up: int, response: int = 0) -> Any:
         dots = self.dots(ax, self.score(across), self.score(up), **self.colours(response))
@@ -173,7 +192,7 @@ class Scatter:
         dots = self.dots(ax, *position, **self.colours())
         canvas.label(ax, *names[:2])
         ax.set_zlabel(canvas.wrapped(names[2]), **canvas.PLAIN)
-        if len(components) == 3:
+        if len(components) == 3 or self.points.hue is not None:
             self.key(dots, ax)
 
 
