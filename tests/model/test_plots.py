@@ -188,7 +188,7 @@ def departure(ax):
 def test_residuals_show_a_missing_direction_and_name_it(link, view):
     z = noise(1500, 7)
     x = pd.DataFrame(z[:, :6] * [1, 1e-3, 1e3, 1, 1, 1], columns=["a", "$x$", *"cdef"])
-    model = sdrx.fit(x, z[:, 0], method="ols")
+    model = sdrx.fit(x, z[:, 0] + 0.01 * z[:, 6], method="ols")
     ax = model.plot.residuals(x, link(*z.T[[0, 1, 6]]), view=view)
     assert departure(ax) > 8
     assert "candidate direction, nearest to $x$" in texts(ax)
