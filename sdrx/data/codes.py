@@ -16,6 +16,7 @@ import numpy as np
 from sdrx.data.labels import Labels
 from sdrx.data.table import Block, CellError, Table
 from sdrx.numerics import Array
+from sdrx.numerics.extremes import extremes
 
 _NINES = [(10**digits - 1) * 10.0**power for digits in range(2, 10) for power in range(-4, 36)]
 #: The magnitudes of the codes, ascending.
@@ -35,7 +36,7 @@ _CHANCE = 0.01
 _ROUNDINGS = np.array([1, 0.1, 0.01, 1e-6])
 # Most rows of counts or of percentages are near the least, and 99 is then a natural extreme.
 _PILED = 0.15
-_SAMPLED_ROWS = 256
+_SAMPLED_ROWS = (32, 1024)
 
 
 def is_code(values: Array) -> Array:
@@ -49,14 +50,15 @@ def is_code(values: Array) -> Array:
 
 def suspects(values: Array, bounds: Array | None = None) -> Array:
     """The columns of a block that may hold a code, given their least and greatest values."""
-    if bounds is None:
+    bounds = extremes(values) if bounds is None else bounds
+    if np.isnan(bounds).any():
         bounds = np.stack([np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)])
     coded = is_code(bounds)
     columns = np.flatnonzero(coded[0] | coded[1])
     # A few rows clear most columns, such as ages that reach 99.
-    for rows in values[:: max(1, len(values) // _SAMPLED_ROWS)], values:
+    for count in (*_SAMPLED_ROWS, len(values)):
         if len(columns):
-            rest = _Rest.of(rows[:, columns])
+            rest = _Rest.of(values[:: max(1, len(values) // count), columns])
             columns = columns[(rest.count == 0) | rest.far(bounds[:, columns]).any(axis=0)]
     return columns
 
@@ -69,15 +71,16 @@ def refuse_codes(labels: Labels, table: Table, x: Collection[int], y: Collection
     features, responses = np.array(sorted(x), np.intp), np.array(sorted(y), np.intp)
     table = replace(table if len(x) else table.without_x(), factors=())
     rest, blocks = table.reduce(functools.partial(_tally, features, responses))
-    extremes, rows, counts = map(np.stack, zip(*blocks, strict=True))
-    bounds = np.stack([extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)])
-    times = counts.sum(axis=0, where=extremes == bounds)
-    far = rest.far(bounds) & (labels.x.size * rest.chance(bounds) ** times < _CHANCE)
+    ends, rows, counts, roundings = map(np.stack, zip(*blocks, strict=True))
+    bounds = np.stack([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
+    times = counts.sum(axis=0, where=ends == bounds)
+    chance = rest.chance(bounds, roundings.min(axis=0)) ** times
+    far = rest.far(bounds) & (labels.x.size * chance < _CHANCE)
     if not far.any():
         return
     column, side = np.argwhere(far.T)[0]
     code = bounds[side, column]
-    row = rows[extremes[:, side, column] == code, side, column].min()
+    row = rows[ends[:, side, column] == code, side, column].min()
     feature = int(features[column]) if column < len(features) else None
     who = "x" if feature is not None else "y"
     if feature is None and labels.y is not None and labels.y.cells > 1:
@@ -98,24 +101,16 @@ class _Rest:
     total: Array
     low: Array
     high: Array
-    #: The step that they are rounded to.
-    rounding: Array
 
     @classmethod
     def of(cls, values: Array) -> _Rest:
         values = values.astype(np.float64)
         ordinary = ~is_code(values) & np.isfinite(values)
-        plain = np.where(ordinary, values, 0)
-        finer = sum(
-            ~np.isclose(plain / step, np.rint(plain / step), 1e-7, 0).all(axis=0)
-            for step in _ROUNDINGS[:-1]
-        )
         return cls(
             count=ordinary.sum(axis=0),
-            total=plain.sum(axis=0),
+            total=values.sum(axis=0, where=ordinary),
             low=values.min(axis=0, where=ordinary, initial=np.inf),
             high=values.max(axis=0, where=ordinary, initial=-np.inf),
-            rounding=_ROUNDINGS[finer],
         )
 
     def __add__(self, other: _Rest) -> _Rest:
@@ -124,7 +119,6 @@ class _Rest:
             total=self.total + other.total,
             low=np.minimum(self.low, other.low),
             high=np.maximum(self.high, other.high),
-            rounding=np.minimum(self.rounding, other.rounding),
         )
 
     def far(self, bounds: Array) -> Array:
@@ -136,10 +130,10 @@ class _Rest:
         )
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-    def chance(self, bounds: Array) -> Array:
+    def chance(self, bounds: Array, rounding: Array) -> Array:
         """How likely a tail that falls off as 1 / x is to go from these to just that extreme."""
         distance, reach = self._from_mean(bounds)
-        chance = np.maximum(reach, self.rounding) * self.rounding / distance**2
+        chance = np.maximum(reach, rounding) * rounding / distance**2
         # Both signs would have shown among so many values.
         return np.asarray(np.where(self._alone(bounds), 0.5**self.count, 1) * np.minimum(chance, 1))
 
@@ -154,10 +148,15 @@ class _Rest:
 
 
 def _tally(features: Array, responses: Array, block: Block) -> tuple[_Rest, list[Any]]:
-    """The rest of the suspects; and their extremes, the first row of each, and its count."""
+    """The rest of the suspects; their extremes, each one's first row and count; their rounding."""
     values = np.hstack([block.x[:, features], block.y[:, responses]], dtype=np.float64)
     known = ~np.isnan(values)
     low, high = np.where(known, values, np.inf), np.where(known, values, -np.inf)
-    extremes = np.stack([low.min(axis=0), high.max(axis=0)])
-    at = values == extremes[:, None]
-    return _Rest.of(values), [(extremes, block.row[at.argmax(axis=1)], at.sum(axis=1))]
+    ends = np.stack([low.min(axis=0), high.max(axis=0)])
+    at, plain = values == ends[:, None], np.where(known & ~is_code(values), values, 0)
+    finer = sum(
+        ~np.isclose(plain / step, np.rint(plain / step), 1e-7, 0).all(axis=0)
+        for step in _ROUNDINGS[:-1]
+    )
+    found = ends, block.row[at.argmax(axis=1)], at.sum(axis=1), _ROUNDINGS[finer]
+    return _Rest.of(values), [found]

@@ -57,7 +57,8 @@ class Column:
 class Columns:
     """A table's row labels and values. Those of a Dask table stay lazy."""
 
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: Any, keep: bool = False) -> None:
+        """With `keep`, a single short column is brought into memory."""
         self._table, self._partitions = table, None
         #: The row labels, or None if rows have only their positions.
         self.index: pd.Index | None
@@ -67,10 +68,12 @@ class Columns:
         from sdrx.engine.frames import Partitions
 
         self._table = table if table.ndim == 2 else table.to_frame()
-        self._partitions = Partitions.of(self._table)
+        self._partitions = Partitions.of(self._table, keep)
         first, *rest = indexes = self._partitions.indexes
         # Readers of files number the rows of each partition from 0.
         self.index = None if all(map(is_default, indexes)) else first.append(rest)
+        if self._partitions.kept is not None:
+            self._table, self._partitions = self._partitions.kept, None
 
     def matrix(self, dtype: Any) -> Any:
         """All the columns side by side, with NaN for missing."""

@@ -130,6 +130,7 @@ _NONE = Coords()
 def split_off(x: Any, names: Any, role: str) -> tuple[Any, Any]:
     """If `names` names variables, columns or a coordinate of x: x without them, and them."""
     known: Collection[Any]
+    x = converted(x)
     if is_frame(x):
         known = x.columns
     elif isinstance(x, xr.Dataset | xr.DataArray):
@@ -273,7 +274,7 @@ def labelled_table(
     if by_column and table.ndim == 2 and not names.is_unique:
         repeated = names[names.duplicated()][0]
         raise InputError(f"{role} has two columns called {repeated!r}. Rename one.")
-    columns = Columns(table)
+    columns = Columns(table, keep=role != "x")
     dim = None if columns.index is None else columns.index.name
     if not isinstance(dim, str) or dim == across or (table.ndim == 2 and dim in names):
         dim = SAMPLE

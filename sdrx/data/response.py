@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sdrx.data.distribution import Pick, distribution, resolve
+from sdrx.data.distribution import GATHER_LIMIT, Pick, distribution, resolve
 from sdrx.data.folds import folds_while_reading
 from sdrx.data.labels import Labels
 from sdrx.data.table import Block, Table, read_only, required
@@ -112,6 +112,11 @@ class Response:
     def slice_count(self, slices: int | Sequence[float]) -> int:
         """How many numbers the slicer may give. Some of the slices may be empty."""
         return slice_count(self.slice_edges(slices))
+
+    def release(self) -> None:
+        """Let go of a large sorted copy of y, so that it is not held while x is read."""
+        if self._first is not None and len(self._first.values) > GATHER_LIMIT:
+            self._first = None
 
     def _learn(self, key: str, compute: Callable[[], list[Array]]) -> list[Array]:
         if key not in self.learned:

@@ -93,7 +93,7 @@ def groups(beside: Beside, values: Any, role: str, samples: Layout) -> tuple[Arr
     """The number of each row's label, or -1 where it has none; and the labels in order."""
     values = converted(values)
     if is_table(values) and engine.is_lazy(values):
-        columns = Columns(values)
+        columns = Columns(values, keep=True)
         values = np.asarray(columns.each()[0].values)
         values = values if columns.index is None else pd.Series(values, columns.index)
     labelled = isinstance(values, xr.DataArray | pd.Series)

@@ -12,7 +12,7 @@ def same_units(a: object, b: object) -> bool | None:
     a, b = str(a), str(b)
     if a == b:
         return True
-    from cf_units import Unit, suppress_errors  # type: ignore[import-untyped, unused-ignore]
+    from cf_units import Unit, suppress_errors
 
     try:
         with suppress_errors():

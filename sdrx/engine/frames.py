@@ -25,6 +25,8 @@ from sdrx.numerics import Array
 _REPEATABLE = {"optimization.tune.active": False, "dataframe.shuffle.method": "tasks"}
 # So many values of a partition show whether its rows have moved.
 _WITNESSES = 256
+# A response this short is kept in memory, which spares the passes that would slice it.
+_KEPT_ROWS = 2**23
 
 
 def each_chunk(
@@ -52,13 +54,18 @@ class Partitions:
     frame: Any
     indexes: Sequence[pd.Index]
     fingerprints: Sequence[bytes]
+    #: The whole frame, if it is one column and so short that it was kept when it was measured.
+    kept: pd.DataFrame | None
 
     @classmethod
-    def of(cls, frame: Any) -> Partitions:
+    def of(cls, frame: Any, keep: bool = False) -> Partitions:
+        most = _KEPT_ROWS // frame.npartitions if keep and len(frame.columns) == 1 else -1
         parts = _as_chunks(frame[list(frame.columns[:1])], None)
-        (measured,) = scheduler.compute([each_chunk(_measure, parts, dtype=object)])
-        indexes, fingerprints = zip(*measured, strict=True)
-        return cls(frame=frame, indexes=indexes, fingerprints=fingerprints)
+        measure = functools.partial(_measure, most)
+        (measured,) = scheduler.compute([each_chunk(measure, parts, dtype=object)])
+        indexes, fingerprints, short = zip(*measured, strict=True)
+        kept = None if any(part is None for part in short) else pd.concat(short, ignore_index=True)
+        return cls(frame=frame, indexes=indexes, fingerprints=fingerprints, kept=kept)
 
     def chunks(self, columns: Sequence[Hashable] | None = None) -> Any:
         """An array whose chunks are the partitions, to give to `each_chunk`.
@@ -86,9 +93,9 @@ def _fingerprint(part: pd.DataFrame) -> bytes:
     return hashlib.sha256(np.append(hashes, np.uint64(len(part))).tobytes()).digest()
 
 
-def _measure(part: pd.DataFrame) -> Array:
+def _measure(most: int, part: pd.DataFrame) -> Array:
     box = np.empty(1, object)
-    box[0] = part.index, _fingerprint(part)
+    box[0] = part.index, _fingerprint(part), part if len(part) <= most else None
     return box
 
 

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from sdrx.numerics import Array
+from sdrx.numerics.extremes import TileSpread, far_bounds
 
 # A tile of this many float64 values stays in a core's cache while it is multiplied.
 _TILE_VALUES = 3 * 2**16
-# The extremes of so many values are simply searched for. Those of more start from so many rows.
-_SEARCHED_VALUES, _SAMPLED_ROWS = 2**18, 512
-# A tile is searched where its variance is this many times that of those rows.
-_WIDER = 1.25
 # Past this many cells, a sparse indicator matrix is cheaper than a dense one.
 _DENSE_CELLS = 2**16
 
@@ -144,7 +141,7 @@ def accumulate(
     grams = {key: np.zeros((size, k + 1, k + 1)) for key, (_, size) in covariances_by.items()}
     sums = {key: np.zeros((size, k + 1)) for key, (_, size) in means_by.items()}
     total = np.zeros((k + 1, k + 1))
-    seen: list[tuple[slice | Array, Array, Array, float]] = []
+    spreads: list[TileSpread] = []
     step = max(_TILE_VALUES // (p + 1), min(4 * p, 2048))
     tiles = _tiler(x, shift[:p], root, min(step, n), bool(covariances_by))
 
@@ -157,7 +154,7 @@ def accumulate(
             cell[:p, :p] += gram
             cell[p:, :p] += (cross := _thin_product(own, tile))
             mass = len(tile) if root is None else own[-1] @ own[-1]
-            seen.append((where, gram.diagonal().copy(), cross[-1], mass))
+            spreads.append((where, gram.diagonal() - cross[-1] ** 2 / mass, mass))
             for key, (labels, size) in means_by.items():
                 sums[key][:, :p] += _group_sums(tile, labels[where], size, own[-1], n)
         cell[:p, p:], cell[p:, p:] = cell[p:, :p].T, beside @ beside.T
@@ -173,38 +170,7 @@ def accumulate(
         for key, s in sums.items()
     }
     groups |= {key: _unpack(shift, gram) for key, gram in grams.items()}
-    return _unpack(shift, total[None]), groups, _bounds(x, seen)
-
-
-def _bounds(x: Array, tiles: Sequence[tuple[slice | Array, Array, Array, float]]) -> Array:
-    """Each column's extremes, among a sample of rows and the tiles that vary more than those.
-
-    A far value that is common is in the sample. A rare one widens its tile, which is given as its
-    rows, sums of squares, sums and weight. So few of the values are looked at again.
-    """
-    if x.size <= _SEARCHED_VALUES or len(x) < 2 * _SAMPLED_ROWS:
-        return _extremes(x)
-    # Multiples of the golden ratio fall in step with no cycle in the rows.
-    sample = x[(np.arange(_SAMPLED_ROWS) * 0.6180339887 % 1 * len(x)).astype(np.intp)]
-    bounds, usual = _extremes(sample), _WIDER * sample.var(axis=0, dtype=np.float64)
-    for rows, squares, sums, weight in tiles:
-        if len(wide := np.flatnonzero(squares - sums**2 / weight > usual * weight)):
-            if 8 * len(wide) > len(sums):
-                low, high = _extremes(x[rows])[:, wide]
-            else:
-                low, high = _extremes(x[rows if isinstance(rows, slice) else rows[:, None], wide])
-            bounds[:, wide] = np.minimum(bounds[0, wide], low), np.maximum(bounds[1, wide], high)
-    return bounds
-
-
-def _extremes(x: Array) -> Array:
-    """Two rows: each column's least and greatest. NumPy is slow down short rows, so join them."""
-    (n, p), joined = x.shape, 1024 // max(1, x.shape[1])
-    if x.flags.c_contiguous and p > 1 and n > 4 * joined > 4:
-        long = x[: n - n % joined].reshape(-1, joined * p)
-        parts = long.min(axis=0), long.max(axis=0), x[n - n % joined :].ravel()
-        x = np.concatenate(parts).reshape(-1, p)
-    return np.array([x.min(axis=0), x.max(axis=0)], np.float64)
+    return _unpack(shift, total[None]), groups, far_bounds(x, spreads)
 
 
 def _shift(x: Array) -> Array:
@@ -226,7 +192,7 @@ def _tiler(
 
     def tile_of(rows: slice | Array) -> Array:
         values = x[rows] if isinstance(rows, slice) else x.take(rows, 0, taken[: len(rows)], "clip")
-        if ready and values.itemsize in values.strides and min(values.strides) > 0:
+        if ready and values.flags.forc:
             return values
         tile = buffer[: len(values)]
         if values.dtype != np.float64 or not shifted:

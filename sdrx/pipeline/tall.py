@@ -54,6 +54,7 @@ def first_pass(
     def read(rows: Table, inspect: Inspect) -> tuple[Any, Gaps | None, int]:
         response = Response(labels, rows, learned)
         plans = plans_for(needs(response), response)
+        response.release()
         keep = [probe_of(labels, rows), *([drawn_from(rows)] if draw else [])]
         found, gaps, kept = scan(plans, rows, inspect=inspect, keep=keep, width=width)
         signatures = {key: plan.signature for key, plan in plans.items()}

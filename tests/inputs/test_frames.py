@@ -55,7 +55,9 @@ def test_a_missing_column_or_value_is_named(kind):
 
 
 @pytest.mark.parametrize("kind", ["polars", "arrow", "dask"])
-def test_columns_serve_as_classes_weights_and_folds(kind):
+@pytest.mark.parametrize("kept_rows", [0, 1000])
+def test_columns_serve_as_classes_weights_and_folds(kind, kept_rows, monkeypatch):
+    monkeypatch.setattr("sdrx.engine.frames._KEPT_ROWS", kept_rows)
     frame = MIXED.assign(w=np.arange(240.0), job=MIXED.job.astype("category"))
     for y, folds in ("job", "union"), ("union", "job"):
         options = {"method": "sir", "sample_weight": "w", "link": "linear", "folds": folds}
@@ -89,7 +91,8 @@ def parquet(tmp_path):
     return dd.read_parquet(tmp_path)
 
 
-def test_parquet_is_read_once_and_results_stay_lazy(parquet, monkeypatch):
+@pytest.mark.parametrize("kept_rows", [0, 1000])
+def test_parquet_is_read_once_and_results_stay_lazy(parquet, kept_rows, monkeypatch):
     from dask.dataframe.io.parquet.arrow import ArrowDatasetEngine
 
     read, seen = ArrowDatasetEngine.read_partition, []
@@ -98,6 +101,7 @@ def test_parquet_is_read_once_and_results_stay_lazy(parquet, monkeypatch):
         seen.extend(columns)
         return read(fs, pieces, columns, *args, **options)
 
+    monkeypatch.setattr("sdrx.engine.frames._KEPT_ROWS", kept_rows)
     monkeypatch.setattr(ArrowDatasetEngine, "read_partition", counted)
     scores = sdrx.fit(parquet, "wage", method="sir").transform(parquet)
     assert seen.count("age") == 9
@@ -124,3 +128,10 @@ def test_parquet_on_a_cluster(parquet, client):
     for table in parquet, parquet.persist():
         predicted = sdrx.fit(table, "wage", method="ols").predict(table)
         np.testing.assert_allclose(predicted, least_squares(MIXED), atol=1e-6)
+
+
+def test_empty_partitions():
+    parts = [dd.from_pandas(part) for part in (MIXED[:0], MIXED[:100], MIXED[:0], MIXED[100:])]
+    table = dd.concat(parts)
+    predicted = sdrx.fit(table, "wage", method="ols").predict(table)
+    np.testing.assert_allclose(predicted, least_squares(MIXED), atol=1e-6)
