@@ -15,7 +15,7 @@ from sdrx.data.labelled import COMPONENT, FEATURE
 from sdrx.data.matching import match
 from sdrx.errors import MethodError
 from sdrx.numerics import Array
-from sdrx.numerics.stages import Predictor, Stage
+from sdrx.numerics.stages import Chain, Predictor, Stage, run
 from sdrx.plugin.estimate import Estimate
 from sdrx.plugin.method import Method
 from sdrx.plugin.problem import Problem
@@ -61,7 +61,8 @@ def checked_fit(method: Method, problem: Problem) -> Estimate:
     if any(isinstance(value, xr.DataArray | xr.Dataset) for value in estimate.details.values()):
         details = {name: _plain_detail(problem, value) for name, value in estimate.details.items()}
         estimate = replace(estimate, details=details)
-    if fault := _map_fault(method, problem, estimate) or _record_fault(estimate):
+    fault = _map_fault(method, problem, estimate) or _size_fault(problem, estimate)
+    if fault := fault or _record_fault(estimate):
         refuse(fault)
     return estimate
 
@@ -93,6 +94,31 @@ def _map_fault(method: Method, problem: Problem, estimate: Estimate) -> str | No
                     "Affine, Activation, Gaussian, Curves and Softmax"
                 )
     return None
+
+
+def _size_fault(problem: Problem, estimate: Estimate) -> str | None:
+    """Which array or chain has the wrong size, if any."""
+    outputs = problem.response.n_classes or problem.response.size
+    if estimate.eigenvalues is not None and np.ndim(estimate.eigenvalues) != 1:
+        return f"gave eigenvalues of the shape {np.shape(estimate.eigenvalues)}, and not a vector"
+    if (slopes := estimate.coefficients) is not None and np.shape(slopes) != (problem.p, outputs):
+        return f"gave coefficients of the shape {np.shape(slopes)}, and not {(problem.p, outputs)}"
+    if estimate.basis is not None:
+        scores = min(np.shape(estimate.basis)[1], problem.n_components)
+    elif not (scores := _outputs(estimate.embedding, problem.p)):
+        return f"gave an embedding whose stages do not take the {problem.p} working coordinates"
+    if estimate.predictor is not None and _outputs(estimate.predictor.chain, scores) != outputs:
+        return f"gave a predictor that does not take {scores} scores to {outputs} columns of y"
+    return None
+
+
+def _outputs(chain: Chain, inputs: int) -> int:
+    """How many columns a chain makes of so many, or 0 if its stages do not fit together."""
+    try:
+        with np.errstate(all="ignore"):
+            return int(run(chain, np.zeros((1, inputs))).shape[1])
+    except (ValueError, IndexError):
+        return 0
 
 
 def _record_fault(estimate: Estimate) -> str | None:

@@ -110,7 +110,10 @@ def check_kinds_of_response(method: Method, data: Pair | None = None) -> None:
 def check_without_response(method: Method, data: Pair | None = None) -> None:
     """A method that needs no y fits without one."""
     x, y = data or example()
-    alone = fit(x, method=method, dim="case", n_components=1)
+    try:
+        alone = fit(x, method=method, dim="case", n_components=1)
+    except (IndexError, ValueError) as error:
+        raise AssertionError("it fails without y, so it needs Traits(needs_y=True)") from error
     assert_alike(alone.transform(x), fit_one(method, x, y).transform(x), "without y")
 
 

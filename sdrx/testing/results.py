@@ -81,12 +81,16 @@ def check_save_and_pickle(method: Method, data: Pair | None = None) -> None:
 
 
 def check_components_and_predictions(method: Method, data: Pair | None = None) -> None:
-    """Each number of components is given or refused, and predictions are in the units of y."""
+    """Each number of components is given or refused, and predictions follow y in its units."""
     x, y = data or example()
     y = 1000 + 50 * y / y.std()
     model = fit_one(method, x, y, link=None if method.traits.predicts else "linear")
     assert model.n_components == 1
-    assert float(((model.predict(x) - y) ** 2).mean()) < 1.05 * float(y.var())
+    skill = 1 - float(((model.predict(x) - y) ** 2).mean() / y.var())
+    by_line = float(xr.corr(model.transform(x)[:, 0], y)) ** 2
+    assert skill > by_line / 2 - 0.05, (
+        f"the predictions explain {skill:.0%} of y, and a line on the score {by_line:.0%}"
+    )
     try:
         assert fit(x, y, method=method, n_components=2).n_components == 2
     except InputError as error:
