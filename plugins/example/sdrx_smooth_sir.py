@@ -38,7 +38,7 @@ class SmoothSIR(Method):
     name = "smooth_sir"
     traits = Traits(classes=True, several=True, whitens=False, nested=True)
 
-    #: The weight of the penalty, as a multiple of the features' mean variance.
+    #: The weight of the penalty, in units of the total variance over the sample size.
     roughness: float = 1.0
     #: The dimensions to smooth along. By default they are all those with numeric labels.
     along: tuple[str, ...] = ()
@@ -63,7 +63,7 @@ class SmoothSIR(Method):
         smooth = self.along or [dim for dim in dims if coords[dim].dtype.kind in "iuf"]
         places = {name: coords[name] for name in (*dims, "variable") if name in coords}
         penalty = _laplacian(places, smooth, len(features))
-        penalty *= self.roughness * features.variance.mean()
+        penalty *= self.roughness * features.variance.mean() * len(features) / problem.n
 
         factor = features.moments(Slices(self.slices)).factor
         solved, converged = _solve(features, penalty, factor)

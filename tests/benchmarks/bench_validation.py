@@ -21,14 +21,18 @@ def main(n=10**6, p=100):
     labels = np.random.default_rng(1).integers(0, FOLDS, n)
     counts = range(1, COMPONENTS + 1)
 
-    def validated(folds):
-        return cross_validate(x, y, method="pls", n_components=counts, folds=folds)
+    def validated(folds, **options):
+        return cross_validate(x, y, method="pls", n_components=counts, folds=folds, **options)
 
     ours = seconds(lambda: validated(FOLDS))
     title = f"{FOLDS} folds of pls with 1 to {COMPONENTS} components at {n} x {p}"
     table(title, "seconds", "compared with", "seconds", "ours over theirs")
     one = seconds(lambda: x.sdr.fit(y, method="pls", n_components=COMPONENTS))
     row(ours, f"one fit with {COMPONENTS} components", one, ours / one)
+    predicted = seconds(lambda: validated(FOLDS, predictions=True), 2)
+    row(predicted, "the same without predictions", ours, predicted / ours)
+    spaced = seconds(lambda: validated(FOLDS, gap=100))
+    row(spaced, "the same without a gap of 100 rows", ours, spaced / ours)
     if ikpls := peer("ikpls.fast_cross_validation.numpy"):
         found = {}
 

@@ -1,3 +1,4 @@
+import importlib
 import subprocess
 import sys
 import types
@@ -58,6 +59,25 @@ def test_discovery_warns_of_a_plugin_that_does_not_import(monkeypatch):
     monkeypatch.setattr(registry.metadata, "entry_points", lambda group: points)
     with pytest.warns(sdrx.SDRWarning, match="no_such_module"):
         assert "sir" in registry.installed.__wrapped__().describe()
+
+
+def test_a_plugin_may_look_up_a_method_while_it_is_imported(tmp_path, monkeypatch):
+    (tmp_path / "eager.py").write_text(
+        "import sdrx\n"
+        "from sdrx.plugin import hookimpl\n"
+        "class Eager(type(sdrx.method('sir'))):\n"
+        "    name = 'eager'\n"
+        "@hookimpl\n"
+        "def sdrx_methods():\n"
+        "    return [Eager]\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    for first in (lambda: importlib.import_module("eager"), sdrx.methods):
+        found = registry.Registry([EntryPoint("eager", "eager", "sdrx"), SIR_PLUGIN])
+        monkeypatch.setattr(registry, "installed", lambda found=found: found)
+        first()
+        assert sdrx.method("eager").name == "eager" and not found.failures
+        del sys.modules["eager"]
 
 
 def test_a_shared_name_is_an_error_only_when_used(plugin):

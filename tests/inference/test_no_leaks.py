@@ -1,0 +1,65 @@
+"""No fold learns from its held-out rows: change those, and the fold's fit stays the same."""
+
+import numpy as np
+import pytest
+
+import sdrx
+from sdrx.inference import validation_fits
+from sdrx.tuning import heldout_dimension
+
+SHAPES = {"tall": (150, 5), "regularised": (60, 25), "wide": (45, 80)}
+
+
+def data(shape):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(shape) + rng.standard_normal((shape[0], 1))
+    return x, x[:, 0] + x[:, 1] + 0.3 * rng.standard_normal(len(x))
+
+
+def changed(x, y, rows):
+    rng, x, y = np.random.default_rng(1), x.copy(), y.copy()
+    x[rows] = 2 + rng.standard_normal(x[rows].shape) * rng.uniform(0.3, 3, x.shape[1])
+    y[rows] = rng.permutation(y[rows]) if y.dtype == bool else 2 * x[rows, 2]
+    return x, y
+
+
+@pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_cross_validation(shape, classes, monkeypatch):
+    x, y = data(SHAPES[shape])
+    y, held_out = y > 0 if classes else y, np.arange(len(y)) % 3 == 0
+    fit_fold, predicted = validation_fits.fit_fold, []
+
+    def watched(*arguments):
+        scorers = fit_fold(*arguments)
+        predicted.extend(values for scorer in scorers for values in scorer(x).values())
+        return scorers
+
+    monkeypatch.setattr(validation_fits, "fit_fold", watched)
+    options = {"method": ["ols", "pls", "sir"], "n_components": [1, None]}
+    for own in ((x, y), changed(x, y, held_out)):
+        sdrx.cross_validate(*own, folds=[(~held_out, held_out)], **options)
+    assert len(predicted) == 12
+    np.testing.assert_allclose(predicted[:6], predicted[6:], atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_choosing_the_dimension(shape, monkeypatch):
+    x, y = data(SHAPES[shape])
+    fit_problem, fits = heldout_dimension.fit_problem, []
+
+    def watched(*arguments):
+        fits.append(fit_problem(*arguments))
+        return fits[-1]
+
+    def first_fold(x, y):
+        fits.clear()
+        sdrx.select_dimension(x, y, method="sir", criterion="cv")
+        ((weights, _, _),) = heldout_dimension.on_features(fits[:1], patterns=False)
+        return fits[0].problem.dataset.row.values, abs(weights[:, :2])
+
+    monkeypatch.setattr(heldout_dimension, "fit_problem", watched)
+    training, before = first_fold(x, y)
+    same, after = first_fold(*changed(x, y, ~np.isin(np.arange(len(y)), training)))
+    assert len(training) < len(y) and np.array_equal(training, same)
+    np.testing.assert_allclose(after, before, atol=1e-7)
