@@ -74,10 +74,6 @@ class Blocks:
         count = int(number.max()) + 1
         return np.bincount(rng.integers(count, size=count), minlength=count)[number]
 
-    def shuffled(self, row: Array, rng: np.random.Generator) -> Array:
-        """One of `shuffles`."""
-        return next(self.shuffles(row, rng))
-
     def shuffles(self, row: Array, rng: np.random.Generator) -> Iterator[Array]:
         """Without end: for each row, the position of another, such that dependence is kept.
 
@@ -175,7 +171,7 @@ def period(labels: Labels) -> str | None:
 def _slid(size: int, rng: np.random.Generator) -> Array:
     """The places along an axis, from a random start on a path that goes there and back."""
     path = (np.arange(size) + rng.integers(2 * size)) % (2 * size)
-    return np.minimum(path, 2 * size - 1 - path)
+    return np.asarray(np.minimum(path, 2 * size - 1 - path))
 
 
 def _nearest_filled(filled: Array) -> Array:

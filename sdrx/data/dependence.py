@@ -6,6 +6,7 @@ measure throughout is the product of their autocorrelations (Bartlett 1935).
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from sdrx.data.blocks import Blocks, labelled_blocks
 from sdrx.data.labels import Labels
 from sdrx.data.likeness import unlabelled_blocks
+from sdrx.data.probe import near_and_far
 from sdrx.data.table import Block
 from sdrx.errors import InputError
 from sdrx.numerics import Array
@@ -22,6 +24,7 @@ from sdrx.numerics.series import (
     noise_of,
     persists,
     standard_columns,
+    unbiased,
 )
 
 # A series is cut into at least this many blocks, and a map into as many.
@@ -30,6 +33,8 @@ _FEWEST_BLOCKS = 9
 _RESPONSES = 4
 # Among rows that count once together, no group weighs more than so many usual ones.
 _HEAVIEST_GROUP = 5
+# The least correlation time, in steps, that a lattice measures.
+_RESOLVED = 1.1
 
 
 def find_blocks(labels: Labels, rows: Block | None, *, principal: bool = False) -> Blocks:
@@ -38,11 +43,14 @@ def find_blocks(labels: Labels, rows: Block | None, *, principal: bool = False) 
     if rows and np.isnan(rows.y).any():
         rows = rows[~np.isnan(rows.y).any(axis=1)]
     if labels.samples is not None and not labels.independent and rows and len(rows) > 2:
-        y = _response(labels, rows)
+        near, far = near_and_far(labels, rows)
+        y = _response(labels, near)
         if not (blocks.ordered or "blocks" in labels.groupings):
-            blocks = unlabelled_blocks(labels, blocks, rows, y)
+            blocks = unlabelled_blocks(labels, blocks, near, y, exact=not principal)
         if blocks.kind != "rows":
-            blocks = _measured(blocks, rows, standard_columns(rows.x, together=principal), y)
+            blocks = _measured(blocks, near, standard_columns(near.x, together=principal), y)
+        if far and max(blocks.length) > 1:
+            blocks = _with_far_reach(blocks, labels, far)
     if (length := labels.block_length) is None:
         return blocks
     if blocks.kind != "stretches":
@@ -62,11 +70,14 @@ def inflation_of(blocks: Blocks, row: Array, x: Array, noise: Array) -> Array:
     places, shape = blocks.grid(row)
     cell = np.ravel_multi_index(places, shape)
     inflation = _within_cells(cell, x, noise)
-    if blocks.ordered and max(blocks.gap) > 0:
+    if blocks.ordered and max(blocks.length) > 1:
         (in_x, filled), (in_noise, _) = (_on_grid(cell, shape, values) for values in (x, noise))
+        memory = np.ones(x.shape[1])
         for axis in range(len(shape)):
             own = autocorrelation(in_noise, filled, axis).mean(axis=1, keepdims=True)
-            inflation *= correlation_time(autocorrelation(in_x, filled, axis) * own)
+            if persists(own[1:2], filled.sum()):
+                memory *= correlation_time(autocorrelation(in_x, filled, axis) * own)
+        inflation *= unbiased(memory, filled.sum())
     return inflation
 
 
@@ -78,8 +89,13 @@ def _response(labels: Labels, rows: Block) -> Array:
     return standard_columns(y)
 
 
-def _measured(blocks: Blocks, rows: Block, x: Array, y: Array) -> Blocks:
-    """The blocks with their length, their gap, and how many rows are worth one."""
+def _measured(
+    blocks: Blocks, rows: Block, x: Array, y: Array, steps: Sequence[float] = (1, 1)
+) -> Blocks:
+    """The blocks with their length, their gap, and how many rows are worth one.
+
+    Along each axis, the rows lie so many `steps` apart.
+    """
     places, shape = blocks.grid(rows.row)
     cell = np.ravel_multi_index(places, shape)
     x = x if x.size else y
@@ -93,6 +109,7 @@ def _measured(blocks: Blocks, rows: Block, x: Array, y: Array) -> Blocks:
         return replace(blocks, inflation=inflation)
     (in_x, filled), (in_y, _) = _on_grid(cell, shape, x), _on_grid(cell, shape, y)
     lengths, gaps, noise, shared = list[int](), list[int](), None, inflation
+    remembered = 1.0
     for axis, size in enumerate(blocks.shape):
         own_x = autocorrelation(in_x, filled, axis)
         if not persists(own_x[1:2], filled.sum()):
@@ -106,17 +123,29 @@ def _measured(blocks: Blocks, rows: Block, x: Array, y: Array) -> Blocks:
             noise = noise_of(in_y, in_x, filled, axis) if noise is None else noise
             if persists((own_noise := autocorrelation(noise, filled, axis))[1:2], filled.sum()):
                 memory = float(correlation_time(own_x * own_noise.mean(axis=1)))
-        inflation *= memory
+        remembered *= memory
         # A resample must also keep the dependence of x alone. Carlstein's (1986) rule, lengthened.
         slowest = max(
             memory, float(correlation_time(own_x * np.maximum(own_x, own_y.mean(axis=1))))
         )
+        # A time much shorter than a step cannot be told from none.
+        if memory > _RESOLVED:
+            inflation *= steps[axis]
+            memory, slowest = memory * steps[axis], slowest * steps[axis]
         length = 1.5 * ((slowest - 1 / slowest) / 2) ** (2 / 3) * size ** (1 / 3)
         longest = max(1, int(size / _FEWEST_BLOCKS ** (1 / len(shape))))
         lengths.append(int(np.clip(round(length), 1, longest)))
         gaps.append(min(round(1.5 * (memory - 1)), size // _FEWEST_BLOCKS))
+    inflation *= float(unbiased(np.array(remembered), filled.sum()))
     blocks = replace(blocks, length=tuple(lengths), gap=tuple(gaps))
     return replace(blocks, inflation=inflation, memory=inflation / shared)
+
+
+def _with_far_reach(blocks: Blocks, labels: Labels, lattice: Block) -> Blocks:
+    """The blocks, widened if rows still depend on each other a whole step of a lattice apart."""
+    steps = np.divide(blocks.shape, blocks.grid(lattice.row)[1]).tolist()
+    far = _measured(blocks, lattice, standard_columns(lattice.x), _response(labels, lattice), steps)
+    return far if far.inflation > blocks.inflation else blocks
 
 
 def _one_y_each(cell: Array, y: Array) -> bool:

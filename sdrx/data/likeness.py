@@ -13,20 +13,27 @@ from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
 from sdrx.data.table import Block
 from sdrx.numerics import Array
+from sdrx.numerics.hashing import uniform
 from sdrx.numerics.series import persists, standard_columns
 
 # Identical rows are copies if they are this many times as common as chance would make them.
 _BEYOND_CHANCE = 10
 
 
-def unlabelled_blocks(labels: Labels, blocks: Blocks, rows: Block, y: Array) -> Blocks:
-    """The cells of rows that have no dates. `blocks` are those that the labels show."""
+def unlabelled_blocks(
+    labels: Labels, blocks: Blocks, rows: Block, y: Array, *, exact: bool
+) -> Blocks:
+    """The cells of rows that have no dates. `blocks` are those that the labels show.
+
+    With `exact`, copies of a row are equal to the last digit, as principal scores are not.
+    """
     samples, groups = labels.samples, None
     assert samples is not None
     x = functools.cache(functools.partial(standard_columns, rows.x))
-    if blocks.kind == "rows" and rows.repeats is None and _has_ties(y):
-        groups = _copies(np.hstack([x(), y]))
-        groups = _members(labels, rows, x()) if groups is None else groups
+    if blocks.kind == "rows" and rows.repeats is None and y.size and _has_ties(y[:, 0]):
+        if not exact or _has_ties(rows.x[:, 0] + np.pi * rows.x[:, -1]):
+            groups = _copies(np.hstack([x(), y]))
+        groups = _members(labels, rows) if groups is None else groups
     smooth: list[tuple[int, Hashable]] = []
     shared: list[Hashable] = []
     for dim in labels.cases:
@@ -38,7 +45,9 @@ def unlabelled_blocks(labels: Labels, blocks: Blocks, rows: Block, y: Array) -> 
         if len(samples.dims) == 1 and _merely_sorted(x(), y, pairs):
             continue
         # Members that share a forced signal are as alike far apart as side by side.
-        if len(labels.cases) > 1 and _correlation(y, *pairs(size // 2)).sum() > in_y.sum() / 2:
+        if len(labels.cases) > 1 and _as_alike(
+            in_y.mean(), _correlation(y, *pairs(size // 2)).mean()
+        ):
             shared.append(dim)
         else:
             smooth.append((size, dim))
@@ -52,8 +61,15 @@ def unlabelled_blocks(labels: Labels, blocks: Blocks, rows: Block, y: Array) -> 
     return blocks if groups is None else in_groups(rows.row, groups, samples.size)
 
 
-def _has_ties(y: Array) -> bool:
-    return bool(y.size and (np.diff(np.sort(y[:, 0])) == 0).any())
+def _as_alike(near: float, far: float) -> bool:
+    """Whether a correlation, and what it falls short of 1, both change by less than twofold."""
+    return far > near / 2 and 1 - far < 2 * (1 - near) + 1e-9
+
+
+def _has_ties(values: Array) -> bool:
+    """Whether any two are equal, or missing."""
+    ordered = np.sort(values)
+    return not (ordered[1:] > ordered[:-1]).all()
 
 
 def _copies(table: Array) -> Array | None:
@@ -72,20 +88,21 @@ def _copies(table: Array) -> Array | None:
     return groups if chance_of_a_tie(sizes) > _BEYOND_CHANCE * math.prod(by_column) else None
 
 
-def _members(labels: Labels, rows: Block, x: Array) -> Array | None:
+def _members(labels: Labels, rows: Block) -> Array | None:
     """A number for each value of a measured y, if the rows that share one are members of a case.
 
     Those are far more alike in x than rows whose y is the next value up. Whole numbers are left
     out, since they may be codes for classes.
     """
-    if labels.y is None or not (rows.y[:, 0] % 1).any() or not x.size:
+    if labels.y is None or not (rows.y[:, 0] % 1).any():
         return None
-    order = np.argsort(rows.y[:, 0], kind="stable")
+    # Tied rows come in no order, or else those of a sorted table would be alike.
+    order = np.lexsort((uniform(rows.row, 0), rows.y[:, 0]))
     tied = np.diff(rows.y[order, 0]) == 0
     if not 1 / 3 < tied.mean() < 1 - 5 / len(tied):
         return None
-    distances = (np.diff(x[order], axis=0) ** 2).sum(axis=1)
-    if np.median(distances[tied]) > np.median(distances[~tied]) / 3:
+    distances = (np.diff(standard_columns(rows.x)[order], axis=0) ** 2).sum(axis=1)
+    if np.median(distances[tied]) >= np.median(distances[~tied]) / 3:
         return None
     return np.asarray(np.unique(rows.y[:, 0], return_inverse=True)[1])
 
@@ -112,7 +129,9 @@ def _pairs(
 
 def _correlation(values: Array, first: Array, second: Array) -> Array:
     """Each standardised column's correlation between the rows of the pairs."""
-    return np.asarray(np.einsum("ij,ij->j", values[first], values[second]) / max(1, len(first)))
+    return np.asarray(
+        np.einsum("ij,ij->j", values.take(first, 0), values.take(second, 0)) / max(1, len(first))
+    )
 
 
 def _merely_sorted(x: Array, y: Array, pairs: Callable[[int], tuple[Array, Array]]) -> bool:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sdrx.data.labelled import COMPONENT, FEATURE
+from sdrx.data.labelled import COMPONENT
 from sdrx.data.projection import on_features
-from sdrx.inference.setup import check_level, check_linear, prepared
+from sdrx.inference.setup import check_level, check_linear, label_flat, prepared
 from sdrx.inference.variation import Variation
 from sdrx.numerics import Array
 from sdrx.pipeline.arguments import MethodLike
@@ -35,7 +35,9 @@ def bootstrap(
     """Intervals for each entry of the directions and the patterns.
 
     Each resample is refitted and aligned to the fit. An interval is the fit's value, plus and
-    minus a quantile of Student's t times the standard deviation over the resamples.
+    minus a quantile of Student's t times the resamples' root mean square distance from it, which
+    counts their bias as well as their spread. To ask which features are related to y, use
+    `significance`.
 
     Parameters
     ----------
@@ -77,21 +79,15 @@ def bootstrap(
         value, reach = getattr(fitted, name), quantile * error
         parts = {"": value, "_error": error, "_lower": value - reach, "_upper": value + reach}
         for suffix, part in parts.items():
-            grid, components = fitted.on_grid(part), fitted.components()
-            variables[name + suffix] = (
-                (layout.flat_coords() | components).label(grid, (FEATURE, COMPONENT))
-                if layout.several
-                else layout.label(grid, name, [COMPONENT], components)
-            )
+            grid = fitted.on_grid(part)
+            variables[name + suffix] = label_flat(layout, grid, [COMPONENT], fitted.components())
     attrs = {"method": chosen.name, "confidence": confidence, **variation.facts()}
     return xr.Dataset(variables, attrs=attrs)
 
 
 def _errors(variation: Variation) -> list[Array]:
     """The standard errors of the directions and of the patterns, for the kept features."""
-    found = [
-        variation.deviations(list(values)) for values in zip(*variation.resamples(), strict=True)
-    ]
+    found = variation.deviations()
     if not variation.on_scores:
         return [np.linalg.norm(deviations, axis=0) for deviations in found]
     projection, count = variation.fit.problem.projection, variation.fit.scores.p

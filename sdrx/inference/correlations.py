@@ -19,6 +19,8 @@ from sdrx.tuning.refits import Sample
 
 # Responses count by their leading principal components: one for so many samples, and so many.
 _SAMPLES_EACH, _MOST_RESPONSES = 5, 50
+# The most rows of a series or a map from which each feature's persistence is measured.
+_NEIGHBOURS = 200_000
 
 
 def correlations(rows: Sample) -> tuple[Array, Array]:
@@ -29,7 +31,12 @@ def correlations(rows: Sample) -> tuple[Array, Array]:
     """
     from scipy.special import betaincc
 
-    problem = rows.problem
+    problem, least = rows.problem, 1.0
+    if rows.share < 1 and problem.blocks.kind != "rows":
+        # Neighbours show how a feature persists, but not all the dependence of the whole.
+        least = problem.blocks.inflation
+        if max(problem.blocks.length) > 1:
+            rows = Sample.of(problem, _NEIGHBOURS).labelled()
     y = problem.features.moments(RESPONSES)
     whitener = _whitener(problem, y.covariance)
     parts = y.cross @ whitener / np.sqrt(problem.features.variance)[:, None]
@@ -38,7 +45,8 @@ def correlations(rows: Sample) -> tuple[Array, Array]:
 
     standard = (as_columns(problem.response.n_classes, rows.block.y) - y.mean) @ whitener
     count = whitener.shape[1]
-    n = np.maximum(problem.statistics.n / _inflations(rows, standard), count + 2)
+    inflation = np.maximum(_inflations(rows, standard), least)
+    n = np.maximum(problem.statistics.n / inflation, count + 2)
     return correlation, betaincc(count / 2, (n - 1 - count) / 2, correlation**2)
 
 

@@ -10,7 +10,7 @@ import xarray as xr
 from sdrx.errors import check_choice
 from sdrx.inference.setup import check_level, prepared
 from sdrx.pipeline.arguments import MethodLike
-from sdrx.tuning.dimension import CRITERIA, LEVEL, choose
+from sdrx.tuning.dimension import CRITERIA, choose
 
 
 def select_dimension(
@@ -19,7 +19,7 @@ def select_dimension(
     *,
     method: MethodLike,
     criterion: str | None = None,
-    level: float = LEVEL,
+    level: float | None = None,
     resamples: int | None = None,
     block_length: int | None = None,
     **options: Any,
@@ -35,7 +35,8 @@ def select_dimension(
         "permutation" or "ladle", for a method with eigenvalues; or "cv". The default does not
         assume normal predictors, and is what `n_components="auto"` uses.
     level
-        For tests: the selected dimension is the first whose p-value is above this.
+        For tests: the selected dimension is the first whose p-value is above this. It is
+        0.05 for a criterion that is named. The default criterion is stricter.
     resamples
         How many permutations (199) or bootstrap resamples for the ladle (40).
     block_length
@@ -59,7 +60,8 @@ def select_dimension(
     2
     """
     check_choice("criterion", criterion, (None, *CRITERIA))
-    check_level(level)
+    if level is not None:
+        check_level(level)
     with prepared(x, y, method, options, resamples, block_length) as (problem, chosen, parsed):
         criterion, choice = choose(
             problem, chosen, parsed, criterion, level=level, resamples=resamples

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,20 +12,29 @@ import xarray as xr
 
 from sdrx.errors import InputError, check_choice, warn
 from sdrx.inference.grouping import Grouping
-from sdrx.inference.setup import check_linear, prepared
+from sdrx.inference.score_test import score_tests
+from sdrx.inference.setup import check_blocks, check_linear, prepared
 from sdrx.inference.variation import Variation
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import inverse_root, orthonormal
 from sdrx.pipeline.arguments import MethodLike
 from sdrx.pipeline.options import Options
-from sdrx.pipeline.solve import solve
+from sdrx.pipeline.solve import Fit, solve
 from sdrx.plugin import Method, Problem
 from sdrx.tuning.asymptotic import check_asymptotic, dependent, tabulate
 from sdrx.tuning.choice import crowded
 from sdrx.tuning.dimension import choose
+from sdrx.tuning.refits import Sample
+from sdrx.tuning.targets import MOST_TARGETS
 
 #: What a group that adds nothing to the other features gets.
 _REDUNDANT = {"statistic": 0.0, "df": 0.0, "p_value": 1.0, "scale": 1.0}
+# The tests need so many independent samples for each predictor, and so many more.
+_SAMPLES_EACH, _SPARE = 1, 4
+# The score test takes at most so many rows, and about so many values for each direction.
+_MOST_ROWS, _VALUES = 100_000, 2**22
+# Predictors count as normal unless a test refutes it at this level.
+_NORMAL_LEVEL = 1e-3
 
 
 def predictor_tests(
@@ -48,13 +59,15 @@ def predictor_tests(
         dictionary for `.sel`. Or a label for each feature, as a list or a DataArray. By default
         each feature is tested alone, and a categorical variable is one group.
     criterion
-        "weighted_chi2" is the method's own marginal coordinate test (Cook 2004), and the default
-        where there is one and the samples are independent. "bootstrap" compares the predictors'
-        weights in the directions with their bootstrap errors.
+        "weighted_chi2" is the method's own coordinate test (Cook 2004). It is the default where
+        there is one, the predictors look normal, and the rows are many and independent. "score",
+        the default otherwise, refines the method's directions by least squares with a smooth link,
+        and tests the predictors' parts in them. "bootstrap" compares their weights in the method's
+        own directions with their bootstrap errors.
     resamples, block_length
         As in `bootstrap`.
     **options
-        Any of `fit`'s. The bootstrap test needs `n_components`, which is "auto" by default.
+        Any of `fit`'s. With `n_components`, the tests take that dimension as given.
 
     Returns
     -------
@@ -70,47 +83,85 @@ def predictor_tests(
     >>> (tests.p_value < 0.01).values.tolist()
     [True, False, False]
     """
-    check_choice("criterion", criterion, (None, "weighted_chi2", "bootstrap"))
+    check_choice("criterion", criterion, (None, "weighted_chi2", "score", "bootstrap"))
     with prepared(x, y, method, options, resamples, block_length) as (problem, chosen, parsed):
-        _check(problem, chosen)
+        _check(problem, chosen, parsed)
         grouping = Grouping.of(problem.labels.x, groups)
         whitener, spans = _spans(problem, grouping.members)
         tested = [i for i, span in enumerate(spans) if span.size]
         spans = [spans[i] for i in tested]
-        columns, facts = _by_theory(problem, chosen, criterion, spans) or _by_bootstrap(
-            problem, chosen, parsed, resamples, whitener, spans
-        )
+        # A sample is drawn once, and only if it is needed.
+        rows = functools.cache(functools.partial(_rows, problem))
+        criterion = criterion or _default(problem, chosen, rows)
+        if criterion == "weighted_chi2":
+            columns, facts = _by_theory(problem, chosen, parsed, spans)
+        else:
+            count = parsed.components or max(1, choose(problem, chosen, parsed)[1].selected)
+            fit = solve(problem, chosen, replace(parsed, n_components=count))
+            if criterion == "score":
+                columns, facts = _by_score(fit, rows(), whitener, spans)
+            else:
+                columns, facts = _by_bootstrap(fit, resamples, whitener, spans)
     masked = [not np.isin(members, problem.projection.kept).any() for members in grouping.members]
     variables = {}
     for name, found in columns.items():
         values = np.where(masked, np.nan, _REDUNDANT[name])
         values[tested] = found
         variables[name] = grouping.label(values)
-    return xr.Dataset(variables, attrs={"method": chosen.name, **facts})
+    return xr.Dataset(variables, attrs={"method": chosen.name, "criterion": criterion, **facts})
 
 
-def _check(problem: Problem, method: Method) -> None:
+def _check(problem: Problem, method: Method, options: Options) -> None:
     check_linear(method, "predictor tests")
     if not (method.traits.needs_y and method.traits.unit_scores):
         raise InputError(
             f"{method.name} gives weight to predictors that say nothing more about y, so it cannot "
-            "test them. Use a method that seeks a sufficient reduction, or sdrx.bootstrap."
+            "test them. Use a method that seeks a sufficient reduction, or sdrx.significance."
         )
-    if crowded(problem):
+    instead = "sdrx.significance tests each predictor on its own, for any shape of data."
+    if options.ridge or options.max_rank is not None or problem.projection.principal is not None:
         raise InputError(
-            f"Predictor tests do not hold for a regularised fit or few samples ({problem.n:.6g} "
-            f"samples of {problem.n_features} features). Compare sets of predictors with "
-            "sdrx.cross_validate, or see the patterns' intervals from sdrx.bootstrap."
+            f"Predictor tests do not hold for a regularised fit ({problem.n:.0f} independent "
+            f"samples of {problem.n_features} features). {instead}"
         )
+    what = f"Tests of {problem.n_features} predictors, each given the others, need"
+    check_blocks(problem, _SAMPLES_EACH * problem.n_features + _SPARE, what, instead)
+
+
+def _rows(problem: Problem) -> Sample:
+    targets = problem.response.n_classes or min(4 * problem.response.size, 2 * MOST_TARGETS)
+    width = problem.n_features * targets
+    return Sample.of(problem, min(_MOST_ROWS, _VALUES // width), spaced=True).labelled()
+
+
+def _default(problem: Problem, method: Method, rows: Callable[[], Sample]) -> str:
+    if method.theory().coordinates is None or crowded(problem) or dependent(problem):
+        return "score"
+    return "weighted_chi2" if _look_normal(rows().working) else "score"
+
+
+def _look_normal(whitened: Array) -> bool:
+    """Whether the columns pass Jarque and Bera's test together, and their lengths Mardia's."""
+    from scipy.special import chdtrc
+
+    n, p = whitened.shape
+    z = whitened - whitened.mean(axis=0)
+    z /= np.maximum(z.std(axis=0), 1e-300)
+    squares = z * z
+    skew, kurtosis = (squares * z).mean(axis=0), (squares * squares).mean(axis=0)
+    each = n / 6 * (skew**2 + (kurtosis - 3) ** 2 / 4).sum()
+    lengths = np.mean(squares.sum(axis=1) ** 2) / (p * (p + 2)) - (n - 1) / (n + 1)
+    return bool(chdtrc(2 * p + 1, each + lengths**2 * n * p * (p + 2) / 8) > _NORMAL_LEVEL)
 
 
 def _spans(problem: Problem, members: list[Array]) -> tuple[Array, list[Array]]:
     """A whitener of the standardised features, and the directions that each group alone adds."""
     projection = problem.projection
     whitener = projection.rotation
-    if whitener is None:
-        deviation = np.sqrt(problem.covariance.diagonal())
-        whitener = inverse_root(problem.covariance / deviation / deviation[:, None])
+    if whitener is None or projection.regularized:
+        covariance = problem.statistics.covariance[np.ix_(projection.used, projection.used)]
+        deviation = np.sqrt(covariance.diagonal())
+        whitener = inverse_root(covariance / deviation / deviation[:, None])
     axes, features, spans = orthonormal(whitener), projection.kept[projection.used], []
     for group in members:
         own = np.isin(features, group)
@@ -121,49 +172,53 @@ def _spans(problem: Problem, members: list[Array]) -> tuple[Array, list[Array]]:
 
 
 def _by_theory(
-    problem: Problem, method: Method, criterion: str | None, spans: list[Array]
-) -> tuple[dict[str, Array], dict[str, Any]] | None:
-    own = method.theory().coordinates
-    if own is None and criterion == "weighted_chi2":
-        raise InputError(f"{method.name} has no test of its own. Use criterion='bootstrap'.")
-    if own is None or criterion == "bootstrap":
-        return None
-    check_asymptotic(problem, "The asymptotic test", "Use criterion='bootstrap'.", False)
-    if problem.labels.block_length is not None or dependent(problem):
-        if criterion is None:
-            return None
-        warn(
-            "This test needs samples independent in time, each with its own y. "
-            "Use criterion='bootstrap'."
-        )
-    tests = own(problem, spans) if spans else []
-    assumes = {"assumes": tests[0].assumes} if tests else {}
-    return tabulate(tests), {"criterion": "weighted_chi2", **assumes}
+    problem: Problem, method: Method, options: Options, spans: list[Array]
+) -> tuple[dict[str, Array], dict[str, Any]]:
+    theory, count, instead = method.theory(), options.components, "Use criterion='score'."
+    if theory.coordinates is None:
+        raise InputError(f"{method.name} has no test of its own. {instead}")
+    check_asymptotic(problem, "The method's own test", instead, crowded(problem))
+    if dependent(problem):
+        warn(f"This test needs samples independent in time, each with its own y. {instead}")
+    if not spans:
+        return tabulate([]), {}
+    if count is None or theory.coordinates_given is None:
+        tests, facts = theory.coordinates(problem, spans), {}
+    else:
+        # This refuses more components than the method can give.
+        solve(problem, method, options)
+        tests, facts = theory.coordinates_given(problem, spans, count), {"n_components": count}
+    return tabulate(tests), {"assumes": tests[0].assumes, **facts}
+
+
+def _by_score(
+    fit: Fit, rows: Sample, whitener: Array, spans: list[Array]
+) -> tuple[dict[str, Array], dict[str, Any]]:
+    if not spans:
+        return tabulate([]), {}
+    used, w = fit.problem.projection.used, rows.block.w
+    x = rows.block.x[:, used] / np.sqrt(fit.problem.projection.variance[used]) @ whitener
+    x -= np.average(x, 0, w)
+    # A sample of the rows is not quite white. The spans are of coefficients, so they turn with it.
+    again = inverse_root(x.T * (w / w.sum()) @ x)
+    x, spans = x @ again, [orthonormal(again.T @ span) for span in spans]
+    start = x.T * w @ (rows.block.x @ fit.weights)
+    tests, count = score_tests(rows, x, start, spans, mean_only=fit.method.traits.mean_only)
+    facts = {"n_components": fit.scores.p, "link_directions": count, "assumes": tests[0].assumes}
+    return tabulate(tests), facts | rows.facts()
 
 
 def _by_bootstrap(
-    problem: Problem,
-    method: Method,
-    options: Options,
-    draws: int | None,
-    whitener: Array,
-    spans: list[Array],
+    fit: Fit, draws: int | None, whitener: Array, spans: list[Array]
 ) -> tuple[dict[str, Array], dict[str, Any]]:
     """The summed squares of the directions' parts in each span, over their bootstrap variances."""
     from scipy.special import fdtrc
 
-    columns = {
-        name: np.full(len(spans), _REDUNDANT[name]) for name in ("statistic", "df", "p_value")
-    }
-    count = options.components or choose(problem, method, options)[1].selected
-    facts = {"criterion": "bootstrap", "n_components": count}
-    if not count:
-        return columns, facts
-    features = problem.projection.used
-    inverse = np.linalg.pinv(whitener) * np.sqrt(problem.projection.variance[features])
-    variation = Variation.of(solve(problem, method, replace(options, n_components=count)), draws)
-    basis, freedom = inverse @ variation.fit.weights[features], variation.freedom
-    deviations = variation.deviations([inverse @ own[features] for own, _ in variation.resamples()])
+    columns = {name: np.empty(len(spans)) for name in ("statistic", "df", "p_value")}
+    features, variation = fit.problem.projection.used, Variation.of(fit, draws)
+    inverse = np.linalg.pinv(whitener) * np.sqrt(fit.problem.projection.variance[features])
+    basis, freedom = inverse @ fit.weights[features], variation.freedom
+    deviations = inverse @ variation.deviations()[0][:, features]
     for i, span in enumerate(spans):
         spread = (span.T @ deviations).reshape(len(deviations), -1)
         error = np.maximum(np.linalg.norm(spread, axis=0), 1e-9)
@@ -174,4 +229,4 @@ def _by_bootstrap(
         columns["statistic"][i], columns["df"][i] = statistic, df
         columns["p_value"][i] = fdtrc(df, df * freedom, statistic / size)
     assumes = "that n_components is right, and predictors with which the method is consistent"
-    return columns, facts | variation.facts() | {"assumes": assumes}
+    return columns, variation.facts() | {"assumes": assumes}

@@ -72,7 +72,7 @@ def significance(
 
     with prepared(x, y, method, options, resamples, block_length) as (problem, chosen, parsed):
         _check(problem)
-        rows, draws = Sample.of(problem, SHUFFLED_ROWS).labelled(), resamples or DRAWS
+        rows, draws = Sample.of(problem, SHUFFLED_ROWS, spaced=True).labelled(), resamples or DRAWS
         spread, curvature = _sees(problem, chosen)
         together = shuffled_p_value(
             rows, spread=spread, curvature=curvature, draws=draws, seed=parsed.seed

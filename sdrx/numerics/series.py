@@ -10,6 +10,10 @@ from sdrx.numerics import Array
 _WILDEST = 5.0
 # The noise is what is left after at most so many principal components, one for so many cells.
 _COMPONENTS, _CELLS_EACH = 12, 10
+# A component is taken out of y only if its slope is so many standard errors.
+_CLEAR = 3.0
+# A correlation time falls short by about this, over the number of them in the data.
+_LOST_TIMES = 5
 _PERSISTENCES = 1 - np.geomspace(1, 0.01, 12)
 
 
@@ -57,12 +61,20 @@ def correlation_time(products: Array) -> Array:
     return np.asarray(1 + 2 * (products[1:] * positive).sum(axis=0))
 
 
+def unbiased(time: Array, cells: float) -> Array:
+    """A correlation time, with what its estimate loses when there are few such times in the data.
+
+    The slowest variation goes into the mean, and so is missing from the autocorrelations.
+    """
+    return np.asarray(1 + (time - 1) * (1 + _LOST_TIMES * time / cells))
+
+
 def noise_of(y: Array, x: Array, filled: Array, axis: int) -> Array:
     """What a line on the leading principal components of x leaves of y, on a grid of cells.
 
     Plain least squares would take slow noise for signal, since slow predictors can mimic it. So
     the line is fitted to differences between neighbours, with the best share of each taken from the
-    next (Hildreth and Lu 1960).
+    next (Hildreth and Lu 1960), and slopes that chance could give are left out.
     """
     flat = x.reshape(-1, x.shape[-1])
     count = min(_COMPONENTS, flat.shape[1], int(filled.sum()) // _CELLS_EACH)
@@ -78,9 +90,28 @@ def noise_of(y: Array, x: Array, filled: Array, axis: int) -> Array:
     now, before = now - now.mean(axis=0), before - before.mean(axis=0)
     rho, cross = _PERSISTENCES[:, None, None], now.T @ before
     sums = now.T @ now - rho * (cross + cross.T) + rho**2 * (before.T @ before)
-    slopes = np.linalg.pinv(sums[:, :count, :count], hermitian=True) @ sums[:, :count, count:]
-    explained = np.einsum("rkq,rkq->r", slopes, sums[:, :count, count:])
-    left = np.einsum("rqq->r", sums[:, count:, count:]) - explained
-    noise: Array = y - scores @ slopes[left.argmin()]
+    # Each round judges the slopes at the persistence of what the clear ones leave so far.
+    kept, every = np.zeros(0, np.intp), np.arange(count)
+    for _ in range(count + 1):
+        _, slopes, left = _regressions(sums, kept, count)
+        best = left.argmin()
+        (inverse,), (each,), (rest,) = _regressions(sums[[best]], every, count)
+        chance = inverse.diagonal() * rest / (len(now) - count - 1)
+        clear = np.union1d(kept, every[(each**2).sum(axis=1) > _CLEAR**2 * chance])
+        if len(clear) == len(kept):
+            break
+        kept = clear
+    noise: Array = y - scores[..., kept] @ slopes[best]
     # An exact fit leaves only rounding, which may well be smooth.
     return noise if noise.std() > 1e-6 else 0 * noise
+
+
+def _regressions(sums: Array, on: Array, first: int) -> tuple[Array, Array, Array]:
+    """From a stack of sums of products, the columns from `first` regressed `on` some others.
+
+    This gives the inverse of those others' sums, the slopes, and the sum of squares that is left.
+    """
+    inverse, cross = np.linalg.pinv(sums[:, on][:, :, on], hermitian=True), sums[:, on, first:]
+    slopes = inverse @ cross
+    explained = np.einsum("rkq,rkq->r", slopes, cross)
+    return inverse, slopes, np.einsum("rqq->r", sums[:, first:, first:]) - explained

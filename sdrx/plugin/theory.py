@@ -60,6 +60,10 @@ class Theory:
     likelihood: Callable[[Problem, int], Likelihood] | None = None
     #: Given some orthonormal bases, the test for each that the directions are orthogonal to it.
     coordinates: Callable[[Problem, Sequence[Array]], Sequence[ChiSquare]] | None = None
+    #: The same test, for a dimension that is known.
+    coordinates_given: Callable[[Problem, Sequence[Array], int], Sequence[ChiSquare]] | None = None
+    #: Whether a linear trend of y in x is a direction that the method can find.
+    sees_trend: bool = True
     #: The default criterion, in place of the one that the traits lead to.
     default: str | None = None
 

@@ -26,7 +26,9 @@ def offered(theory: Theory) -> list[str]:
     return [criterion for criterion, part in NEEDS.items() if getattr(theory, part) is not None]
 
 
-def by_theory(problem: Problem, method: Method, criterion: str, most: int, level: float) -> Choice:
+def by_theory(
+    problem: Problem, method: Method, criterion: str, most: int, level: float | Array
+) -> Choice:
     """Test, or score, the dimensions up to `most`."""
     part = getattr(method.theory(), NEEDS[criterion])
     if NEEDS[criterion] != "likelihood":
@@ -48,18 +50,19 @@ def by_theory(problem: Problem, method: Method, criterion: str, most: int, level
         return Choice(
             selected=int(score.argmin()), columns=columns, facts={"assumes": fits[0].assumes}
         )
-    return Choice.by_tests(tabulate(tests), level, assumes=tests[0].assumes)
+    columns = tabulate(tests, scaled=any(test.scale != 1 for test in tests))
+    return Choice.by_tests(columns, level, assumes=tests[0].assumes)
 
 
-def tabulate(tests: Sequence[ChiSquare]) -> dict[str, Array]:
-    """The tests as columns. `scale` is among them if any test has one."""
-    names = ["statistic", "df", "p_value"] + ["scale"] * any(test.scale != 1 for test in tests)
+def tabulate(tests: Sequence[ChiSquare], *, scaled: bool = True) -> dict[str, Array]:
+    """The tests as columns, with or without their `scale`."""
+    names = ["statistic", "df", "p_value"] + ["scale"] * scaled
     return {name: np.array([getattr(test, name) for test in tests], float) for name in names}
 
 
 def dependent(problem: Problem) -> bool:
     """Whether the rows depend on each other enough to spoil a test."""
-    return problem.blocks.inflation > 1.1
+    return problem.blocks.inflation > 1.1 or max(problem.blocks.length) > 1
 
 
 def check_asymptotic(problem: Problem, what: str, instead: str, crowded: bool) -> None:

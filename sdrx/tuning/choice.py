@@ -23,10 +23,11 @@ class Choice:
     facts: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def by_tests(cls, columns: Mapping[str, Array], level: float, **facts: Any) -> Choice:
-        """The first dimension that is not rejected, or one past the last."""
+    def by_tests(cls, columns: Mapping[str, Array], level: float | Array, **facts: Any) -> Choice:
+        """The first dimension that is not rejected, or one past the last. Each may have a level."""
         stands = np.append(columns["p_value"] > level, True)
-        return cls(selected=int(stands.argmax()), columns=columns, facts={"level": level, **facts})
+        facts = {"level": float(np.max(level)), **facts}
+        return cls(selected=int(stands.argmax()), columns=columns, facts=facts)
 
 
 def room(problem: Problem) -> int:

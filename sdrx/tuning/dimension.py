@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from sdrx.errors import InputError, warn
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.solve import max_components, solve
@@ -16,11 +18,12 @@ from sdrx.tuning.choice import Choice, crowded
 from sdrx.tuning.heldout_dimension import by_cross_validation, by_own_folds
 from sdrx.tuning.ladle import by_ladle
 from sdrx.tuning.permutation import by_permutation
-from sdrx.tuning.refits import MOST_ROWS
+from sdrx.tuning.relation import trend_p_value
 
 CRITERIA = (*asymptotic.NEEDS, "permutation", "ladle", "cv")
 LEVEL = 0.05
-_FEWEST_SAMPLES = 40
+# The default's levels: for each of its two tests of a first direction, and for a further one.
+_FIRST_LEVEL, _FURTHER_LEVEL = 0.02, 0.005
 
 
 def automatic(
@@ -43,7 +46,7 @@ def choose(
     options: Options,
     criterion: str | None = None,
     *,
-    level: float = LEVEL,
+    level: float | None = None,
     resamples: int | None = None,
 ) -> tuple[str, Choice]:
     """Apply a criterion, or the default."""
@@ -53,35 +56,49 @@ def choose(
     given = options.components
     most = min(limit, given or max(10, min(50, int(p / math.log(p + 1)))))
     spectral = functools.cache(functools.partial(_spectral, problem, method, options))
-    criterion = criterion or _default(problem, method, spectral)
+    by_default, criterion = criterion is None, criterion or _default(problem, method)
     _check(problem, method, criterion, spectral)
+    first_level = level or (_FIRST_LEVEL if by_default else LEVEL)
     if criterion in asymptotic.NEEDS:
-        choice = asymptotic.by_theory(problem, method, criterion, most, level)
+        levels = np.full(most, level or (_FURTHER_LEVEL if by_default else LEVEL))
+        levels[0] = first_level
+        choice = asymptotic.by_theory(problem, method, criterion, most, levels)
     elif criterion == "permutation":
-        choice = by_permutation(problem, method, options, most, level, resamples)
+        choice = by_permutation(problem, method, options, most, first_level, resamples)
     elif criterion == "ladle":
         choice = by_ladle(problem, method, options, most, resamples)
     elif method.traits.chooses_components:
-        return criterion, by_own_folds(problem, method, options)
+        return criterion, by_own_folds(problem, method, options, level or _FIRST_LEVEL)
     else:
         choice = by_cross_validation(problem, method, options, most)
     if choice.selected == most < limit and given is None:
         warn(f"{criterion} chose {most} components, the most it considered. Raise n_components.")
+    if by_default and not choice.selected and sees_trend(method):
+        # A test of many slices, or a few held-out folds, can miss what a straight line shows.
+        p_value = trend_p_value(problem)
+        facts = {**choice.facts, "trend_p_value": p_value}
+        choice = replace(choice, selected=int(p_value <= first_level), facts=facts)
     return criterion, choice
 
 
-def _default(problem: Problem, method: Method, spectral: Callable[[], bool]) -> str:
-    theory, traits = method.theory(), method.traits
+def finds_direction(problem: Problem, method: Method, options: Options) -> bool:
+    """Whether the default would choose any component. The cheaper of its tests comes first."""
+    if sees_trend(method) and trend_p_value(problem) <= _FIRST_LEVEL:
+        return True
+    return choose(problem, method, replace(options, n_components=2))[1].selected > 0
+
+
+def sees_trend(method: Method) -> bool:
+    return method.traits.needs_y and method.theory().sees_trend
+
+
+def _default(problem: Problem, method: Method) -> str:
+    theory = method.theory()
     if theory.default is not None:
         return theory.default
-    # The ladle misleads where noise alone can be fitted well, or without y, where it is uneven.
-    misleads = crowded(problem) or problem.n < _FEWEST_SAMPLES or not traits.needs_y
-    if traits.chooses_components or misleads or not spectral():
+    if theory.weighted_chi2 is None or crowded(problem) or problem.table is None:
         return "cv"
-    # The ladle would see only a sample of these rows, and so miss a weak direction.
-    sampled = problem.n_rows > MOST_ROWS and not traits.moments
-    plain = problem.n == problem.total_weight and problem.blocks.kind == "rows"
-    return "weighted_chi2" if sampled and plain and theory.weighted_chi2 else "ladle"
+    return "cv" if asymptotic.dependent(problem) else "weighted_chi2"
 
 
 def _spectral(problem: Problem, method: Method, options: Options) -> bool:

@@ -23,28 +23,36 @@ from sdrx.pipeline.solve import on_features, solve
 from sdrx.plugin import Method, Problem
 from sdrx.tuning.choice import Choice, room
 from sdrx.tuning.refits import Sample, at_most, settled_labels
+from sdrx.tuning.relation import trend_p_value
 from sdrx.tuning.sweep import Scorer, scorer
 from sdrx.tuning.targets import targets_of
 
 _MOST_ROWS = 100_000
-# A further component must gain this many standard errors.
-_EVIDENCE = 2.0
+# A further component must gain so much that chance would give it no more often than this.
+_LEVEL = 0.02
 # The search ends after this many components in a row that gain nothing.
 _PATIENCE = 2
 
 
-def by_own_folds(problem: Problem, method: Method, options: Options) -> Choice:
-    """The choice of a method that cross-validates itself, or 0 if no fit beats the mean."""
+def by_own_folds(problem: Problem, method: Method, options: Options, level: float) -> Choice:
+    """The choice of a method that cross-validates itself, or 0 if y shows no trend in x.
+
+    The least of many held-out errors is often below that of the mean by chance, so it cannot say.
+    """
     found = solve(problem, method, replace(options, n_components="auto"))
     count, errors = found.scores.p, found.estimate.details.get("cv_error")
-    if errors is None:
-        return Choice(selected=count, columns={"score": np.full(count + 1, np.nan)})
-    score = np.append(1.0, errors[1])
-    return Choice(selected=count if score[count] < 1 else 0, columns={"score": score})
+    score = np.full(count + 1, np.nan) if errors is None else np.append(1.0, errors[1])
+    if not (method.traits.needs_y and method.theory().sees_trend):
+        return Choice(selected=0 if score[count] >= 1 else count, columns={"score": score})
+    p_value = trend_p_value(problem)
+    facts = {"level": level, "trend_p_value": p_value}
+    return Choice(selected=count * (p_value <= level), columns={"score": score}, facts=facts)
 
 
 def by_cross_validation(problem: Problem, method: Method, options: Options, most: int) -> Choice:
     """Refit in each fold, and keep adding components while they clearly help."""
+    from scipy.special import stdtrit
+
     rows = Sample.of(problem, _MOST_ROWS)
     count = 5 if len(rows) <= 2000 else 3 if len(rows) <= 20_000 else 2
     blocks, row = problem.blocks, rows.block.row
@@ -62,6 +70,7 @@ def by_cross_validation(problem: Problem, method: Method, options: Options, most
 
     share, selected = rows.block.w * scored / (rows.block.w @ scored), 0
     losses: list[Array] = []
+    evidence = stdtrit(max(1, min(rows.units, problem.n) - 1), 1 - _LEVEL)
     for k in engine.iterations(range(most + 1), "dimension"):
         losses.append(np.zeros(len(rows)))
         for own, (train, held_out) in zip(scores, pick, strict=True):
@@ -70,7 +79,7 @@ def by_cross_validation(problem: Problem, method: Method, options: Options, most
         gain = losses[selected] - losses[k]
         # A spare component can mend the error in the others, which is about p / n of their gain.
         mending = share @ (losses[0] - losses[selected]) * min(problem.p / len(rows), 0.02)
-        if share @ gain > max(_EVIDENCE * _standard_error(rows, share, gain), mending, 1e-9):
+        if share @ gain > max(evidence * _standard_error(rows, share, gain), mending, 1e-9):
             selected = k
         if k - selected >= _PATIENCE:
             break

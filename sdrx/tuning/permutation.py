@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,12 +28,17 @@ def by_permutation(
     scores, statistics, p_values = rows.block.x @ fit.weights, [], []
     # So many exceedances settle that a test does not reject (Besag and Clifford 1991).
     enough = max(20, int(2 * level * (draws + 1)))
+    slopes = None if method.theory().sees_trend else _slopes(rows)
+    shuffles = problem.blocks.shuffles(rows.block.row, rng)
     for k in range(fit.scores.p):
         observed, exceeded, drawn = _trailing(fit, k), 0, 0
         shuffle = _shuffler(rows, scores[:, :k])
         for _ in engine.iterations(range(draws), "permutation"):
-            order = problem.blocks.shuffled(rows.block.row, rng)
-            other = rows.with_x(shuffle(order)).fit(method, options, k + 1)
+            block = replace(rows.block, x=shuffle(next(shuffles)))
+            if slopes is not None:
+                # The trend moves with x. Left behind, it would be noise that the data lacks.
+                block = replace(block, y=block.y + (block.x - rows.block.x) @ slopes)
+            other = replace(rows, block=block).fit(method, options, k + 1)
             exceeded, drawn = exceeded + (_trailing(other, k) >= observed * (1 - 1e-9)), drawn + 1
             if exceeded == enough:
                 break
@@ -45,6 +51,16 @@ def by_permutation(
         resamples=draws,
         **rows.facts(),
     )
+
+
+def _slopes(rows: Sample) -> Array | None:
+    """Of the least-squares line of a numeric y on x."""
+    if rows.problem.response.n_classes:
+        return None
+    block, root = rows.block, np.sqrt(rows.block.w)[:, None]
+    x, y = (values - np.average(values, 0, block.w) for values in (block.x, block.y))
+    scale = np.maximum(x.std(axis=0), 1e-300)
+    return np.asarray(np.linalg.lstsq(x / scale * root, y * root)[0] / scale[:, None])
 
 
 def _trailing(fit: Fit, k: int) -> float:

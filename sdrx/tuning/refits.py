@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sdrx.data.labels import Labels
-from sdrx.data.probe import among, windows
+from sdrx.data.probe import among, lattice, windows
 from sdrx.data.sampling import sample
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table, required
@@ -36,15 +36,19 @@ class Sample:
     share: float
 
     @classmethod
-    def of(cls, problem: Problem, most: int) -> Sample:
-        """One pass: all the rows or about `most`, in unbroken stretches if they are a series."""
+    def of(cls, problem: Problem, most: int, *, spaced: bool = False) -> Sample:
+        """One pass: all the rows or about `most`.
+
+        Those of a series or a map come in unbroken runs, or evenly `spaced`, which tells more.
+        """
         statistics, table = problem.statistics, required(problem.table)
         width = len(statistics.features)
         most = max(min(most, _SAMPLE_VALUES // width), 10 * width)
         if problem.n_rows <= most:
             block = table.gather()
         elif problem.blocks.ordered:
-            block = table.gather(functools.partial(_among, windows(problem.labels, most)))
+            rows = (lattice if spaced else windows)(problem.labels, most)
+            block = table.gather(functools.partial(_among, rows))
         else:
             block = sample(table, size=most, seed=problem.seed, among=problem.n_rows)
             block = block[np.argsort(block.row)]

@@ -29,7 +29,7 @@ def trend_p_value(problem: Problem) -> float:
     many = problem.n_rows > SHUFFLED_ROWS and not crowded(problem)
     if problem.table is None or many:
         return _by_moments(problem)
-    rows = Sample.of(problem, SHUFFLED_ROWS).labelled()
+    rows = Sample.of(problem, SHUFFLED_ROWS, spaced=True).labelled()
     return shuffled_p_value(rows, spread=False, curvature=False, draws=DRAWS, seed=0)
 
 

@@ -111,6 +111,7 @@ def resampled_fits(
     count: int,
     draws: int,
     fewest: int,
+    shuffle_y: bool = False,
 ) -> Iterator[tuple[Fit, Array]]:
     """Fits to resamples with `fewest` to `count` components, and the counts that drew each.
 
@@ -119,9 +120,12 @@ def resampled_fits(
     rng, failures = np.random.default_rng(options.seed), 0
     for _ in engine.iterations(range(draws), "resample"):
         while True:
-            counts = source.counts(rng)
+            counts, drawn = source.counts(rng), source
+            if shuffle_y and isinstance(source, Sample):
+                order = next(source.problem.blocks.shuffles(source.block.row, rng))
+                drawn = replace(source, block=replace(source.block, y=source.block.y[order]))
             try:
-                found = source.fit(method, options, count, counts)
+                found = drawn.fit(method, options, count, counts)
                 if found.scores.p >= fewest:
                     break
                 cause = f"It found {found.scores.p} components."

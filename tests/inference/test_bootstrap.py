@@ -82,6 +82,34 @@ def test_repeats_narrow_the_intervals_and_weights_do_not(n):
     np.testing.assert_allclose(scaled, plain, rtol=1e-6)
 
 
+def test_intervals_allow_for_the_bias_of_few_samples():
+    covered = []
+    for each in np.random.default_rng(0).standard_normal((10, 150, 31)):
+        options = {"method": "sir", "n_components": 1, "resamples": 30}
+        found = sdrx.bootstrap(each[:, :30], each[:, 0] + each[:, 30], **options)
+        covered.append(found.directions_lower[0, 0] <= 1 <= found.directions_upper[0, 0])
+    assert sum(covered) >= 9
+
+
+def excludes_zero(found, name):
+    return ((found[f"{name}_lower"] > 0) | (found[f"{name}_upper"] < 0)).values[:, 0]
+
+
+def test_wide_intervals_hold_zero_for_unrelated_features():
+    x = np.random.default_rng(0).standard_normal((120, 400))
+    found = sdrx.bootstrap(x, x[:, :2].sum(axis=1), method="pls", n_components=1, resamples=60)
+    clear = excludes_zero(found, "directions")
+    assert clear[:2].all()
+    assert clear[2:].mean() < 0.07
+
+
+def test_the_pattern_of_noise_is_not_clear_of_zero():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((100, 5)) @ rng.standard_normal((5, 150)) + rng.normal(size=(100, 150))
+    found = sdrx.bootstrap(x, rng.standard_normal(100), method="pls", n_components=1, resamples=40)
+    assert excludes_zero(found, "patterns").mean() < 0.1
+
+
 def test_labels():
     x, y = draw("linear", 0)
     field = xr.DataArray(x.reshape(-1, 3, 2), {"lat": [0, 10, 20]}, ("case", "lat", "lon"))

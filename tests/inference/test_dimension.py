@@ -9,7 +9,7 @@ import xarray as xr
 import sdrx
 from sdrx.plugin import Activation, Affine, ChiSquare, Estimate, Method, Theory, Traits
 from sdrx_plugins.kernel.kdr import KDR
-from tests.inference.simulation import LINKS, draw, persistent
+from tests.inference.simulation import LINKS, draw, persistent, unrelated
 from tests.support import Counted
 
 
@@ -51,7 +51,7 @@ def test_default_finds_the_dimension(method, links, tails):
     ("method", "link"), [("mave", "noise"), ("mave", "mixed"), (KDR(), "square"), ("lad", "mixed")]
 )
 def test_methods_without_a_spectrum_cross_validate(method, link):
-    found = sdrx.select_dimension(*draw(link, 0, n=400, p=4, tails=7), method=method)
+    found = sdrx.select_dimension(*draw(link, 1, n=400, p=4, tails=7), method=method)
     assert (found.attrs["criterion"], found.selected) == ("cv", LINKS[link][0])
     assert found.score[0] == pytest.approx(1, abs=0.03)
 
@@ -175,17 +175,19 @@ def test_large_data_takes_two_passes_and_shows_a_weak_direction():
     rng = np.random.default_rng(0)
     x = Counted(rng.standard_normal((200_000, 5)))
     y = x.values[:, 0] + 0.04 * x.values[:, 1] ** 2 + 0.5 * rng.standard_normal(200_000)
-    found = sdrx.select_dimension(x.chunked((30_000, 5)), y, method="dr")
+    options = {"method": "dr", "criterion": "ladle"}
+    found = sdrx.select_dimension(x.chunked((30_000, 5)), y, **options)
     assert (found.selected, found.attrs["samples_used"], x.reads) == (2, 200_000, 2)
-    xr.testing.assert_allclose(found, sdrx.select_dimension(x.values, y, method="dr"), atol=1e-9)
+    xr.testing.assert_allclose(found, sdrx.select_dimension(x.values, y, **options), atol=1e-9)
+    assert selected(x.values, y, "dr") == 2
     assert selected(x.values[:3000], y[:3000], "dr") == 1
     assert selected(x.values, y, "phd") == 1
 
 
 def test_a_long_series_is_resampled_in_spans():
     x, y = series(0, 0, 30_000)
-    assert selected(x, y, "sir") == 0
-    found = sdrx.select_dimension(x, y + x[:, 0] ** 2, method="phd")
+    assert selected(x, y, "sir", criterion="ladle") == 0
+    found = sdrx.select_dimension(x, y + x[:, 0] ** 2, method="phd", criterion="ladle")
     assert found.selected == 1
     assert found.attrs["samples_used"] == pytest.approx(10_000, rel=0.01)
 
@@ -257,3 +259,39 @@ def test_bad_options(options, message):
 def test_gkdr_finds_a_clear_line_in_few_rows():
     x = np.random.default_rng(0).standard_normal((90, 6))
     assert sdrx.select_dimension(x[:, :5], x[:, 0] + 0.1 * x[:, 5], method="gkdr").selected == 1
+
+
+@pytest.mark.parametrize("method", ["sir", "dr", "ols"])
+def test_the_default_finds_a_plain_but_weak_trend(method):
+    values = np.random.default_rng(0).standard_normal((12, 200, 11))
+    found = [selected(each[:, :10], 0.4 * each[:, 0] + each[:, 10], method) for each in values]
+    assert found.count(1) >= 10
+
+
+def test_the_default_finds_the_direction_of_a_rare_class():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((3000, 50))
+    assert selected(x, rng.logistic(size=3000) < 0.7 * x[:, 0] - 3, "sir") == 1
+
+
+@pytest.mark.parametrize(
+    ("method", "n", "p"), [("pcr", 100, 20), ("pcr", 40, 90), ("pls", 100, 20), ("sir", 50, 10)]
+)
+def test_small_samples_of_noise_show_no_direction(method, n, p):
+    values = np.random.default_rng(0).standard_normal((20, n, p + 1))
+    assert np.count_nonzero([selected(each[:, :p], each[:, p], method) for each in values]) <= 2
+
+
+@pytest.mark.parametrize("kind", ["series", "members", "map"])
+def test_dependent_noise_shows_no_direction(kind):
+    data = [unrelated(kind, seed) for seed in range(10)]
+    assert np.count_nonzero([selected(x, y, "pls", dim=dim) for x, y, dim in data]) <= 1
+    assert np.count_nonzero([selected(x, y, "sir", dim=dim) for x, y, dim in data[:4]]) == 0
+
+
+def test_a_trend_does_not_move_the_permutation_test_of_phd():
+    x, y = draw("square", 0, n=300)
+    options = {"method": "phd", "criterion": "permutation", "n_components": 2, "resamples": 39}
+    flat, steep = (sdrx.select_dimension(x, y + slope * x[:, 5], **options) for slope in (0, 20))
+    xr.testing.assert_allclose(flat, steep)
+    assert steep.selected == 1

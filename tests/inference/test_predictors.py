@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
+from sklearn.datasets import load_diabetes
 
 import sdrx
-from tests.inference.simulation import draw, persistent
+from tests.inference.simulation import draw, persistent, unrelated
 
 
 @pytest.fixture
@@ -89,7 +90,7 @@ def test_results_lie_on_the_grid_and_groups_may_be_maps(field):
         xr.testing.assert_allclose(first, other)
 
 
-@pytest.mark.parametrize("criterion", ["weighted_chi2", "bootstrap"])
+@pytest.mark.parametrize("criterion", ["weighted_chi2", "score", "bootstrap"])
 def test_a_copy_or_a_constant_adds_nothing(criterion):
     x, y = draw("linear", 0, p=4)
     x = np.hstack([x, x[:, :1], np.full((800, 1), 273.15)])
@@ -98,24 +99,104 @@ def test_a_copy_or_a_constant_adds_nothing(criterion):
     np.testing.assert_allclose(found.p_value, [1, 1, 0], atol=1e-9)
 
 
-def test_a_time_series_is_bootstrapped():
+@pytest.mark.parametrize("criterion", [None, "bootstrap"])
+def test_a_time_series_counts_for_what_it_is_worth(criterion):
     p = []
     for seed in range(10):
         values = xr.DataArray(persistent(np.random.default_rng(seed), (800, 6)), dims=("time", "k"))
         x, y = values[:, :5], 2 * values[:, 0] + values[:, 5]
-        found = x.sdr.predictor_tests(y, method="sir", resamples=50)
-        p.append(found.p_value)
-    assert found.attrs["criterion"] == "bootstrap"
+        options = {"method": "sir", "n_components": 1, "criterion": criterion, "resamples": 50}
+        p.append((found := x.sdr.predictor_tests(y, **options)).p_value)
+    assert found.attrs["criterion"] == (criterion or "score")
     assert np.max(p, axis=0)[0] < 1e-4
     assert (np.array(p)[:, 1:] < 0.05).mean() <= 0.125
     with pytest.warns(sdrx.SDRWarning, match="independent in time"):
         x.sdr.predictor_tests(y, method="sir", criterion="weighted_chi2")
 
 
-def test_without_a_direction_no_predictor_matters():
-    found = sdrx.predictor_tests(*draw("noise", 0), method="dr")
-    assert found.attrs["n_components"] == 0
-    assert (found.p_value == 1).all()
+@pytest.mark.parametrize("kind", ["series", "members", "map"])
+def test_unrelated_rows_that_depend_on_each_other(kind):
+    data, options = [unrelated(kind, seed) for seed in range(15)], {"n_components": 1}
+    p = [sdrx.predictor_tests(x, y, dim=dim, method="sir", **options).p_value for x, y, dim in data]
+    assert np.mean(np.array(p) < 0.05) <= 0.12
+
+
+@pytest.mark.parametrize("criterion", [None, "bootstrap"])
+def test_without_a_direction_p_values_are_still_tests(criterion):
+    options = {"method": "dr", "criterion": criterion, "resamples": 30}
+    p = np.array([sdrx.predictor_tests(*draw("noise", s), **options).p_value for s in range(5)])
+    assert 0.3 < p.mean() < 0.8
+    assert p.max() < 1
+
+
+def test_a_weak_predictor_is_found_by_a_method_without_a_test():
+    values = np.random.default_rng(0).standard_normal((12, 200, 11))
+    data = [(each[:, :10], 0.4 * each[:, 0] + each[:, 10]) for each in values]
+    p = np.array([sdrx.predictor_tests(x, y, method="dr").p_value for x, y in data])
+    assert (p[:, 0] < 0.05).sum() >= 11
+    assert (p[:, 1:] < 0.05).mean() <= 0.1
+
+
+@pytest.mark.parametrize(("n", "criterion"), [(100, "weighted_chi2"), (50, "score")])
+def test_few_samples_for_each_predictor(n, criterion):
+    values = np.random.default_rng(0).standard_normal((25, n, 21))
+    data = [(each[:, :20], each[:, 0] + 0.5 * each[:, 20]) for each in values]
+    options = {"method": "sir", "criterion": criterion, "n_components": None if n > 50 else 1}
+    p = np.array([sdrx.predictor_tests(x, y, **options).p_value for x, y in data])
+    assert 0.02 < (p[:, 1:] < 0.05).mean() <= 0.08
+
+
+@pytest.mark.filterwarnings("ignore:One value")
+@pytest.mark.parametrize("n", [300, 3000])
+def test_a_predictor_that_is_a_curve_of_another_is_redundant(n):
+    """Inverse regression gives it weight, because its mean is not linear in the true score."""
+    p = []
+    for seed in range(20):
+        z = np.random.default_rng(seed).standard_normal((n, 4))
+        x = np.exp(np.stack([z[:, 0], 0.8 * z[:, 0] + 0.6 * z[:, 1], z[:, 2]], axis=1))
+        p.append(
+            sdrx.predictor_tests(x, np.tanh(x[:, 0] - 1) + 0.2 * z[:, 3], method="sir").p_value
+        )
+    assert np.max(p, axis=0)[0] < 1e-6
+    assert (np.array(p)[:, 1:] < 0.05).mean() <= 0.12
+
+
+def test_a_single_predictor_and_all_of_them_together():
+    x, y = draw("square", 0, n=300, p=4)
+    assert sdrx.predictor_tests(x, y, method="dr", groups={"all": [0, 1, 2, 3]}).p_value < 1e-9
+    assert sdrx.predictor_tests(x[:, :1] + x[:, 1:2] / 2, y, method="dr").p_value < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("d", "statistics", "p_values"),
+    [
+        (None, [1.46132047386, 8.4517048435094, 4.709282060483], [0.775, 0.0443, 0.237]),
+        (1, [0.000852325792664, 6.107606046935558, 1.199030029656], [0.967, 0.00041, 0.118]),
+        (2, [1.011607692762, 7.77969931769601, 4.3114752605676], [0.478, 0.0054, 0.0524]),
+    ],
+)
+def test_sir_given_the_dimension_is_rs(d, statistics, p_values):
+    """The numbers are from dr.coordinate.test in dr 3.0.11, whose p-values assume more."""
+    x, y = load_diabetes(return_X_y=True, scaled=False)
+    slices = np.searchsorted([75, 115, 165, 230], y)
+    options = {"method": "sir", "criterion": "weighted_chi2", "n_components": d}
+    found = sdrx.predictor_tests(x, slices, **options).isel(feature=[0, 1, 4])
+    np.testing.assert_allclose(found.statistic, statistics, rtol=1e-7)
+    np.testing.assert_allclose(np.log(found.p_value), np.log(p_values), atol=0.4)
+
+
+def test_a_given_dimension_that_is_not_there_keeps_the_level():
+    data = [draw("noise", seed, n=200) for seed in range(25)]
+    p = np.array([sdrx.predictor_tests(*d, method="sir", n_components=1).p_value for d in data])
+    assert (p < 0.05).mean() <= 0.09
+
+
+def test_too_few_blocks_are_counted_and_another_test_is_named():
+    x, y, dim = unrelated("members", 0, p=28)
+    with pytest.raises(sdrx.InputError, match=r"worth 30 independent.*sdrx\.significance"):
+        sdrx.predictor_tests(x, y, dim=dim, method="sir")
+    with pytest.raises(sdrx.InputError, match=r"sdrx\.significance"):
+        sdrx.predictor_tests(*draw("linear", 0, n=20, p=50), method="sir")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,7 @@ class PHD(Method):
         return Estimate.from_matrix(self._matrix(problem))
 
     def theory(self) -> Theory:
-        return spread_theory(self._spreads)
+        return replace(spread_theory(self._spreads), sees_trend=False)
 
     def _spreads(self, problem: Problem) -> Spreads:
         y, matrix = problem.moments(Responses()), self._matrix(problem)

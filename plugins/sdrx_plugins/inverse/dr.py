@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdrx.plugin import Array, Estimate, Problem, SliceMoments, Theory
-from sdrx_plugins.inverse.slicing import SecondMomentMethod, slice_details
+from sdrx.plugin import Array, ChiSquare, Estimate, Problem, SliceMoments, Slices, Theory
+from sdrx_plugins.inverse.mean_tests import Regression, coordinate_tests
+from sdrx_plugins.inverse.slicing import SecondMomentMethod, slice_contrasts, slice_details
 from sdrx_plugins.inverse.spread_tests import slice_theory
 
 
@@ -23,7 +24,23 @@ class DR(SecondMomentMethod):
         return Estimate.from_matrix(matrix, details=slice_details(slices))
 
     def theory(self) -> Theory:
-        return slice_theory(self)
+        return replace(slice_theory(self), weighted_chi2=self._weighted_chi2)
+
+    def _weighted_chi2(self, problem: Problem, count: int) -> list[ChiSquare]:
+        """That neither the spreads nor the means of the trailing directions move with y."""
+        of_spreads, basis = slice_theory(self).weighted_chi2, self.fit(problem).basis
+        assert of_spreads is not None
+        factor = problem.moments(Slices(self.slices, covariances=True)).factor
+        regression = Regression(functions=slice_contrasts(problem, self.slices), cross=factor)
+        means = coordinate_tests(problem, regression, [basis[:, k:] for k in range(count)])
+        return [
+            ChiSquare(_standard(a) + _standard(b), a.df + b.df, a.assumes)
+            for a, b in zip(of_spreads(problem, count), means, strict=True)
+        ]
+
+
+def _standard(test: ChiSquare) -> float:
+    return test.statistic / test.scale if test.scale > 0 else 0.0
 
 
 def dr_matrix(slices: SliceMoments, covariance: Array) -> Array:

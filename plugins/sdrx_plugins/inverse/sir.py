@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from sdrx.plugin import (
+    Array,
+    Block,
     ChiSquare,
     Estimate,
     Method,
@@ -19,6 +22,7 @@ from sdrx.plugin import (
     Theory,
     Traits,
     check_slices,
+    complement,
 )
 from sdrx_plugins.inverse.mean_tests import Regression, mean_theory, rank_tests
 from sdrx_plugins.inverse.slicing import slice_contrasts, slice_details
@@ -51,9 +55,16 @@ class SIR(Method):
         return replace(mean_theory(self._regression), chi2=self._chi2)
 
     def _regression(self, problem: Problem) -> Regression:
-        factor = problem.moments(Slices(self.slices)).factor
-        return Regression(functions=slice_contrasts(problem, self.slices), cross=factor)
+        slices = problem.moments(Slices(self.slices))
+        # The contrasts are dependent, so one fewer of their combinations holds them all.
+        axes = complement(np.sqrt(slices.fraction)[:, None])
+        functions = functools.partial(_combined, slice_contrasts(problem, self.slices), axes)
+        return Regression(functions=functions, cross=slices.factor @ axes)
 
     def _chi2(self, problem: Problem, count: int) -> list[ChiSquare]:
         values = np.linalg.svdvals(problem.moments(Slices(self.slices)).factor) ** 2
         return rank_tests(problem, values, self.max_components(problem), count)
+
+
+def _combined(functions: Callable[[Block], Array], axes: Array, block: Block) -> Array:
+    return np.asarray(functions(block) @ axes)
