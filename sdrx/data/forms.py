@@ -76,14 +76,16 @@ def _table_in_layout_form(layout: Layout, x: Any, index: pd.Index | None) -> Lab
     if len(first.dims) != 1:
         raise InputError(f"x must have the dimensions {first.dims}, which a table has not.")
     if index is not None and not x.columns.equals(index):
-        x = x.drop(columns=list(x.columns[~x.columns.isin(index)]))
-    x = x if engine.is_lazy(x) else x.infer_objects()
-    for name, dtype in x.dtypes.items():
-        if dtype.kind not in "biuf":
-            raise InputError(f"Column {name!r} of x held numbers when fitted. Convert it.")
+        known = x.columns.isin(index)
+        x = x[list(x.columns[known])] if engine.is_lazy(x) else x.loc[:, known]
     if not len(x.columns):
         raise InputError(f"The new data lacks {layout.mention(0)}, and every other. Add them.")
-    return labelled_table(x, "x", first.dims[0])
+    source = labelled_table(x, "x", first.dims[0])
+    for variable in source.variables:
+        if variable.categorical:
+            raise InputError(f"Column {variable.name!r} of x held numbers when fitted. Convert it.")
+    # Columns of objects may turn out to hold numbers.
+    return labelled_table(x.astype(float), "x", first.dims[0]) if source.several else source
 
 
 def _one_row(layout: Layout, x: pd.Series) -> bool:

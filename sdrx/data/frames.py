@@ -75,8 +75,10 @@ class Columns:
         if self._partitions.kept is not None:
             self._table, self._partitions = self._partitions.kept, None
 
-    def matrix(self, dtype: Any) -> Any:
-        """All the columns side by side, with NaN for missing."""
+    def matrix(self, dtype: Any, alike: bool) -> Any:
+        """All the columns side by side, with NaN for missing. They may be `alike` in that dtype."""
+        if alike and self._partitions is None:
+            return self._table.to_numpy()
         convert = functools.partial(_matrix, dtype)
         if self._partitions is None:
             return convert(self._table)

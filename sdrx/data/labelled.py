@@ -288,7 +288,7 @@ def labelled_table(
     alike = alike and (dtypes[0].kind == "f" or not engine.is_lazy(table))
     variable = Variable(
         name=None,
-        data=columns.matrix(dtypes[0] if alike else np.float64),
+        data=columns.matrix(dtypes[0] if alike else np.float64, alike),
         dims=(dim, across),
         precision=None if alike else np.array([precision_of(dtype) for dtype in dtypes]),
     )

@@ -51,19 +51,21 @@ def without_response(x: Any, y: Any, period: str | None) -> tuple[Any, list[str]
 
 def _lookalikes(x: Any, y: Any) -> list[Hashable]:
     """The named columns, if in memory, that have y's value at one position."""
-    if np.ndim(y) != 1 or engine.is_lazy(getattr(y, "data", y)) or not len(y):
+    if np.ndim(y) != 1 or engine.is_lazy(getattr(y, "data", y)):
         return []
     values = np.asarray(y)
-    row = int(np.argmax(pd.notna(values)))
+    if not (known := pd.notna(values)).any():
+        return []
+    row = int(known.argmax())
     if isinstance(x, pd.DataFrame) and len(x) == len(y):
-        cells = zip(x.columns, x.iloc[row : row + 1].to_numpy(object)[0], strict=True)
+        cells = zip(x.columns.tolist(), x.iloc[row].to_numpy(), strict=True)
     elif isinstance(x, xr.Dataset):
         columns = {name: x.variables[name] for name in x.data_vars}
         columns = {k: v for k, v in columns.items() if v.shape == values.shape and not v.chunks}
         cells = zip(columns, (v[row].values[()] for v in columns.values()), strict=True)
     else:
         return []
-    same = pd.Index(values[row : row + 1], object)
+    same = values[row : row + 1].tolist()
     return [
         name for name, cell in cells if isinstance(name, str) and np.isscalar(cell) and cell in same
     ]
