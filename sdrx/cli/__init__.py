@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import signal
 import sys
@@ -12,8 +13,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
+from sdrx.cli.advice import reworded
 from sdrx.cli.arguments import UsageError, parse
-from sdrx.errors import InputError
+from sdrx.errors import InputError, printable
 
 __all__ = ["main"]
 
@@ -50,7 +52,7 @@ class _OneLine(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        text = " ".join(record.getMessage().split())
+        text = printable(" ".join(reworded(record.getMessage()).split()))
         tqdm.write(f"sdrx: {record.levelname.lower()}: {text}", file=sys.stderr, nolock=True)
 
 
@@ -77,6 +79,8 @@ def _resend(lost: sys.UnraisableHookArgs) -> None:
 @contextmanager
 def _as_a_command() -> Iterator[None]:
     """Log and warn in single lines on standard error, and clean up on SIGTERM."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # for names that the locale has no letters for
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler, level = _OneLine(), logger.level
     logger.addHandler(handler)
     earlier = signal.signal(signal.SIGTERM, _terminate)

@@ -13,12 +13,14 @@ from importlib.metadata import metadata
 from typing import Any, NoReturn
 
 from sdrx.cli import commands
+from sdrx.data.stamps import PERIODS
 from sdrx.errors import InputError, unknown
 from sdrx.pipeline.options import Options
 from sdrx.plugin.method import option_fields
 from sdrx.plugin.registry import installed
 
 _WORDS = {"true": True, "false": False, "none": None}
+_NAMES: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME"}
 _HELP = {
     "n_components": "a number, or auto",
     "standardize": "give each feature unit variance first",
@@ -50,7 +52,8 @@ def parse(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"sdrx {package['Version']}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     found = {}
-    for run in (commands.fit, commands.transform, commands.show, commands.methods):
+    for name in ("fit", "cv", "transform", "predict", "show", "methods"):
+        run = getattr(commands, name)
         text = inspect.getdoc(run)
         found[run.__name__] = command = subparsers.add_parser(
             run.__name__, help=text, description=text
@@ -60,7 +63,9 @@ def parse(words: list[str]) -> argparse.Namespace:
             "-v", "--verbose", action="count", default=0, help="log passes; twice, also tracebacks"
         )
     _add_fit(found["fit"], words)
-    _add_transform(found["transform"])
+    _add_cv(found["cv"], words)
+    _add_transform(found["transform"], "scores")
+    _add_transform(found["predict"], "prediction")
     found["show"].add_argument("path", help="a saved model or statistics")
     found["methods"].add_argument("name", nargs="?", help="describe this method and its options")
 
@@ -80,35 +85,83 @@ def parse(words: list[str]) -> argparse.Namespace:
 def _add_data(parser: argparse.ArgumentParser) -> None:
     """The arguments of every command that reads data."""
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help="NetCDF or Zarr: paths, globs or URLs")
-    add("-o", "--output", required=True, metavar="PATH", help="NetCDF, or Zarr if it ends in .zarr")
-    add("-x", "--x", action="append", metavar="NAME", help="a predictor; repeat it for several")
-    add("--dim", action="append", metavar="NAME", help="a sample dimension; repeat it for several")
-    add("--engine", metavar="NAME", help="xarray's backend, where it cannot guess")
-    add("--chunks", type=_sizes, metavar="DIM=SIZE,...", help="read in these chunks")
+    add(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="NetCDF, Zarr, CSV or Parquet: paths, globs, URLs",
+    )
+    add("-x", "--x", **_NAMES, help="a predictor; repeat it for several")
+    add("--drop", **_NAMES, help="a variable or column to leave out")
     add("--progress", action=argparse.BooleanOptionalAction, help="show a bar, or never")
     where = parser.add_mutually_exclusive_group().add_argument
     where("--scheduler", metavar="ADDRESS", help="a Dask scheduler's address or scheduler file")
     where("--workers", type=_positive, metavar="N", help="start N worker processes on this machine")
 
+    add = parser.add_argument_group("NetCDF and Zarr").add_argument
+    add("--dim", **_NAMES, help="a sample dimension; repeat it for several")
+    add("--engine", metavar="NAME", help="xarray's backend, where it cannot guess")
+    add("--chunks", type=_sizes, metavar="DIM=SIZE,...", help="read in these chunks")
 
-def _add_transform(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a saved model")
+    add = parser.add_argument_group("CSV and Parquet").add_argument
+    add("--index", **_NAMES, help="a column that labels the rows, as any of dates does")
+    add("--categorical", **_NAMES, help="a column of categories that look like numbers")
+    add("--decimal", choices=["point", "comma"], help="the decimal mark, beside marked thousands")
+    add("--date-format", metavar="FORM", help="as in %%d/%%m/%%Y, where the dates do not show it")
+    add("--separator", type=_character, metavar="MARK", help="between cells, if it is misjudged")
+    add("--encoding", metavar="NAME", help="if it is not UTF-8, UTF-16 or Windows-1252")
+
+
+def _add_transform(parser: argparse.ArgumentParser, result: str) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a saved model")
+    add("-o", "--output", required=True, metavar="PATH", help="ending .nc, .zarr, .csv or .parquet")
+    add("--result", choices=commands.RESULTS, default=result, help="what to write")
+    add("--level", type=float, help="the probability that an interval holds y")
     _add_data(parser)
-    parser.add_argument(
-        "--result", choices=commands.RESULTS, default="scores", help="what to write"
-    )
-    parser.add_argument("--level", type=float, help="the probability that an interval holds y")
 
 
 def _add_fit(parser: argparse.ArgumentParser, words: list[str]) -> None:
     add = parser.add_argument
-    _add_data(parser)
+    add("-o", "--output", required=True, metavar="PATH", help="NetCDF, or Zarr if it ends in .zarr")
     add("-m", "--method", required=True, help="see 'sdrx methods'; add --help for its options")
-    add("-y", "--y", action="append", metavar="NAME", help="a response; repeat it for several")
-    add("--y-from", action="append", metavar="INPUT", help="where y is, if not with x")
+    add("-y", "--y", **_NAMES, help="a response; repeat it for several")
+    _add_fitting(parser, words)
+
+
+def _add_cv(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    add = parser.add_argument
+    add("-o", "--output", metavar="PATH", help="write the held-out predictions here")
+    add("-m", "--method", action="append", required=True, help="repeat it to compare several")
+    add("-y", "--y", **_NAMES, required=True, help="a response; repeat it for several")
+    add("--folds", type=_count_or_name, default=5, help="a count, loo, or a name such as time.year")
+    add("--gap", type=_gap, metavar="N", help="steps between training and held-out samples")
+    add("--metric", help="r2, rmse or correlation; for classes accuracy, log_loss or auc")
+    add(
+        "--n-components",
+        "--n_components",
+        dest="=n_components",
+        type=functools.partial(_value, "list[int]"),
+        default=argparse.SUPPRESS,
+        metavar="N,...",
+        help="numbers to compare, or auto",
+    )
+    _add_fitting(parser, words)
+
+
+def _add_fitting(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    """The arguments of the commands that fit."""
+    add = parser.add_argument
+    add("--y-from", action="append", default=[], metavar="INPUT", help="where y is, if not with x")
+    add("--classes", action="store_true", default=None, help="the numbers in y are class codes")
+    add("--align", choices=PERIODS, help="pair dates of x and y that fall in the same one")
     add("--sample-weight", metavar="NAME", help="a variable of weights on the samples")
+    add("--repeats", metavar="NAME", help="a variable that counts the samples in each row")
     add("--feature-weight", metavar="NAME", help="a variable of weights on the features")
+    add("--given", **_NAMES, help="a side variable, for a method that conditions on it")
+    blocks = parser.add_mutually_exclusive_group().add_argument
+    blocks("--blocks", metavar="NAME", help="which samples belong together: site, or time.year")
+    blocks("--no-blocks", dest="blocks", action="store_const", const=False, help="none do")
     add(
         "--option",
         action="append",
@@ -117,11 +170,14 @@ def _add_fit(parser: argparse.ArgumentParser, words: list[str]) -> None:
         metavar="NAME=VALUE",
         help="any option of the method, even one named like an argument here",
     )
+    _add_data(parser)
     for field in dataclasses.fields(Options):
         _add_field(parser, field, _HELP.get(field.name, "see sdrx.fit"))
+    if words[:1] != parser.prog.split()[-1:]:
+        return
     first = _Parser(prog=parser.prog, add_help=False)
-    first.add_argument("-m", "--method")
-    if words[:1] == ["fit"] and (name := first.parse_known_args(words)[0].method):
+    first.add_argument("-m", "--method", action="append", default=[])
+    for name in first.parse_known_args(words)[0].method:
         group = parser.add_argument_group(f"options of {name}".replace("%", "%%"))
         for field in option_fields(installed().find(name)):
             shown = "" if field.default is dataclasses.MISSING else f"default: {field.default!r}"
@@ -172,6 +228,22 @@ def _sizes(text: str) -> dict[str, int]:
     if not all(dim for dim, _, _ in pairs):
         raise argparse.ArgumentTypeError(f"expected DIM=SIZE,..., not {text!r}")
     return {dim: -1 if size == "-1" else _positive(size) for dim, _, size in pairs}
+
+
+def _character(text: str) -> str:
+    text = "\t" if text in ("tab", r"\t") else text
+    if len(text) != 1:
+        raise argparse.ArgumentTypeError(f"expected one character, or tab, not {text!r}")
+    return text
+
+
+def _count_or_name(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _gap(text: str) -> Any:
+    """One number, or one for each axis of a map."""
+    return _value("list[int]" if "," in text else "int", text)
 
 
 def _positive(text: str) -> int:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from argparse import Namespace
-from collections.abc import Hashable
 from contextlib import ExitStack
 from typing import Any
 
 import xarray as xr
 
 from sdrx import engine, fitting
-from sdrx.cli.files import Files, expand, pick
+from sdrx.cli import results
+from sdrx.cli.files import check_apart, expand, kind_by_name
+from sdrx.cli.inputs import WEIGHTS, Inputs
 from sdrx.data import storage
 from sdrx.data.statistics import Statistics
-from sdrx.errors import InputError
+from sdrx.errors import InputError, printable
 from sdrx.model import Model, parameters_of
-from sdrx.pipeline.options import Options
+from sdrx.model.report import Section, column, tabulate
+from sdrx.pipeline.arguments import parse
 from sdrx.plugin import registry
 from sdrx.plugin.method import option_fields
 
@@ -28,70 +30,92 @@ RESULTS = {
     "probability": "predict_proba",
     "interval": "predict_interval",
 }
-# The attribute by which a later `sdrx transform` knows that it may replace a file.
-_MARK = "sdrx_result"
 
 
 def fit(arguments: Namespace) -> None:
     """Fit a model to data or to saved statistics, and save it."""
-    own = dict(arguments.options)
-    names = [field.name for field in dataclasses.fields(Options)]
-    options = {name: own.pop(name) for name in names if name in own}
-    options["progress"] = arguments.progress
-    Options(**options)
-    method = registry.method(arguments.method, **own)
+    options = _fit_options(arguments)
+    chosen, parsed = parse([arguments.method], options)
+    if kind_by_name(arguments.output) != "grid":
+        raise InputError("A model is not a table. Give it a name that ends in .nc or .zarr.")
+    paths, y_paths = _paths(arguments)
     storage.check_destination(arguments.output)
-    paths, y_paths = expand(arguments.inputs), expand(arguments.y_from or [])
-    if y_paths and not arguments.y:
-        raise InputError("--y-from says where y is. Name its variable too, with -y.")
     with ExitStack() as stack:
-        files = Files(stack, arguments.engine, arguments.chunks)
-        parts = [files.open(path) for path in paths]
+        inputs = Inputs(arguments, stack)
+        parts = inputs.grids(paths)
         if any("sdrx_format" in part.attrs for part in parts):
-            inputs: dict[str, Any] = {"x": _statistics(paths, arguments)}
+            data: dict[str, Any] = {"x": _statistics(paths, arguments)}
         else:
-            inputs = _variables(files, parts, y_paths, arguments)
+            data = inputs.for_fitting(paths, parts, y_paths)
             if not arguments.y:
-                Options(**options).check_response(method, None)
+                parsed.check_response(next(iter(chosen.values())), None)
             stack.enter_context(_running(arguments))
-        model = fitting.fit(**inputs, method=method, **options)
+        model = fitting.fit(**options | data, method=arguments.method)
     model.save(arguments.output)
 
 
-def transform(arguments: Namespace) -> None:
-    """Write a saved model's scores or predictions for new data."""
-    from sdrx.engine.batch import through_client
+def cv(arguments: Namespace) -> None:
+    """Score methods on samples that they were not fitted to, and write those predictions."""
+    from sdrx.inference.validation import cross_validate
 
+    options = _fit_options(arguments)
+    counts = options.pop("n_components", None)
+    parse(arguments.method, options)
+    options |= {name: getattr(arguments, name) for name in ("folds", "gap", "metric")}
+    paths, y_paths = _paths(arguments)
+    if arguments.output:
+        results.check_destination(arguments.output)
+    with ExitStack() as stack:
+        inputs = Inputs(arguments, stack)
+        parts = inputs.grids(paths)
+        if any("sdrx_format" in part.attrs for part in parts):
+            raise InputError("sdrx cv holds rows out, so it takes data and not what sdrx saved.")
+        data = inputs.for_fitting(paths, parts, y_paths)
+        stack.enter_context(_running(arguments))
+        found = cross_validate(
+            **options | data,
+            method=arguments.method,
+            n_components=counts,
+            predictions=bool(arguments.output),
+        )
+        if arguments.output:
+            _write_held_out(found, data["y"], arguments.output)
+    print(_scores(found))
+
+
+def transform(arguments: Namespace) -> None:
+    """Write a saved model's scores for new data."""
     model = fitting.load(arguments.model)
     if not isinstance(model, Model):
         raise InputError(f"{arguments.model} holds statistics. Make a model of them with sdrx fit.")
     options = {} if arguments.level is None else {"level": arguments.level}
     if options and arguments.result != "interval":
         raise InputError("--level goes with --result interval.")
-    storage.check_destination(arguments.output, _MARK)
+    paths, fitted = expand(arguments.inputs), parameters_of(model)
+    check_apart(arguments.output, [arguments.model, *paths])
+    results.check_destination(arguments.output)
     with ExitStack() as stack:
-        files = Files(stack, arguments.engine, arguments.chunks)
-        parts = [files.open(path) for path in expand(arguments.inputs)]
-        names = arguments.x or _predictors(model, parts)
-        features = {dim for field in parameters_of(model).x.fields for dim in field.dims}
-        used = [part[name] for part in parts for name in names if name in part.variables]
-        samples = list({dim: None for array in used for dim in array.dims if dim not in features})
-        x = pick(files.join(parts, arguments.dim or samples), names)
-        if isinstance(x, xr.DataArray) and len(parameters_of(model).x.fields) > 1:
-            x = x.to_dataset()
+        x = Inputs(arguments, stack).for_model(paths, fitted.x)
         stack.enter_context(engine.reporting("transform", arguments.progress))
-        result = getattr(model, RESULTS[arguments.result])(x, **options)
         stack.enter_context(_running(arguments))
-        dataset = _storable(result, arguments.result).assign_attrs(method=model.method)
-        with through_client(dataset[arguments.result].data) as data:
-            storage.write_dataset(
-                dataset.copy(data={arguments.result: data}), arguments.output, _MARK
-            )
+        result = getattr(model, RESULTS[arguments.result])(x, **options)
+        # The result's own dimensions come after those of the samples.
+        own = int(arguments.result != "prediction")
+        if fitted.y is not None and arguments.result in ("prediction", "interval"):
+            own += len(fitted.y.dims)
+            result.encoding["levels"] = fitted.y.levels
+        dataset = result.to_dataset(name=arguments.result).assign_attrs(method=model.method)
+        results.write(dataset, result.dims[: result.ndim - own], arguments.output)
+
+
+def predict(arguments: Namespace) -> None:
+    """Write a saved model's predictions for new data."""
+    transform(arguments)
 
 
 def show(arguments: Namespace) -> None:
     """Print the summary of a saved model or statistics."""
-    print(repr(fitting.load(arguments.path)))
+    print(*map(printable, repr(fitting.load(arguments.path)).split("\n")), sep="\n")
 
 
 def methods(arguments: Namespace) -> None:
@@ -112,30 +136,36 @@ def _running(arguments: Namespace) -> Any:
     return running_on(arguments.scheduler, arguments.workers)
 
 
-def _variables(
-    files: Files, parts: list[xr.Dataset], y_paths: list[str], arguments: Namespace
-) -> dict[str, Any]:
-    """The arguments of `sdrx.fit` that come from the inputs."""
-    dims = arguments.dim or []
-    data = beside = files.join(parts, dims)
-    if y_paths:
-        beside = files.join([files.open(path) for path in y_paths], dims)
-    found = {"dim": arguments.dim, "y": arguments.y and pick(beside, arguments.y)}
-    taken = list(arguments.y or [])
-    if not y_paths and (both := set(taken) & set(arguments.x or [])):
-        raise InputError(f"{min(both)!r} is given as both -x and -y, so it would predict itself.")
-    for role in ("sample_weight", "feature_weight"):
-        if (name := getattr(arguments, role)) is not None:
-            found[role] = pick(data if name in data.variables else beside, [name])
-            taken.append(name)
-    if arguments.x:
-        return found | {"x": pick(data, arguments.x)}
-    return found | {"x": data.drop_vars([name for name in taken if name in data.data_vars])}
+def _fit_options(arguments: Namespace) -> dict[str, Any]:
+    """The options that no variable of the inputs gives."""
+    options = {
+        name: getattr(arguments, name) for name in ("progress", "align", "classes", "blocks")
+    }
+    return {name: value for name, value in options.items() if value is not None} | arguments.options
+
+
+def _paths(arguments: Namespace) -> tuple[list[str], list[str]]:
+    """The files of x and of y, which the output must leave alone."""
+    paths, y_paths = expand(arguments.inputs), expand(arguments.y_from)
+    if arguments.output:
+        check_apart(arguments.output, paths + y_paths)
+    return paths, y_paths
 
 
 def _statistics(paths: list[str], arguments: Namespace) -> Statistics:
     """The sum of saved statistics."""
-    for name in ("x", "y", "dim", "sample_weight", "feature_weight"):
+    for name in (
+        "x",
+        "y",
+        "y_from",
+        "dim",
+        "given",
+        "drop",
+        "blocks",
+        "align",
+        "classes",
+        *WEIGHTS,
+    ):
         if getattr(arguments, name):
             raise InputError(f"Saved statistics take no --{name.replace('_', '-')}. Leave it out.")
     loaded = [fitting.load(path) for path in paths]
@@ -146,25 +176,28 @@ def _statistics(paths: list[str], arguments: Namespace) -> Statistics:
     return added
 
 
-def _predictors(model: Model, parts: list[xr.Dataset]) -> list[Hashable]:
-    """The variables that the model was fitted on, or the inputs' only one."""
-    names = [field.name for field in parameters_of(model).x.fields]
-    present = list({name: None for part in parts for name in part.data_vars})
-    if len(names) > 1 or any(names[0] in part.variables for part in parts):
-        return names
-    if names != [None] or len(present) != 1:
-        raise InputError(f"Say with -x which of the variables {present} the model is to take.")
-    return present
+def _scores(found: xr.Dataset) -> str:
+    """The pooled score of each method and dimension."""
+    rows = found[["pooled_score", "standard_error"]].to_dataframe()
+    metric = found.attrs["metric"]
+    columns = [
+        ("components", [str(count) for _, count in rows.index]),
+        (metric, column(rows.pooled_score)),
+        ("standard error", column(rows.standard_error)),
+    ]
+    title = (
+        f"Held-out {metric} of {int(found.n_samples.sum())} samples in {found.sizes['fold']} folds"
+    )
+    names = [str(method) for method, _ in rows.index]
+    return Section(title=title, table=tabulate("method", names, columns)).text()
 
 
-def _storable(result: xr.DataArray, name: str) -> xr.Dataset:
-    """The result with its labels in memory, and with text in the form that both formats take."""
-    if result.dtype.kind != "f":  # classes, with NaN where a sample has none
-        result = result.compute()
-        missing = result.isnull()
-        if result.dtype.kind in "OSU" or missing.any():
-            result = result.where(~missing, "").astype(str).astype(object)
-    labels = {key: array.variable.compute() for key, array in result.coords.items()}
-    labels = {key: v.astype(object) if v.dtype.kind in "SU" else v for key, v in labels.items()}
-    dataset = xr.Dataset({name: result.variable}, labels, {_MARK: name})
-    return dataset.drop_encoding()
+def _write_held_out(found: xr.Dataset, y: Any, path: str) -> None:
+    """All that was found, or for a table, what each sample has."""
+    names = [name for name in ("observed", "prediction", "probability") if name in found]
+    several = isinstance(y, xr.Dataset) or len(getattr(y, "columns", ())) > 1
+    samples = found["observed"].dims[: -1 if several else None]
+    if kind_by_name(path) != "grid":
+        alone = [dim for dim in ("method", "n_components") if found.sizes[dim] == 1]
+        found = found[names].squeeze(alone, drop=True)
+    results.write(found, samples, path)

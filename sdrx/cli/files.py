@@ -1,21 +1,24 @@
-"""Opens paths, globs and URLs as one Dataset, reading nothing but labels."""
+"""Finds the files that paths, globs and URLs name, and what kind they are."""
 
 from __future__ import annotations
 
 import glob
 import os
 import re
-import warnings
-from collections.abc import Hashable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
 
-import xarray as xr
+from sdrx.data.places import Place
+from sdrx.data.storage import ZARR_FILES
+from sdrx.errors import InputError
 
-from sdrx.errors import InputError, unknown
+#: A grid is anything that xarray opens.
+Kind: TypeAlias = Literal["CSV", "Parquet", "grid"]
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*(://|::)")
+_CSV = re.compile(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
+_PARQUET = re.compile(r"\.(parquet|parq|pq)/?$", re.IGNORECASE)
 
 
 def expand(patterns: Sequence[str]) -> list[str]:
@@ -38,92 +41,37 @@ def _counting(path: str) -> list[Any]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", path))]
 
 
-def pick(dataset: xr.Dataset, names: Sequence[Hashable]) -> xr.DataArray | xr.Dataset:
-    """One variable as a DataArray, or several as a Dataset."""
-    for name in names:
-        if name not in dataset.variables:
-            raise unknown("variable", name, dataset.variables)
-    return dataset[names[0]] if len(names) == 1 else dataset[list(names)]
+def kind_by_name(path: str) -> Kind:
+    return "CSV" if _CSV.search(path) else "Parquet" if _PARQUET.search(path) else "grid"
 
 
-@dataclass
-class Files:
-    """Opens inputs, and closes them with `stack`."""
-
-    stack: ExitStack
-    engine: str | None
-    chunks: Mapping[str, int] | None
-    _dims: set[Hashable] = field(default_factory=set)
-
-    def open(self, path: str) -> xr.Dataset:
-        """One input. Without `chunks`, it is left for the library to read in pieces."""
-        is_zarr = os.path.isdir(path) or path.rstrip("/").endswith(".zarr")
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "(?s).*consolidated metadata")
-                engine = self.engine or ("zarr" if is_zarr else None)
-                dataset = self.stack.enter_context(xr.open_dataset(path, engine=engine))
-        except Exception as error:
-            unrecognised = "did not find a match" in str(error)
-            reason = "it is neither NetCDF nor Zarr. Try --engine." if unrecognised else error
-            raise InputError(f"Cannot open {path}: {reason}") from error
-        self._dims.update(dataset.dims)
-        return dataset
-
-    def join(self, parts: Sequence[xr.Dataset], samples: Sequence[Hashable]) -> xr.Dataset:
-        """The inputs as one: by their labels, or in order if the sample dimension has none."""
-        for dim in self.chunks or ():
-            if dim not in self._dims:
-                raise unknown("dimension in --chunks", dim, self._dims)
-        if len(parts) > 1 or self.chunks:
-            parts = [self._chunked(part) for part in parts]
-        if len(parts) == 1:
-            return parts[0]
-        _check_units(parts)
-        strict: dict[str, Any] = {"data_vars": "minimal", "coords": "minimal", "compat": "equals"}
-        strict |= {"join": "exact", "combine_attrs": "drop_conflicts"}
-        alike = len({frozenset(part.data_vars) for part in parts}) == 1
-        try:
-            if alike and len(samples) == 1 and samples[0] not in parts[0].indexes:
-                if samples[0] not in parts[0].dims:
-                    strict["data_vars"] = "all"  # each file is one sample
-                return xr.concat(parts, samples[0], **strict)
-            joined = xr.combine_by_coords(parts, **strict)
-        except (ValueError, KeyError) as error:
-            raise InputError(
-                f"The {len(parts)} inputs do not fit together: {error}. They must differ only in "
-                "their samples or their variables. Samples without labels need --dim."
-            ) from error
-        assert isinstance(joined, xr.Dataset)
-        for dim, index in joined.indexes.items():
-            own = [part.indexes[dim] for part in parts if dim in part.indexes]
-            if not index.is_unique and all(labels.is_unique for labels in own):
-                shared = index[index.duplicated()][0]
-                raise InputError(f"Two inputs both hold {dim}={shared}. Remove it from one.")
-        return joined
-
-    def _chunked(self, dataset: xr.Dataset) -> xr.Dataset:
-        from sdrx.engine.batch import fitting_chunks
-
-        chunked = {}
-        for name, array in dataset.data_vars.items():
-            if array.ndim and array.size:
-                preferred = array.encoding.get("preferred_chunks")
-                stored = preferred and [preferred.get(dim, n) for dim, n in array.sizes.items()]
-                sizes = fitting_chunks(array.shape, stored, array.dtype.itemsize)
-                given = self.chunks or {}
-                chunks = {d: given.get(str(d), n) for d, n in zip(array.dims, sizes, strict=True)}
-                chunked[name] = array.chunk(chunks).variable
-        return dataset.assign(chunked)
+def kind_of(paths: Sequence[str]) -> Kind:
+    """The one kind of some inputs. A folder that is not a Zarr store is taken to hold Parquet."""
+    kinds: dict[Kind, str] = {}
+    for path in paths:
+        folder = os.path.isdir(path) and not any(Path(path, name).exists() for name in ZARR_FILES)
+        kinds.setdefault("Parquet" if folder else kind_by_name(path), path)
+    if len(kinds) > 1:
+        first, second, *_ = kinds.values()
+        raise InputError(
+            f"{first} and {second} are different kinds of file, which cannot be joined. If one "
+            "holds y, give it with --y-from."
+        )
+    return next(iter(kinds))
 
 
-def _check_units(parts: Sequence[xr.Dataset]) -> None:
-    seen: dict[Hashable, Any] = {}
-    for part in parts:
-        for name, array in part.data_vars.items():
-            units = array.attrs.get("units")
-            if units is not None and seen.setdefault(name, units) != units:
+def check_apart(output: str, inputs: Sequence[str]) -> None:
+    """Refuse an output that is an input, lies inside one, or holds one."""
+    target = Place.of(output)
+    for path in inputs:
+        if target.local == (not _URL.match(path) or path.startswith("file://")):
+            source = Place.of(path)
+            ours, theirs = (
+                Path(os.path.realpath(p.path) if p.local else p.path) for p in (target, source)
+            )
+            linked = target.local and ours.exists() and theirs.exists() and ours.samefile(theirs)
+            if linked or ours.is_relative_to(theirs) or theirs.is_relative_to(ours):
                 raise InputError(
-                    f"{name!r} has the units {seen[name]!r} in one input and {units!r} in "
-                    "another. Convert it first."
+                    f"Writing {output} would change the input {path}, so it was left alone. Choose "
+                    "another name."
                 )

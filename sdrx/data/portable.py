@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ def portable(dataset: xr.Dataset) -> xr.Dataset:
     for name, variable in dataset.variables.items():
         attrs = variable.attrs if names[name] == name else {"long_name": str(name)} | variable.attrs
         dims = [names[dim] for dim in variable.dims]
-        variables[names[name]] = xr.Variable(dims, _plain(variable), attrs)
+        variables[names[name]] = xr.Variable(dims, plain_values(variable), attrs)
     coords = {names[name]: variables.pop(names[name]) for name in dataset.coords}
     return xr.Dataset(variables, coords, dataset.attrs)
 
@@ -49,7 +50,7 @@ def _legal_names(names: list[Hashable]) -> dict[Hashable, str]:
     return legal
 
 
-def _plain(variable: xr.Variable) -> object:
+def plain_values(variable: xr.Variable) -> Any:
     """The values, without pandas' own types or a mixture of types."""
     dtype = variable.dtype
     if variable.chunks is not None or (isinstance(dtype, np.dtype) and dtype.kind != "O"):

@@ -22,8 +22,8 @@ from sdrx.errors import InputError
 FORMAT_VERSION = 2
 _VERSION, _CONTENT, _WRITTEN = "sdrx_format", "sdrx_content", "sdrx_variables"
 _CHECKSUM = "sdrx_content_crc32"
-# A Zarr group's own files, in either version of that format.
-_ZARR_FILES = {"zarr.json", ".zgroup", ".zattrs", ".zmetadata"}
+#: A Zarr group's own files, in either version of that format.
+ZARR_FILES = {"zarr.json", ".zgroup", ".zattrs", ".zmetadata"}
 
 
 def write(tree: dict[str, Any], path: str | os.PathLike[str]) -> None:
@@ -64,7 +64,7 @@ def _untouched(place: Place, mark: str) -> bool:
     """Whether sdrx wrote this, and nothing has been added to it since."""
     try:
         with _opened(place) as (attrs, variables):
-            held = place.members() - _ZARR_FILES if place.is_folder() else set(variables)
+            held = place.members() - ZARR_FILES if place.is_folder() else set(variables)
             return mark in attrs and held <= set(json.loads(attrs[_WRITTEN]))
     except InputError:
         raise
@@ -110,7 +110,7 @@ def _content(place: Place, attrs: Mapping[str, Any]) -> str:
 def _opened(place: Place) -> Iterator[tuple[Mapping[str, Any], Any]]:
     """The attributes, and the variables and groups by name. Other formats have none."""
     if place.is_folder():
-        if place.members().isdisjoint(_ZARR_FILES):
+        if place.members().isdisjoint(ZARR_FILES):
             yield {}, {}
             return
         import zarr

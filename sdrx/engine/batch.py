@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import math
 import os
@@ -88,6 +89,21 @@ def fitting_chunks(shape: Sequence[int], stored: Sequence[Any] | None, itemsize:
     previous = tuple(stored or (1, *shape[1:]))
     dtype = np.dtype(f"V{itemsize}")
     return da.core.normalize_chunks("auto", tuple(shape), dtype=dtype, previous_chunks=previous)
+
+
+def slabs(dataset: Any, dim: Any) -> Iterator[Any]:
+    """An xarray Dataset in memory, whole chunks along `dim` at a time."""
+    lazy = [name for name, array in dataset.data_vars.items() if array.chunks]
+    if not lazy:
+        yield dataset
+        return
+    ends = np.cumsum(dataset[lazy[0]].chunksizes[dim])
+    row_bytes = sum(dataset[name].nbytes for name in lazy) / max(1, ends[-1])
+    last = np.diff((ends * row_bytes) // SLAB_BYTES, append=np.inf) > 0
+    for start, stop in iterations(list(itertools.pairwise([0, *ends[last]])), "part"):
+        slab = dataset.isel({dim: slice(start, stop)})
+        values = compute([slab[name].data for name in lazy])
+        yield slab.copy(data={**slab.data_vars, **dict(zip(lazy, values, strict=True))})
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from sdrx.cli import main
 from sdrx.engine import batch, graphs
 from sdrx.plugin import registry
 from sdrx_plugins.linear.pca import PCA
+from tests.cli.common import assert_refused, assert_saved, contents, run
 from tests.engine.processes import BIN, end, until
 
 rng = np.random.default_rng(6)
@@ -42,32 +43,8 @@ FIT = "fit data.nc -x sst -y index -m sir -o model.nc"
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def data(folder):
     DATA.to_netcdf("data.nc")
-
-
-def run(line):
-    assert main(shlex.split(line)) == 0
-
-
-def assert_saved(expected, path="model.nc"):
-    found = sdrx.load(path)
-    assert (found.method, found.options) == (expected.method, expected.options)
-    np.testing.assert_allclose(found.basis, expected.basis, atol=1e-9)
-
-
-def contents():
-    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
-
-
-def assert_refused(line, message, capsys, status=1):
-    before = contents()
-    assert main(shlex.split(line)) == status
-    out, err = capsys.readouterr()
-    assert not out and err.startswith("sdrx: error: ") and err.count("\n") == 1
-    assert message in err
-    assert contents() == before
 
 
 @pytest.mark.parametrize(
@@ -119,6 +96,10 @@ def test_files_without_labels_are_taken_in_counting_order():
         ("-m sir --max_rank 4 --ridge 1e-1", {"max_rank": 4, "ridge": 0.1}),
         ("-m pfc --y-basis fourier --degree 2", {"y_basis": "fourier", "degree": 2}),
         ("-m pls --no-standardize --n-components auto", {"standardize": False}),
+        ("-m sir --repeats trust", {"repeats": DATA.trust}),
+        ("-m pls --blocks time.month", {"blocks": "time.month"}),
+        ("-m pls --blocks trust", {"blocks": DATA.trust}),
+        ("-m pls --no-blocks", {"blocks": False}),
         ("-m pca --feature-weight area", {"feature_weight": DATA.area}),
         ("-m dr --sample-weight trust --missing drop_samples", {"sample_weight": DATA.trust}),
     ],
@@ -223,25 +204,32 @@ def test_show_and_methods(capsys):
         (f"{FIT} --option slices", "NAME=VALUE", 2),
         (f"{FIT} -m svae", "Did you mean 'save'", 1),
         (f"{FIT} --slices many", "slices must be", 1),
-        (f"{FIT} --n-components 0", "n_components", 1),
+        (f"{FIT} --n-components 0", "--n-components must", 1),
         (f"{FIT} --missing drop", "drop_samples", 1),
         (f"{FIT} -x sts", "Did you mean 'sst'", 1),
         (f"{FIT} --sample-weight trsut", "Did you mean 'trust'", 1),
+        (f"{FIT} --blocks trsut", "Did you mean 'trust'", 1),
+        (f"{FIT} --blocks time.yaer", "Unknown name in --blocks", 1),
+        (f"{FIT} --drop wnid", "Did you mean 'wind'", 1),
+        (f"{FIT} --drop sst", "in --drop too", 1),
+        (f"{FIT} --index time", "is for the columns", 1),
+        (f"{FIT} -o model.csv", "not a table", 1),
+        ("fit data.nc -x sst -m pca -o model.nc", "with --dim.", 1),
         (f"{FIT} --chunks tmie=5", "Did you mean 'time'", 1),
         (f"{FIT} --chunks time=5 --dim tmie", "Did you mean 'time'", 1),
         (f"{FIT} --y-from 'no*.nc'", "No file or folder matches no*.nc", 1),
         (f"{FIT} -o absent/model.nc", "does not exist", 1),
         (f"{FIT} -o data.nc", "left alone", 1),
-        (f"{FIT} -o notes.txt", "left alone", 1),
+        (f"{FIT} -o notes.md", "left alone", 1),
         (f"{FIT} -o .", "left alone", 1),
         ("fit data.nc -x sst -m sir -o model.nc", "needs a response", 1),
         ("fit data.nc data.nc -m pca -o model.nc", "given twice", 1),
-        ("fit notes.txt -m pca -o model.nc", "neither NetCDF nor Zarr", 1),
+        ("fit notes.md -m pca -o model.nc", "neither NetCDF nor Zarr", 1),
         ("fit model.nc -m pca -o other.nc", "is a model", 1),
         ("transform model.nc data.nc -o model.nc", "left alone", 1),
         ("transform model.nc data.nc -o data.nc", "left alone", 1),
         ("transform model.nc data.nc -o s.nc -x wind", "lacks the dimension", 1),
-        ("transform model.nc data.nc -o s.nc --result prediction", "link=", 1),
+        ("transform model.nc data.nc -o s.nc --result prediction", "--link linear", 1),
         ("transform model.nc data.nc -o s.nc --level 0.5", "--result interval", 1),
         ("show data.nc", "not a model", 1),
         ("show absent.nc", "no file or folder", 1),
@@ -249,7 +237,7 @@ def test_show_and_methods(capsys):
 )
 def test_a_mistake_is_one_line_before_any_pass(line, message, status, capsys, monkeypatch):
     sdrx.fit(DATA.sst, DATA["index"], method="sir").save("model.nc")
-    Path("notes.txt").write_text("mine")
+    Path("notes.md").write_text("mine")
     monkeypatch.setattr(sdrx.engine, "reduce", lambda _: pytest.fail("data was read"))
     assert_refused(line, message, capsys, status)
 
@@ -316,9 +304,46 @@ def test_a_scheduler_that_does_not_answer(capsys):
 def test_y_is_never_a_predictor(capsys):
     assert_refused("fit data.nc -x index -y index -m ols -o model.nc", "predict itself", capsys)
     DATA[["sst", "index"]].to_netcdf("both.nc")
-    (other := DATA["index"] + DATA.wind / 10).rename("index").to_netcdf("other.nc")
-    run("fit both.nc -y index --y-from other.nc -m ols -o model.nc")
-    assert_saved(sdrx.fit(DATA[["sst"]], other, method="ols"))
+    DATA["index"].to_netcdf("copy.nc")
+    run("fit both.nc -y index --y-from copy.nc -m ols -o model.nc")
+    assert_saved(sdrx.fit(DATA[["sst"]], DATA["index"], method="ols"))
+
+
+def test_a_forecast_that_has_the_name_of_y_is_a_predictor():
+    DATA[["sst", "index"]].to_netcdf("forecast.nc")
+    (observed := DATA["index"] + DATA.wind).rename("index").to_netcdf("observed.nc")
+    run("fit forecast.nc -y index --y-from observed.nc -m ols -o model.nc")
+    assert_saved(sdrx.fit(DATA[["sst", "index"]], observed, method="ols"))
+
+
+@pytest.mark.parametrize("output", ["a.nc", "link.nc", "hard.nc", "./b.nc"])
+def test_an_input_is_never_the_output(output, capsys):
+    for name in ("a.nc", "b.nc"):
+        sdrx.moments(DATA.sst, DATA["index"], methods=["sir"]).save(name)
+    Path("link.nc").symlink_to("a.nc")
+    Path("hard.nc").hardlink_to("a.nc")
+    assert_refused(f"fit a.nc b.nc -m sir -o {output}", "would change the input", capsys)
+
+
+def test_a_read_only_model_and_a_locked_input(capsys):
+    fcntl = pytest.importorskip("fcntl")
+    run(FIT)
+    with open("data.nc", "rb") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert_refused(FIT, "is locked", capsys)
+    Path("model.nc").chmod(0o444)
+    assert_refused(FIT, "read-only", capsys)
+
+
+def test_names_never_steer_the_terminal(capsys):
+    table = pd.DataFrame(field[:, 0], columns=["\x1b[2Ja", "b\a", "c"])
+    sdrx.fit(table, method="pca").save("model.nc")
+    sdrx.moments(table, methods=["pca"]).save("sums.nc")
+    table.to_csv("names.csv", index=False)
+    for line in ("show model.nc", "show sums.nc", "fit names.csv -y z -m sir -o model.nc"):
+        main(line.split())
+        text = "".join(capsys.readouterr())
+        assert text.replace("\n", "").isprintable() and "[2Ja" in text
 
 
 def test_transform_takes_a_file_for_each_step():
