@@ -18,16 +18,21 @@ _PHRASES = {
     r", as with assign_coords": " in the files",
     r"Pass y\.(?!\w)|Pass x and y\.": "Name it with -y.",
     r"Pass x and y,": "Give the data,",
-    r"Use predict\.": "Use --result prediction.",
+    r"or use predict\.": "or use --result prediction.",
+    r", or use sdrx\.select_dimension with one of: [\w, ]*": ", or compare some with sdrx cv",
+    r"drop the coordinate": "leave the coordinate out with --drop",
     r"predict_proba": "--result probability",
     r"\bcross_validate\b": "sdrx cv",
     r"leave out predictions= and": "leave out -o and",
     r"Dask's setting 'sdrx\.memory-limit'": "the variable DASK_SDRX__MEMORY_LIMIT",
     r"in sdrx\.moments\(methods=\.\.\.\)": "when gathering them, or give the data instead",
 }
-_WORDS = "align|blocks|classes|dim|folds|gap|given|link|metric|missing|repeats|ridge|standardize"
+_WORDS = (
+    "align|blocks|classes|dim|edges|folds|gap|given|link|metric|missing|repeats|ridge|slices|"
+    "standardize|variant"
+)
 # These read as names of options even without an equals sign.
-_NAMES = "n_components|max_rank|sample_weight|feature_weight|y_basis"
+_NAMES = "n_components|max_rank|sample_weight|feature_weight|y_basis|max_steps"
 _SETTING = rf"""({_WORDS}|{_NAMES})=("\w+"|'\w+'|[\w.]*\w|)"""
 # What is in single quotes is the user's own text, and so is a part of a path.
 _OPTION = re.compile(rf"(?<!\w)'[^']*'|(?<![\w./(-])(?:{_SETTING}|({_NAMES})\b(?!\.\w))")

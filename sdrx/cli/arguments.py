@@ -118,6 +118,10 @@ def _add_transform(parser: argparse.ArgumentParser, result: str) -> None:
     add("-o", "--output", required=True, metavar="PATH", help="ending .nc, .zarr, .csv or .parquet")
     add("--result", choices=commands.RESULTS, default=result, help="what to write")
     add("--level", type=float, help="the probability that an interval holds y")
+    numbers = functools.partial(_value, "list[float]")
+    add(
+        "--edges", type=numbers, metavar="A,B,...", help="of the bins, for probabilities of numbers"
+    )
     _add_data(parser)
 
 

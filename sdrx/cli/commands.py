@@ -88,9 +88,12 @@ def transform(arguments: Namespace) -> None:
     model = fitting.load(arguments.model)
     if not isinstance(model, Model):
         raise InputError(f"{arguments.model} holds statistics. Make a model of them with sdrx fit.")
-    options = {} if arguments.level is None else {"level": arguments.level}
-    if options and arguments.result != "interval":
-        raise InputError("--level goes with --result interval.")
+    options = {}
+    for name, wanted in {"level": "interval", "edges": "probability"}.items():
+        if (value := getattr(arguments, name)) is not None:
+            if arguments.result != wanted:
+                raise InputError(f"--{name} goes with --result {wanted}.")
+            options[name] = value
     paths, fitted = expand(arguments.inputs), parameters_of(model)
     check_apart(arguments.output, [arguments.model, *paths])
     results.check_destination(arguments.output)

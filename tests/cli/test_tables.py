@@ -16,7 +16,7 @@ import xarray as xr
 import sdrx
 from sdrx.cli import results
 from sdrx.cli.advice import reworded
-from sdrx.engine import batch
+from sdrx.engine import batch, parquet
 from tests.cli.common import assert_refused, assert_saved, run
 
 rng = np.random.default_rng(8)
@@ -147,7 +147,7 @@ def test_tables_in_and_out(source, output, model, monkeypatch):
     monkeypatch.setattr(batch, "SLAB_BYTES", 400)
     monkeypatch.setattr(results, "_CELLS", 50)
     table = TABLE.assign(id=[f"{i:03}" for i in range(N)], day=DATES.date)
-    save_parquet(table.assign(income=[Decimal(f"{v:.2f}") for v in TABLE.income]), files=1 + 2)
+    save_parquet(table.assign(income=[Decimal(f"{v:.2f}") for v in TABLE.income]))
     table.set_index("id").to_parquet("one.parquet")
     table[:40].to_csv("wage2.csv", index=False)
     table[40:].iloc[:, ::-1].to_csv("wage10.csv", index=False)
@@ -305,3 +305,35 @@ def test_cv_of_classes():
 )
 def test_advice_is_in_the_commands_own_terms(message, expected):
     assert reworded(message) == expected
+
+
+def test_intervals_and_the_probabilities_of_bins(model):
+    save(CLEAN)
+    run(FIT)
+    run("predict model.nc wage.csv -o out.csv --result interval --level 0.8")
+    assert list(found := pd.read_csv("out.csv")) == ["interval_lower", "interval_upper"]
+    np.testing.assert_allclose(found, model.predict_interval(TABLE, level=0.8))
+    for output in ("out.nc", "out.csv"):
+        run(f"predict model.nc wage.csv -o {output} --result probability --edges 5,7")
+    np.testing.assert_allclose(pd.read_csv("out.csv"), model.predict_proba(TABLE, edges=[5, 7]))
+
+
+def test_parquet_in_folders_by_value_and_in_many_row_groups(monkeypatch, capsys):
+    monkeypatch.setattr(parquet, "_PARTITION_BYTES", 600)
+    TABLE.to_parquet("wage", partition_cols=["region"], row_group_size=7)
+    Path("wage/_SUCCESS").touch()
+    run("fit wage -y wage -m ols -o model.nc")
+    expected = sdrx.fit(TABLE, "wage", method="ols").predict(TABLE)
+    np.testing.assert_allclose(sdrx.load("model.nc").predict(TABLE), expected)
+    TABLE[["age", "wage"]].to_parquet("wage/region=Zz.parquet")
+    assert_refused("fit wage -y wage -m ols -o model.nc", "has the column 'income'", capsys)
+
+
+def test_tables_at_urls(model, tmp_path):
+    TABLE.to_parquet(f"memory://{tmp_path}/wage.parquet")
+    TABLE.to_csv(f"memory://{tmp_path}/wage.csv")
+    for name in ("wage.parquet", "wage.csv"):
+        run(FIT.replace("wage.csv", f"memory://{tmp_path}/{name}"))
+        run(f"predict model.nc memory://{tmp_path}/{name} -o memory://{tmp_path}/out.csv")
+        found = pd.read_csv(f"memory://{tmp_path}/out.csv")
+        np.testing.assert_allclose(found.prediction, model.predict(TABLE))
