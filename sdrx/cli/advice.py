@@ -34,8 +34,8 @@ _WORDS = (
 # These read as names of options even without an equals sign.
 _NAMES = "n_components|max_rank|sample_weight|feature_weight|y_basis|max_steps"
 _SETTING = rf"""({_WORDS}|{_NAMES})=("\w+"|'\w+'|[\w.]*\w|)"""
-# What is in single quotes is the user's own text, and so is a part of a path.
-_OPTION = re.compile(rf"(?<!\w)'[^']*'|(?<![\w./(-])(?:{_SETTING}|({_NAMES})\b(?!\.\w))")
+# Text in single quotes, a list of known names and a part of a path are not advice.
+_OPTION = re.compile(rf"(?<!\w)'[^']*'|Known: .*|(?<![\w./(-])(?:{_SETTING}|({_NAMES})\b(?!\.\w))")
 
 
 def reworded(message: str) -> str:

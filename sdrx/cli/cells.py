@@ -32,6 +32,8 @@ def joined(sheets: Sequence[Sheet]) -> Sheet:
                 f"Only one of {first.index[0][0]} and {sheet.text.index[0][0]} has the column "
                 f"{odd[0]!r}. Tables must have the same columns; y may come from --y-from."
             )
+    if len(sheets) == 1:
+        return sheets[0]
     parts = ("text", "numbers", "words")
     return Sheet(**{part: pd.concat([getattr(sheet, part) for sheet in sheets]) for part in parts})
 
@@ -41,22 +43,26 @@ def typed(
     spelling: Spelling,
     *,
     used: Collection[Any],
-    codes: Collection[Any],
+    labels: Collection[Any],
+    categorical: Collection[Any],
     text: Collection[Any],
 ) -> pd.DataFrame:
-    """The `used` columns, and any of dates. `codes` are whole numbers or text; `text` is text."""
+    """The `used` columns, and any of dates.
+
+    `labels` and `categorical` columns are whole numbers if that loses nothing, and `text` never.
+    """
     has_words, has_numbers = sheet.words.any(), sheet.numbers.notna().any()
     whole, found = (sheet.numbers % 1 == 0).all() & (sheet.numbers.abs() < 2**53).all(), {}
-    for name in sheet.text.columns:
-        column = sheet.text[name]
-        may_be_dates = name not in text and (has_words[name] or spelling.date_format)
+    for name, column in sheet.text.items():
+        may_be_dates = name not in text and name not in categorical
+        may_be_dates &= bool(has_words[name] or spelling.date_format)
         if may_be_dates and (dates := _dates(column, spelling.date_format)) is not None:
             found[name] = dates
         elif name not in used:
             continue
         elif name in text:
             found[name] = _text(column)
-        elif name in codes:
+        elif name in labels or name in categorical:
             integers = sheet.numbers[name].astype(np.int64) if whole[name] else None
             same = integers is not None and (integers.astype(column.dtype) == column).all()
             found[name] = integers if same else _text(column)
@@ -118,7 +124,8 @@ def _dates(column: pd.Series, given: str | None) -> pd.Series | None:
     if (unread := best.isna() & column.notna()).any():
         raise InputError(
             f"{_cell(column, unread)}, which does not read as a date. Correct it, or give the "
-            "dates' form, as in --date-format %d/%m/%y; or leave the column out with --drop."
+            "dates' form, as in --date-format %d/%m/%y. If these are not dates, name the column "
+            "with --categorical or --drop."
         )
     for other in read:
         if other.count() == best.count() and (differ := (other != best) & best.notna()).any():
@@ -126,7 +133,16 @@ def _dates(column: pd.Series, given: str | None) -> pd.Series | None:
                 f"{_cell(column, differ)}, and no date there shows whether the day or the month "
                 f"comes first. Pass --date-format '{forms[0]}' or --date-format '{forms[1]}'."
             )
-    return best.dt.tz_localize(None)
+    return _in_own_zone(best, column)
+
+
+def _in_own_zone(utc: pd.Series, text: pd.Series) -> pd.Series:
+    """Times at the largest offset that is written, at which a local midnight keeps its day."""
+    offsets = text.str.extract(r":\d\d(?:\.\d+)? ?(?P<offset>[-+]\d\d:?\d\d)$").offset.dropna()
+    times = [pd.Timestamp(f"2000-01-01T00:00{offset}") for offset in offsets.unique()]
+    if not any(time.utcoffset() for time in times):
+        return utc.dt.tz_localize(None)
+    return utc.dt.tz_convert(min(times).tzinfo)
 
 
 def _forms(cells: pd.Series) -> list[str]:

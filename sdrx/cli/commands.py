@@ -144,7 +144,8 @@ def _fit_options(arguments: Namespace) -> dict[str, Any]:
     options = {
         name: getattr(arguments, name) for name in ("progress", "align", "classes", "blocks")
     }
-    return {name: value for name, value in options.items() if value is not None} | arguments.options
+    given = {name: value for name, value in options.items() if value is not None}
+    return {**given, **arguments.options}
 
 
 def _paths(arguments: Namespace) -> tuple[list[str], list[str]]:

@@ -22,7 +22,7 @@ _SEPARATORS = [",", ";", "\t", "|", " "]
 # The separator is judged from about so many characters.
 _JUDGED = 2**15
 # The float64 values' worth of memory that reading takes, for each byte of the file.
-_VALUES_PER_BYTE = 1.5
+_VALUES_PER_BYTE = 2
 _NUMBER = r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[iI]nf(inity)?)"
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "NULL", "null"]
 
@@ -54,18 +54,22 @@ class Sheet:
 
 def read(path: str, spelling: Spelling) -> Sheet:
     """The file's table, less titles above it, empty rows and columns, and totals below it."""
+    import pyarrow as pa
+
     grid = _grid(path, _decoded(path, spelling.encoding), spelling.separator)
-    cells = pd.concat([column for _, column in grid.items()], ignore_index=True)
-    cells = cells.fillna("").str.strip()
+    # All the cells as one array, column after column, so that wide tables are as quick as tall.
+    pieces = pa.table({"cells": pd.concat([column for _, column in grid.items()]).array})
+    cells = pd.Series(pieces["cells"].combine_chunks(), dtype=_TEXT).fillna("").str.strip()
+    height = len(grid)
 
     def shaped(flat: pd.Series, dtype: type) -> Array:
-        return np.asarray(flat.to_numpy(dtype).reshape(grid.shape, order="F"))
+        return np.asarray(flat.to_numpy(dtype).reshape(height, -1, order="F"))
 
     filled, missing = shaped(cells != "", bool), cells.isin(_MISSING)
     numbers = shaped(_numbers(cells, spelling.decimal), float)
     columns = np.flatnonzero(filled.any(axis=0))
     header, rows = _find_table(path, filled[:, columns], numbers[:, columns])
-    names = cells.iloc[columns * len(grid) + header].tolist()
+    names = cells.iloc[columns * height + header].tolist()
     _check_header(path, names, numbers[header, columns], filled[np.ix_(rows, columns)], rows)
     if _ends_in_totals(numbers[np.ix_(rows, columns)]):
         warn(f"Row {rows[-1] + 1} of {path} holds the totals of the others, so it was left out.")
@@ -73,7 +77,7 @@ def read(path: str, spelling: Spelling) -> Sheet:
 
     index = pd.MultiIndex.from_product([[path], rows + 1])
     text, at = cells.mask(missing).array, np.ix_(rows, columns)
-    by_name = {name: text[rows + j * len(grid)] for name, j in zip(names, columns, strict=True)}
+    by_name = {name: text[rows + j * height] for name, j in zip(names, columns, strict=True)}
     return Sheet(
         text=pd.DataFrame(by_name, index),
         numbers=pd.DataFrame(numbers[at], index, names),

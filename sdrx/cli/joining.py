@@ -126,7 +126,7 @@ def _from_origin_of(first: xr.Variable, times: xr.Variable) -> xr.Variable | Non
 
 def _with_one_calendar(parts: Sequence[xr.Dataset]) -> Sequence[xr.Dataset]:
     """Dates as cftime's in every file, if some file has dates that NumPy cannot hold."""
-    calendars: dict[Hashable, str] = {}
+    calendars: dict[Hashable, Any] = {}
     for part in parts:
         for dim, index in part.indexes.items():
             own = getattr(index, "calendar", None)

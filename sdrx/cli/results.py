@@ -103,6 +103,8 @@ def _labels(rows: xr.Dataset, samples: Sequence[Hashable]) -> Iterator[tuple[str
         if set(label.dims) <= set(samples) and not stacked:
             plain = xr.Variable(label.dims, plain_values(label.variable.compute()))
             values = plain.set_dims(sizes).values.ravel()
+            if isinstance(label.dtype, pd.DatetimeTZDtype):
+                values = pd.to_datetime(values, utc=True).tz_convert(label.dtype.tz)
             yield str(name), values.astype(str) if values.dtype.kind in "OS" else values
 
 

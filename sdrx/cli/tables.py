@@ -59,7 +59,8 @@ def read_csv(
         sheet.each(lambda part: part.drop(columns=list(wanted.drop), errors="ignore")),
         spelling,
         used=wanted.used(columns),
-        codes={*wanted.labels(columns), *wanted.categorical},
+        labels=wanted.labels(columns),
+        categorical=wanted.categorical,
         text=wanted.text,
     )
     return _labelled(table, wanted), columns

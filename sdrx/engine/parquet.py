@@ -83,7 +83,8 @@ def _joint_schema(schemas: dict[str, Any]) -> Any:
 
 def _pieces(file: Any, width: int) -> Iterator[tuple[Any, int]]:
     """Runs of a file's row groups, each with its number of rows."""
-    run, rows = [], 0
+    run: list[int] = []
+    rows = 0
     for group in file.row_groups:
         if rows and 8 * width * (rows + group.num_rows) > _PARTITION_BYTES:
             yield file.subset(row_group_ids=run), rows

@@ -311,7 +311,8 @@ def test_intervals_and_the_probabilities_of_bins(model):
     save(CLEAN)
     run(FIT)
     run("predict model.nc wage.csv -o out.csv --result interval --level 0.8")
-    assert list(found := pd.read_csv("out.csv")) == ["interval_lower", "interval_upper"]
+    found = pd.read_csv("out.csv")
+    assert list(found) == ["interval_lower", "interval_upper"]
     np.testing.assert_allclose(found, model.predict_interval(TABLE, level=0.8))
     for output in ("out.nc", "out.csv"):
         run(f"predict model.nc wage.csv -o {output} --result probability --edges 5,7")
@@ -337,3 +338,12 @@ def test_tables_at_urls(model, tmp_path):
         run(f"predict model.nc memory://{tmp_path}/{name} -o memory://{tmp_path}/out.csv")
         found = pd.read_csv(f"memory://{tmp_path}/out.csv")
         np.testing.assert_allclose(found.prediction, model.predict(TABLE))
+
+
+def test_local_midnights_keep_their_days():
+    days = pd.date_range("2024-02-01", periods=N, tz="Europe/Oslo", name="day")
+    save(TABLE.set_axis(days).to_csv())
+    run(FIT)
+    run("predict model.nc wage.csv -o out.csv")
+    found = pd.DatetimeIndex(pd.read_csv("out.csv").day)
+    assert (found == days).all() and (found.date == days.date).all()
