@@ -18,6 +18,7 @@ nav:
   - Data and labels: data.md
   - Wide data and regularisation: wide.md
   - Selecting and bending features: selection.md
+  - Side variables: partial.md
   - Inference: inference.md
   - Prediction: prediction.md
   - Cross-validation: validation.md

@@ -179,6 +179,8 @@ def moments(
     The options are those of `fit` that concern reading: `dim`, `sample_weight`, `repeats`,
     `align`, `classes`, `feature_weight`, `missing` and `progress`, and the methods' own.
     """
+    if options.get("given") is not None:
+        raise InputError("Statistics cannot hold side variables. Pass given= to fit, with x and y.")
     if later := {"standardize", "max_rank", "ridge", "link", "n_components"} & set(options):
         raise InputError(f"{min(later)} applies when fitting. Pass it to fit, not to moments.")
     if like is not None and not isinstance(like, Statistics):

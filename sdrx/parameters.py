@@ -35,6 +35,8 @@ class Parameters:
 
     x: Layout
     y: Layout | None
+    #: The side variables, which the predictor takes after the scores.
+    given: Layout | None
     #: The numbers of the features that are not masked.
     kept: Array
     mean: Array

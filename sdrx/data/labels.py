@@ -38,6 +38,8 @@ class Labels:
     y: Layout | None
     #: The side variables.
     given: Layout | None = None
+    #: Where the classes of y are slices within the levels of a side variable: each one's level.
+    strata: Array | None = None
     #: Rows are numbered through these dimensions in C order. Saved statistics have none.
     samples: Layout | None = None
     #: The sample dimensions along which y varies. It is shared along others, as by an ensemble.

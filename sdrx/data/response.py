@@ -49,7 +49,7 @@ class Response:
     def __init__(
         self, labels: Labels, table: Table | None, learned: Mapping[str, list[Array]] | None = None
     ) -> None:
-        self._labels = labels
+        self.labels = labels
         self._table = None if table is None else table.without_x().with_unlabelled(False)
         #: The number of columns of y: 1 for classes, and 0 without a response.
         self.size = 0 if labels.y is None else labels.y.cells
@@ -86,11 +86,11 @@ class Response:
     def folds(self, count: int) -> Callable[[Block], Array]:
         """A function that gives a block's folds as x is read, whatever the order of the rows."""
         quantiles = (self.quantiles(j) for j in range(0 if self.n_classes else self.size))
-        return folds_while_reading(self._labels, self._rows(), quantiles, count)
+        return folds_while_reading(self.labels, self.rows(), quantiles, count)
 
     def slice_key(self, slices: int | Sequence[float]) -> str:
         """A name for a slicing, equal for requests that give the same one."""
-        if isinstance(slices, numbers.Integral):
+        if isinstance(slices, numbers.Integral) or self.labels.strata is not None:
             return "classes" if self.n_classes else f"slices={slices}"
         if self.n_classes or self.size > 1:
             raise InputError("Slice edges need one numeric response. Give slices as a count.")
@@ -128,7 +128,8 @@ class Response:
             self.learned[key] = compute()
         return self.learned[key]
 
-    def _rows(self) -> Table:
+    def rows(self) -> Table:
+        """The rows that have a y, without x."""
         return required(self._table)
 
     def _resolve(
@@ -137,7 +138,7 @@ class Response:
         """One response's distribution, and its atoms at some cumulative weights."""
         pick = within or functools.partial(_column, column)
         known = None if column else self._first
-        atoms, at = resolve(self._rows(), pick, known or distribution(self._rows(), pick), targets)
+        atoms, at = resolve(self.rows(), pick, known or distribution(self.rows(), pick), targets)
         if not column:
             # Only the first is used twice, and each may be as large as y.
             self._first = atoms
@@ -159,7 +160,7 @@ class Response:
         if self.size > 1:
             varying = [bool(table[0, 0] < table[0, -1]) for table in self._tables()]
             count = max(2, math.ceil(count ** (1 / max(1, sum(varying))) - 1e-9))
-            if count ** sum(varying) > min(max(count**2, self._rows().size / 2), 4096):
+            if count ** sum(varying) > min(max(count**2, self.rows().size / 2), 4096):
                 raise InputError(
                     f"Slicing {sum(varying)} responses jointly gives {count}^{sum(varying)} "
                     "slices, which is too many. Use fewer responses, or a method without slices."

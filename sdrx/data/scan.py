@@ -18,6 +18,9 @@ from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.moments import Moments, accumulate
 
+#: The name of the side variables' columns, which every scan gathers.
+GIVEN = "given"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -31,8 +34,13 @@ class Plan:
     covariances: bool = False
     #: A function of y that multiplies the weights, for this statistic alone.
     tilt: Callable[[Array], Array] | None = None
+    #: A function of a block, giving the y that the others are to see in place of its own.
+    view: Callable[[Block], Array] | None = None
     #: What the functions were built from. Statistics add only if this is equal.
     signature: Array = field(default_factory=lambda: np.empty(0))
+
+    def seen(self, block: Block) -> Block:
+        return block if self.view is None else replace(block, y=self.view(block))
 
 
 def working_values(width: int, plans: Mapping[str, Plan]) -> int:
@@ -99,14 +107,17 @@ def _finite(statistics: Statistics, columns: int | None = None) -> bool:
 @np.errstate(all="ignore")
 def _statistics(plans: Mapping[str, Plan], block: Block, features: Array) -> Statistics:
     columns, spans, end = [np.empty((len(block), 0))], {}, 0
+    if block.given is not None:
+        columns.append(block.given)
+        spans[GIVEN] = (0, end := block.given.shape[1])
     for key, plan in plans.items():
         if plan.columns:
-            columns.append(plan.columns(block.y))
+            columns.append(plan.columns(plan.seen(block).y))
             spans[key] = (end, end := end + plan.size)
     extra = np.concatenate(columns, axis=1)
 
     def moments(chosen: Mapping[str, Plan], weight: Array | None) -> tuple[Moments, Any, Array]:
-        parts = {key: (p.labels(block), p.size) for key, p in chosen.items() if p.labels}
+        parts = {key: (p.labels(p.seen(block)), p.size) for key, p in chosen.items() if p.labels}
         full = {key: part for key, part in parts.items() if chosen[key].covariances}
         thin = {key: part for key, part in parts.items() if key not in full}
         return accumulate(block.x, extra, weight, covariances_by=full, means_by=thin)
@@ -114,7 +125,7 @@ def _statistics(plans: Mapping[str, Plan], block: Block, features: Array) -> Sta
     total, groups, bounds = moments({k: p for k, p in plans.items() if not p.tilt}, block.weight)
     for key, plan in plans.items():
         if plan.tilt:
-            groups |= moments({key: plan}, block.w * plan.tilt(block.y))[1]
+            groups |= moments({key: plan}, block.w * plan.tilt(plan.seen(block).y))[1]
     return Statistics(
         n_samples=len(block),
         square_weight=block.square_weight,

@@ -101,6 +101,16 @@ class Statistics:
             bounds=self.bounds[:, own],
         )
 
+    def combined(self, matrix: Array) -> Statistics:
+        """The statistics whose features are the first few columns times a matrix."""
+        p, (used, count), size = len(self.features), matrix.shape, len(self.total.shift)
+        whole = np.zeros((size, count + size - p))
+        whole[:used, :count], whole[p:, count:] = matrix, np.eye(size - p)
+        groups = {key: group.times(whole) for key, group in self.groups.items()}
+        return replace(
+            self, features=np.arange(count), total=self.total.times(whole), groups=groups
+        )
+
     def __add__(self, other: Statistics) -> Statistics:
         if not isinstance(other, Statistics):
             return NotImplemented

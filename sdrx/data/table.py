@@ -130,7 +130,10 @@ class Table:
     factors: tuple[Callable[[Array], Array], ...] = ()
     keep_unlabelled: bool = False
     #: Functions applied in turn to the rows of x that are kept.
-    maps: tuple[Callable[[Array], Array], ...] = ()
+    #: None stands for putting the side variables after the columns.
+    maps: tuple[Callable[[Array], Array] | None, ...] = ()
+    #: Functions of a block that each give another y in turn.
+    views: tuple[Callable[[Block], Array], ...] = ()
     mapped_width: int | None = None
 
     @classmethod
@@ -183,6 +186,14 @@ class Table:
         Given their `width`, it can be fitted as data in its own right.
         """
         return replace(self, maps=(*self.maps, function), mapped_width=width or self.mapped_width)
+
+    def beside_given(self) -> Table:
+        """The table whose next map takes the rows of x followed by the side variables."""
+        return replace(self, maps=(*self.maps, None))
+
+    def viewed(self, function: Callable[[Block], Array]) -> Table:
+        """The table whose y is a function of the present one and the side variables."""
+        return replace(self, views=(*self.views, function))
 
     def with_unlabelled(self, keep: bool) -> Table:
         """Keep, or leave out, the rows whose y is NaN."""
@@ -280,6 +291,8 @@ class Table:
             tests.append(~np.isin(row, self.dropped[start:stop]))
         if given is not None:
             tests.append(np.isfinite(given).all(axis=1))
+        for view in self.views:
+            y = view(Block(x, y, weight, row, repeats, given))
         if not np.isfinite(y).all():
             if (infinite := np.all([*tests, np.isinf(y).any(axis=1)], axis=0)).any():
                 way_out = "Replace it with NaN to leave the sample out."
@@ -292,7 +305,8 @@ class Table:
         if not len(block):
             return None
         for step in self.maps:
-            block = replace(block, x=step(block.x))
+            beside: Any = (block.x, block.given)
+            block = replace(block, x=np.hstack(beside) if step is None else step(block.x))
         return function(block)
 
     def _read_tile(

@@ -57,6 +57,7 @@ def bootstrap(
     xarray.Dataset
         `directions` and `patterns` as `fit` gives them, and for each its `_error`, `_lower` and
         `_upper`. They have x's feature dimensions, or for several variables, one called `feature`.
+        With `select`, `selected` is the share of the resamples that chose each feature.
 
     Examples
     --------
@@ -73,7 +74,8 @@ def bootstrap(
         check_linear(chosen, "intervals")
         fit = fit_problem(problem, chosen, replace(parsed, link=None), automatic)
         (fitted,), variation = assemble([fit]), Variation.of(fit, resamples)
-        errors = _errors(variation)
+        *deviations, used = variation.deviations()
+        errors = _errors(variation, deviations)
     quantile, layout, variables = stdtrit(variation.freedom, (1 + confidence) / 2), fitted.x, {}
     for name, error in zip(("directions", "patterns"), errors, strict=True):
         value, reach = getattr(fitted, name), quantile * error
@@ -81,13 +83,14 @@ def bootstrap(
         for suffix, part in parts.items():
             grid = fitted.on_grid(part)
             variables[name + suffix] = label_flat(layout, grid, [COMPONENT], fitted.components())
+    if fitted.selected is not None:
+        variables["selected"] = label_flat(layout, fitted.on_grid(used))
     attrs = {"method": chosen.name, "confidence": confidence, **variation.facts()}
     return xr.Dataset(variables, attrs=attrs)
 
 
-def _errors(variation: Variation) -> list[Array]:
+def _errors(variation: Variation, found: list[Array]) -> list[Array]:
     """The standard errors of the directions and of the patterns, for the kept features."""
-    found = variation.deviations()
     if not variation.on_scores:
         return [np.linalg.norm(deviations, axis=0) for deviations in found]
     projection, count = variation.fit.problem.projection, variation.fit.scores.p

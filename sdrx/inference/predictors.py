@@ -85,6 +85,7 @@ def predictor_tests(
     """
     check_choice("criterion", criterion, (None, "weighted_chi2", "score", "bootstrap"))
     with prepared(x, y, method, options, resamples, block_length) as (problem, chosen, parsed):
+        problem, chosen = chosen.stand_in(problem)
         _check(problem, chosen, parsed)
         grouping = Grouping.of(problem.labels.x, groups)
         whitener, spans = _spans(problem, grouping.members)

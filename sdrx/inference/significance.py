@@ -71,6 +71,12 @@ def significance(
     from scipy.stats import false_discovery_control
 
     with prepared(x, y, method, options, resamples, block_length) as (problem, chosen, parsed):
+        if problem.labels.given is not None and problem.projection.principal is not None:
+            raise InputError(
+                "significance takes given= only with more samples than features. Regress the side "
+                "variables out of x and y first."
+            )
+        problem, chosen = chosen.stand_in(problem)
         _check(problem)
         rows, draws = Sample.of(problem, SHUFFLED_ROWS, spaced=True).labelled(), resamples or DRAWS
         spread, curvature = _sees(problem, chosen)

@@ -102,7 +102,7 @@ def _totals(
     for fold, group in fits.items():
         test = block if len(fits) == 1 else block[held_out[fold][parts]]
         for scorer in group if len(test) else ():
-            for key, found in scorer(test.x).items():
+            for key, found in scorer(test.x, test.given).items():
                 terms = _terms(found, test.y, centre)
                 totals[fold, key] = np.array([np.dot(test.w, term) for term in terms])
                 if keep:

@@ -59,12 +59,12 @@ class Variation:
         problem = self.fit.problem
         return problem.projection.principal is not None and not problem.features_seen
 
-    def deviations(self) -> tuple[Array, Array]:
+    def deviations(self) -> tuple[Array, Array, Array]:
         """For the directions and the patterns, a value from each resample, along the first axis.
 
         Their squares sum to a mean squared error, which counts the bias that the resamples show as
         well as their spread. They are by feature, or if `on_scores`, in the form that
-        `projection.on_features` takes.
+        `projection.on_features` takes. Last comes the share of resamples that give each a weight.
         """
         fit, source, count = self.fit, self.source, self.fit.scores.p
         if self.on_scores:
@@ -99,7 +99,7 @@ class Variation:
         for values, centre in zip(drawn, centres, strict=True):
             mean = values.mean(axis=0)
             found.append(((values - mean) * widened + (mean - centre)) * scale)
-        return found[0], found[1]
+        return found[0], found[1], drawn[0].any(axis=2).mean(axis=0)
 
     def _variance_seen(self) -> float:
         """The share of a variance that resamples show, with few units that are cut from each other.

@@ -19,6 +19,7 @@ from sdrx.data.layout import Layout
 from sdrx.data.matching import Matched, match
 from sdrx.errors import InputError, check_number
 from sdrx.model import saving, uncertainty
+from sdrx.model.sides import beside_given
 from sdrx.model.summary import Summary, summarize
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Affine, Chain, Predictor, run
@@ -178,11 +179,14 @@ class Model:
         name, coords = self._fitted.x.fields[0].name, source.coords.along(dims, scalars=True)
         return self._fitted.x.label(values, name, dims, coords, features_first=False, in_units=True)
 
-    def predict(self, x: Any) -> xr.DataArray:
-        """y in its own units, or the likeliest class. Lazy if x is."""
+    def predict(self, x: Any, *, given: Any = None) -> xr.DataArray:
+        """y in its own units, or the likeliest class. Lazy if x is.
+
+        A model with side variables finds them in x by name, or else takes them as `given`.
+        """
         target, predictor = self._target(), self._predictor()
         if target.levels is not None:
-            data, scores = self._scores(x)
+            data, scores = self._inputs(x, given)
             # Whether any sample is missing, and so needs NaN, is not known while it is lazy.
             levels = target.levels.astype(object) if engine.is_lazy(scores) else target.levels
             choose = functools.partial(_likeliest, predictor.chain, levels)
@@ -194,11 +198,13 @@ class Model:
                 + self._linear()[1]
             )
         else:
-            data, scores = self._scores(x)
+            data, scores = self._inputs(x, given)
             values = engine.map_rows(functools.partial(run, predictor.chain), scores, target.cells)
         return target.label_cells(values, data.dims, data.coords)
 
-    def predict_proba(self, x: Any, edges: Sequence[float] | None = None) -> xr.DataArray:
+    def predict_proba(
+        self, x: Any, edges: Sequence[float] | None = None, *, given: Any = None
+    ) -> xr.DataArray:
         """The probability of each class, along `class`. Lazy if x is.
 
         For a numeric y, the classes are the bins that ascending `edges` make, from below the first
@@ -206,15 +212,15 @@ class Model:
         """
         chain, levels = self._predictor().chain, self._target().levels
         if levels is None:
-            return uncertainty.bin_probabilities(self._fitted, x, edges)
+            return uncertainty.bin_probabilities(self._fitted, x, edges, given)
         if edges is not None:
             raise InputError("edges= makes bins of a numeric y, but y held classes. Leave it out.")
-        data, scores = self._scores(x)
+        data, scores = self._inputs(x, given)
         values = engine.map_rows(functools.partial(run, chain), scores, len(levels))
         coords = data.coords | Coords(indexes={"class": pd.Index(levels)})
         return coords.label(values, (*data.dims, "class"), "probability")
 
-    def predict_interval(self, x: Any, level: float = 0.9) -> xr.DataArray:
+    def predict_interval(self, x: Any, level: float = 0.9, *, given: Any = None) -> xr.DataArray:
         """Limits that hold y with probability `level`, along `bound`: "lower" and "upper".
 
         They come from the errors on held-out blocks, and widen away from the training data.
@@ -223,7 +229,7 @@ class Model:
         self._predictor()
         if self._target().levels is not None:
             raise InputError("Intervals need a numeric y, but y held classes. Use predict_proba.")
-        return uncertainty.interval(self._fitted, x, level)
+        return uncertainty.interval(self._fitted, x, level, given)
 
     def diagnostics(self, x: Any, level: float = 0.95) -> xr.Dataset:
         """Whether each sample is like the training ones. Lazy if x is.
@@ -283,6 +289,10 @@ class Model:
             scores = engine.map_rows(embed, scores, self.n_components)
         return data, scores
 
+    def _inputs(self, x: Any, given: Any) -> tuple[Matched, Any]:
+        data, scores = self._scores(x)
+        return data, beside_given(self._fitted.given, data, scores, x, given)
+
     def _target(self) -> Layout:
         if self._fitted.y is None:
             raise InputError(
@@ -325,7 +335,7 @@ class Model:
                 'Only a linear prediction of numbers has coefficients. Fit with link="linear".'
             )
         slopes = (
-            self._fitted.directions @ stage.matrix
+            self._fitted.directions @ stage.matrix[: self.n_components]
             if self._fitted.slopes is None
             else self._fitted.slopes
         )

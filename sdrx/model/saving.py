@@ -44,6 +44,7 @@ def model_tree(model: Parameters) -> dict[str, Any]:
     tree = {key: getattr(model, name) for name, key in _KEYS.items()}
     tree |= {"kind": "model", "embedding": _chain_tree(model.embedding), "predictor": None}
     tree |= {"layout": schema.layout_tree(model.x), "target": schema.target_tree(model.y)}
+    tree["given"] = None if model.given is None else schema.layout_tree(model.given)
     tree["errors"] = None if model.errors is None else asdict(model.errors)
     tree["distances"] = None if model.distances is None else asdict(model.distances)
     if (predictor := model.predictor) is not None:
@@ -63,6 +64,7 @@ def model_from(tree: dict[str, Any]) -> Parameters:
     if (saved := tree["predictor"]) is not None:
         spread = None if saved["spread"] is None else _chain_from(saved["spread"])
         fields["predictor"] = Predictor(_chain_from(saved["chain"]), spread)
+    fields["given"] = tree["given"] and schema.layout_from(tree["given"])
     fields["distances"] = tree["distances"] and Distances(**tree["distances"])
     fields["errors"] = errors = tree["errors"]
     if errors is not None:
@@ -78,6 +80,7 @@ def _from_version_1(tree: dict[str, Any]) -> dict[str, Any]:
     return tree | {
         "errors": errors,
         "selected": None,
+        "given": None,
         "distances": None,
         "scale": 1 / np.where(deviation > 0, deviation, np.inf),
     }

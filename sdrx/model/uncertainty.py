@@ -14,19 +14,22 @@ from sdrx import engine
 from sdrx.data.coords import Coords
 from sdrx.data.matching import match
 from sdrx.errors import InputError
+from sdrx.model.sides import beside_given
 from sdrx.numerics import Array
 from sdrx.numerics.intervals import Errors
-from sdrx.numerics.stages import Chain, Predictor, run
+from sdrx.numerics.stages import Chain, Predictor, run, with_given
 from sdrx.parameters import Parameters
 
 
-def interval(model: Parameters, x: Any, level: float) -> xr.DataArray:
+def interval(model: Parameters, x: Any, level: float, given: Any) -> xr.DataArray:
     """The lower and upper limits of y."""
     limits = functools.partial(_errors(model).limits, np.array([1 - level, 1 + level]) / 2)
-    return _labelled(model, x, limits, "bound", ["lower", "upper"])
+    return _labelled(model, x, given, limits, "bound", ["lower", "upper"])
 
 
-def bin_probabilities(model: Parameters, x: Any, edges: Sequence[float] | None) -> xr.DataArray:
+def bin_probabilities(
+    model: Parameters, x: Any, edges: Sequence[float] | None, given: Any
+) -> xr.DataArray:
     """The probability that y falls in each bin."""
     if edges is None:
         raise InputError(
@@ -38,7 +41,9 @@ def bin_probabilities(model: Parameters, x: Any, edges: Sequence[float] | None) 
         raise InputError(f"edges must be one list of numbers in ascending order, not {edges!r}.")
     cuts = cuts[np.isfinite(cuts)]
     names = [str(bin) for bin in pd.IntervalIndex.from_breaks([-np.inf, *cuts, np.inf])]
-    found = _labelled(model, x, functools.partial(_errors(model).shares, cuts), "class", names)
+    found = _labelled(
+        model, x, given, functools.partial(_errors(model).shares, cuts), "class", names
+    )
     return found.rename("probability").drop_attrs(deep=False)
 
 
@@ -54,6 +59,7 @@ def _errors(model: Parameters) -> Errors:
 def _labelled(
     model: Parameters,
     x: Any,
+    given: Any,
     summarise: Callable[[Array, Array], Array],
     dim: str,
     labels: list[str],
@@ -65,9 +71,16 @@ def _labelled(
     data = match(model.x, x, model.kept)
     weights = model.weights if model.slopes is None else np.hstack([model.weights, model.slopes])
     unit = model.scale / np.linalg.norm(model.scale * model.deviation)
-    parts = (model.weights.shape[1], model.embedding, model.predictor, _errors(model))
+    parts = (
+        model.weights.shape[1],
+        weights.shape[1],
+        model.embedding,
+        model.predictor,
+        _errors(model),
+    )
     function = functools.partial(_summarised, *parts, summarise)
     projected = data.project(model.kept, model.mean, weights, unit)
+    projected = beside_given(model.given, data, projected, x, given)
     values = engine.map_rows(function, projected, len(labels) * model.y.cells)
     values = values.reshape(*values.shape[:-1], len(labels), model.y.cells)
     coords = data.coords | Coords(indexes={dim: pd.Index(labels, object)})
@@ -76,15 +89,19 @@ def _labelled(
 
 def _summarised(
     width: int,
+    with_slopes: int,
     embedding: Chain,
     predictor: Predictor,
     errors: Errors,
     summarise: Callable[[Array, Array], Array],
     projected: Array,
 ) -> Array:
-    linear, direct, distance = np.split(projected, [width, -1], axis=1)
+    linear, direct, distance, given = np.split(
+        projected, [width, with_slopes, with_slopes + 1], axis=1
+    )
     scores = run(embedding, linear)
-    spread = 1.0 if predictor.spread is None else run(predictor.spread, scores)
-    centre, scale = errors.located(predictor.of(scores, direct), spread, scores, distance[:, 0])
+    inputs = with_given(scores, given)
+    spread = 1.0 if predictor.spread is None else run(predictor.spread, inputs)
+    centre, scale = errors.located(predictor.of(inputs, direct), spread, scores, distance[:, 0])
     found = summarise(centre, scale)
     return found.reshape(len(found), found.shape[1] * found.shape[2])

@@ -53,3 +53,12 @@ def solve_covariance(covariance: Array, right: Array) -> Array:
     """covariance^-1 @ right, accurate whatever the variables' units."""
     scale = 1 / np.sqrt(covariance.diagonal())[:, None]
     return np.asarray(scale * np.linalg.solve(covariance * scale * scale.T, scale * right))
+
+
+def independent_columns(covariance: Array) -> Array:
+    """A matrix that picks and standardises the columns that the others do not fix."""
+    from scipy.linalg.lapack import dpstrf
+
+    unit = 1 / np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.inf))
+    _, order, rank, _ = dpstrf(covariance * np.outer(unit, unit), tol=1e-9)
+    return np.diag(unit)[:, np.sort(order[:rank] - 1)]

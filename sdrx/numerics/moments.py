@@ -66,6 +66,12 @@ class Moments:
             shift=self.shift[index], weight=self.weight, sums=self.sums[:, index], products=products
         )
 
+    def times(self, matrix: Array) -> Moments:
+        """The moments of the columns times a matrix."""
+        products = None if self.products is None else matrix.T @ self.products @ matrix
+        shift, sums = self.shift @ matrix, self.sums @ matrix
+        return Moments(shift=shift, weight=self.weight, sums=sums, products=products)
+
     def pooled(self, groups: Array) -> Moments:
         """One group holding the rows of `groups`."""
         products = None if self.products is None else self.products[groups].sum(0)[None]

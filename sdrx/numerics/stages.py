@@ -108,6 +108,11 @@ def run(chain: Chain, u: Array) -> Array:
     return u
 
 
+def with_given(scores: Array, given: Array | None) -> Array:
+    """What a link takes: the scores, followed by any side variables."""
+    return scores if given is None else np.hstack([scores, given])
+
+
 def joined(first: Chain, second: Chain) -> Chain:
     """One chain after another, with affine maps that meet made into one."""
     if (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -17,6 +16,7 @@ from sdrx.data.table import Table
 from sdrx.data.units import is_date_number, other_units
 from sdrx.data.weights import feature_weights
 from sdrx.errors import InputError, check_choice, check_count, unknown
+from sdrx.pipeline.conditioned import Conditioned
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.prepared import Prepared
 from sdrx.plugin import Method
@@ -50,11 +50,18 @@ def parse(
     select, steps = keywords.get("select"), keywords.get("steps")
     select = False if select is None else select
     steps = tuple(steps if isinstance(steps, list | tuple) else [] if steps is None else [steps])
-    if select is False and not steps:
-        return chosen, options
-    wrap = functools.partial(Prepared, select=select, steps=steps, inner_options=options)
-    prepared: dict[str, Method] = {label: wrap(inner=method) for label, method in chosen.items()}
-    return prepared, replace(options, ridge=None, max_rank=None)
+    outer, given = options, keywords.get("given") is not None
+    for label, method in chosen.items():
+        if given and not method.traits.given:
+            method = Conditioned(inner=method, inner_options=options)
+        if select is not False or steps:
+            own = (
+                options if method is chosen[label] else replace(options, ridge=None, max_rank=None)
+            )
+            method = Prepared(inner=method, select=select, steps=steps, inner_options=own)
+        if method is not chosen[label]:
+            chosen[label], outer = method, replace(options, ridge=None, max_rank=None)
+    return chosen, outer
 
 
 def data_of(

@@ -39,10 +39,15 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
     signs = _signs(fit, patterns / deviation[:, None])
     patterns *= signs
     embedding = joined(fit.embedding, (Affine(np.diag(signs)),)) if fit.embedding else ()
-    predictor = fit.predictor and fit.predictor.after(Affine(np.diag(signs)))
+    side = problem.labels.given
+    inputs = np.append(signs, np.ones(0 if side is None else side.size))
+    predictor = fit.predictor and fit.predictor.after(Affine(np.diag(inputs)))
     linear = fit.link == "linear" and predictor is not None and len(predictor.chain) == 1
     if predictor is not None and linear and isinstance(stage := predictor.chain[0], Affine):
-        details["score_coefficients"] = ("component", "response"), stage.matrix
+        details["score_coefficients"] = ("component", "response"), stage.matrix[: len(signs)]
+        if side is not None:
+            names = np.array([side.name_of(i) for i in range(side.size)], object)
+            details["given_coefficients"] = ("given", "response"), stage.matrix[len(signs) :], names
     if estimate.converged is not None:
         details["converged"] = estimate.converged
     details |= projection.details
@@ -63,6 +68,7 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
         notes=(*route, *_coordinate_notes(fit), *estimate.notes),
         x=problem.labels.x,
         y=problem.labels.y,
+        given=side,
         kept=projection.kept,
         mean=projection.mean,
         deviation=np.where(varies, deviation, 0),

@@ -11,13 +11,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from sdrx import engine
+from sdrx.data.scan import GIVEN
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table, required
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
-from sdrx.numerics.linalg import inverse_root
+from sdrx.numerics.linalg import independent_columns, inverse_root
 from sdrx.numerics.logistic import classify
 from sdrx.numerics.smoothing import MOST_LANDMARKS, PILOT_ROWS, Pilot, smooth_rows
 from sdrx.pipeline.solve import Fit, check_response
@@ -34,13 +36,25 @@ def with_link(fit: Fit) -> Fit:
     """The fit with the link that was asked for, or else the method's own way to predict."""
     if fit.estimate.selected is not None and not fit.estimate.selected.any():
         return _without_features(fit)
-    if fit.options.link is None and fit.predictor is not None:
-        return replace(fit, link="own")
-    link = fit.options.link or ("linear" if fit.method.traits.predicts else None)
+    link, side = fit.options.link, fit.problem.labels.given
+    if link is None and fit.predictor is not None:
+        if side is None:
+            return replace(fit, link="own")
+        # A method's own predictor takes only the scores.
+        link = "smooth"
+    link = link or ("linear" if fit.method.traits.predicts else None)
     if link is None or not fit.problem.response.size:
         return fit
     check_response(fit.problem)
-    predictor = (linear_link if link == "linear" else smooth_link)(fit.scores)
+    regress = linear_link if link == "linear" else smooth_link
+    if side is None:
+        return replace(fit, predictor=regress(fit.scores), link=link)
+    # The link's inputs are the scores, and independent combinations of the side variables.
+    statistics, d = fit.scores.statistics, fit.scores.p
+    span = statistics.span(GIVEN)
+    matrix = block_diag(np.eye(d), independent_columns(statistics.joint_covariance[span, span]))
+    centre = np.append(np.zeros(d), statistics.total.mean()[span])
+    predictor = regress(fit.scores.beside_given(matrix)).after(Affine(matrix, -centre @ matrix))
     return replace(fit, predictor=predictor, link=link)
 
 
@@ -50,6 +64,7 @@ def _without_features(fit: Fit) -> Fit:
     flat = replace(fit, weights=np.zeros((len(fit.weights), d)), embedding=(), feature_weights=None)
     if not fit.options.predicts(fit.method):
         return flat
+    d += 0 if fit.problem.labels.given is None else fit.problem.labels.given.size
     if classes:
         with np.errstate(divide="ignore"):
             chain: Chain = (Affine(np.zeros((d, classes)), np.log(base_rates(scores))), Softmax())

@@ -84,8 +84,6 @@ class Options:
                 f"{method!r} needs the rows of the data, so it cannot be fitted from statistics. "
                 "Fit it on x and y, or choose a method or options that need only moments."
             )
-        if labels.given is not None and not traits.given:
-            raise InputError(f"{name} cannot condition on side variables. Leave out given=.")
         if self.max_rank is not None and not traits.reducible:
             raise InputError(
                 f"{name} works on the features themselves, and max_rank would put principal "

@@ -27,8 +27,12 @@ class Traits:
     classes: bool = False
     #: It takes several responses.
     several: bool = False
-    #: It conditions on the side variables in `block.given`.
+    #: It conditions on the side variables in `block.given` itself. Any other method is handed
+    #: what they leave of x and y.
     given: bool = False
+    #: Given one categorical variable, it takes the slices of y within each level as its classes.
+    #: See `SliceMoments.stratum`.
+    stratifies: bool = False
     #: It uses the rows whose y is NaN.
     unlabelled: bool = False
     #: It fits from its `needs` alone, and so from merged or saved statistics.
@@ -88,6 +92,10 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def fit(self, problem: Problem) -> Estimate:
         """Estimate `problem.n_components` components."""
+
+    def stand_in(self, problem: Problem) -> tuple[Problem, Method]:
+        """The problem and the method that tests are about, if this one only prepares for those."""
+        return problem, self
 
     def theory(self) -> Theory:
         """Its own tests and likelihood. The criteria that resample need none of them."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -57,6 +57,19 @@ class SliceMoments:
     mean: Array
     #: (slices, p, p), if they were asked for.
     covariance: Array
+    #: Each slice's level of the side variable, for a method that `stratifies`; or else zeros.
+    stratum: Array = field(default_factory=lambda: np.zeros(1, np.intp))
+
+    @property
+    def pooling(self) -> Array:
+        """The matrix that gives each slice the mean over the slices of its stratum."""
+        shares = (self.stratum[:, None] == self.stratum) * self.fraction
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+    @property
+    def contrasts(self) -> int:
+        """How many ways the slices can differ within the strata."""
+        return len(self.fraction) - len(np.unique(self.stratum))
 
     @property
     def factor(self) -> Array:
@@ -96,7 +109,7 @@ class Slices(Need[SliceMoments]):
         number = np.flatnonzero(groups.weight)
         if len(number) < 2:
             raise InputError("All of y falls in one slice. Give slice edges inside its range.")
-        fraction = groups.weight[number] / found.weight
+        fraction, strata = groups.weight[number] / found.weight, response.labels.strata
         mean = projection.working(_centres(groups, number, first))
         covariances = [
             projection.covariance(groups.covariance(h)) for h in number if self.covariances
@@ -107,6 +120,7 @@ class Slices(Need[SliceMoments]):
             count=fraction * found.n,
             mean=mean,
             covariance=np.array(covariances),
+            stratum=0 * number if strata is None else strata[number],
         )
 
 

@@ -68,7 +68,7 @@ class Problem:
         #: Whether the method is to choose the number of components, up to `n_components`.
         self.auto = False
         # Rows that show how they depend on each other, if the first pass kept some.
-        self._probe = probe
+        self.probe = probe
         # A random sample of the table's rows, if the first pass kept one.
         self.drawn = drawn
         # What has been worked out: about the rows, which all views of them share; and in these
@@ -129,7 +129,7 @@ class Problem:
     def blocks(self) -> Blocks:
         """Which rows belong together."""
         if "blocks" not in self._of_rows:
-            probe, principal = self._probe, self.projection.principal is not None
+            probe, principal = self.probe, self.projection.principal is not None
             if probe is None and self.table is not None and not self.labels.independent:
                 probe = self.table.gather(probe_of(self.labels, self.table, leading=principal))
             self._of_rows["blocks"] = find_blocks(self.labels, probe, principal=principal)
@@ -259,6 +259,30 @@ class Problem:
         other._of_rows = self._of_rows | {"passes": [statistics], "blocks": self.blocks}
         return other
 
+    @property
+    def derived(self) -> dict[Any, Problem]:
+        # Problems that methods have made from these rows, by the method.
+        found: dict[Any, Problem] = self._of_rows.setdefault("derived", {})
+        return found
+
+    def beside_given(self, matrix: Array) -> Problem:
+        # The problem whose x is the working coordinates and the side variables, times a matrix.
+        statistics, width = self.statistics, len(self.statistics.features)
+        weights = np.vstack([self.projection.on_columns(matrix[: self.p], width), matrix[self.p :]])
+        found = [own.combined(weights) for own in self._of_rows["passes"]]
+        plain = np.ones(matrix.shape[1])
+        columns = np.append(statistics.features, np.arange(self.p - len(matrix), 0))
+        table = required(self.table).beside_given()
+        table = table.mapped(functools.partial(_times, columns, weights), len(plain))
+        other = self.with_projection(
+            Projection.of_features(
+                table=table, kept=found[0].features, mean=found[0].mean, variance=plain, scale=plain
+            )
+        )
+        other.table, other.statistics, other.drawn = table, found[0], None
+        other._of_rows = self._of_rows | {"passes": found, "blocks": self.blocks}
+        return other
+
     def statistics_with(self, need: Need[Any]) -> Statistics:
         # The statistics that meet a need: from another pass, over the rows that have a y, if no
         # earlier one does.
@@ -295,6 +319,10 @@ def _held(table: Table, values: int) -> Table:
     """The table, or if it has few enough values, a copy in memory."""
     block = table.gather() if values <= CACHE_VALUES else None
     return table if block is None else Table.of_block(block)
+
+
+def _times(columns: Array, matrix: Array, x: Array) -> Array:
+    return np.asarray(x.take(columns, axis=1) @ matrix)
 
 
 def _standard_y(classes: int, columns: Array, mean: Array, scale: Array, y: Array) -> Array:

@@ -50,6 +50,7 @@ def choose(
     resamples: int | None = None,
 ) -> tuple[str, Choice]:
     """Apply a criterion, or the default."""
+    problem, method = method.stand_in(problem)
     limit, p = max_components(problem, method), problem.p
     if not limit:
         raise InputError(f"{method.name} can identify no component in this data.")

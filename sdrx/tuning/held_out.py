@@ -18,7 +18,7 @@ from sdrx.numerics import Array
 from sdrx.numerics.calibration import logits_of
 from sdrx.numerics.hashing import uniform
 from sdrx.numerics.series import standard_columns
-from sdrx.numerics.stages import run
+from sdrx.numerics.stages import run, with_given
 from sdrx.pipeline.fit import fit_rows
 from sdrx.pipeline.links import labelled_statistics
 from sdrx.pipeline.solve import Fit, on_features
@@ -176,9 +176,10 @@ def _predicted(fit: Fit, rows: Block) -> Predicted:
     rows = rows[~np.isnan(rows.y).any(axis=1)]
     linear, direct = np.split(rows.x, [fit.weights.shape[1]], axis=1)
     scores = run(fit.embedding, linear)
+    inputs = with_given(scores, rows.given)
     if classes:
-        values = run(logits_of(predictor.chain, classes), scores)
+        values = run(logits_of(predictor.chain, classes), inputs)
     else:
-        values = predictor.of(scores, direct if fit.link == "linear" else direct[:, :0])
-    spread = np.ones((len(rows), 1)) if predictor.spread is None else run(predictor.spread, scores)
+        values = predictor.of(inputs, direct if fit.link == "linear" else direct[:, :0])
+    spread = np.ones((len(rows), 1)) if predictor.spread is None else run(predictor.spread, inputs)
     return Predicted(rows=replace(rows, x=scores), values=values, spread=spread)

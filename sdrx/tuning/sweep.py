@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from sdrx.numerics import Array
-from sdrx.numerics.stages import Affine, Chain, joined, run
+from sdrx.numerics.stages import Affine, Chain, joined, run, with_given
 from sdrx.pipeline.fit import Choose, fit_problem
 from sdrx.pipeline.links import with_link
 from sdrx.pipeline.options import Options
@@ -27,15 +27,20 @@ Prepare: TypeAlias = Callable[[Sequence[Method], Options], list[Problem]]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Scorer:
-    """Some fits that share a projection. Each gives `chain((x[features] - mean) @ weights)`."""
+    """Some fits that share a projection. Each gives `chain((x[features] - mean) @ weights)`.
+
+    Any side variables join the scores after the `embedding`.
+    """
 
     features: Array
     mean: Array
     weights: Array
     chains: dict[Key, Chain]
+    embedding: Chain = ()
 
-    def __call__(self, x: Array) -> dict[Key, Array]:
+    def __call__(self, x: Array, given: Array | None = None) -> dict[Key, Array]:
         scores = (x.take(self.features, axis=1) - self.mean) @ self.weights
+        scores = with_given(run(self.embedding, scores), given)
         return {key: run(chain, scores) for key, chain in self.chains.items()}
 
 
@@ -128,5 +133,6 @@ def _predicting(
             # The method's own coefficients hold, however few components are kept.
             weights, chains[key] = slopes, (Affine(np.eye(slopes.shape[1]), first.bias),)
         else:
-            chains[key] = (*fit.embedding, *joined((Affine(leading),), linked.predictor.chain))
-    return scorer(fit, weights, chains)
+            fewer_scores = (Affine(leading),) if count < scores.p else ()
+            chains[key] = joined(fewer_scores, linked.predictor.chain)
+    return replace(scorer(fit, weights, chains), embedding=fit.embedding)

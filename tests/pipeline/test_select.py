@@ -133,6 +133,15 @@ def test_folds_select_again():
     assert on_noise.pooled_score.item() < 0.02
 
 
+def test_the_bootstrap_selects_again():
+    z = normal(200, 301)
+    x, y = z[:, 1:], z[:, 1] + 0.15 * z[:, 2] + 0.5 * z[:, 0]
+    found = sdrx.bootstrap(x, y, method="ols", select=True, resamples=30).selected.values
+    assert found[0] == 1
+    assert 0.05 < found[1] < 0.95
+    assert found[2:].mean() < 0.02
+
+
 def test_ranks_are_those_of_the_training_rows():
     x = np.exp(normal(200, 3))
     y = np.log(x[:, 0]) + normal(200, 1, 1)[:, 0]

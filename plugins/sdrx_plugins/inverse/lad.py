@@ -82,7 +82,7 @@ def _starts(slices: SliceMoments, covariance: Array, matrix: Array, d: int) -> l
     gain = -np.log(np.maximum(values, 1e-3) / covariance.diagonal().mean())
     logs = np.tensordot(slices.fraction, vectors * gain[:, None] @ vectors.transpose(0, 2, 1), 1)
     between = slices.factor @ slices.factor.T + 1e-3 * matrix
-    starts = [eigen(m)[1][:, :d] for m in (matrix, save_matrix(slices, covariance), between)]
+    starts = [eigen(m)[1][:, :d] for m in (matrix, save_matrix(slices), between)]
     # The likelihood has many local maxima, mostly from swapping in a slightly weaker direction.
     ranked = np.linalg.eigh(logs)[1][:, ::-1][:, : d + 2]
     swaps = itertools.islice(itertools.combinations(range(ranked.shape[1]), d), 3)

@@ -33,7 +33,9 @@ class SIR(Method):
     """Sliced inverse regression (Li 1991): where the mean of x moves with y; misses even links."""
 
     name = "sir"
-    traits = Traits(classes=True, several=True, moments=True, shrinks=True, nested=True)
+    traits = Traits(
+        classes=True, several=True, moments=True, shrinks=True, nested=True, stratifies=True
+    )
 
     #: How many slices of y, or their edges.
     slices: int | Sequence[float] = 10
@@ -45,7 +47,7 @@ class SIR(Method):
         return [Slices(self.slices)]
 
     def max_components(self, problem: Problem) -> int:
-        return len(problem.moments(Slices(self.slices)).fraction) - 1
+        return problem.moments(Slices(self.slices)).contrasts
 
     def fit(self, problem: Problem) -> Estimate:
         slices = problem.moments(Slices(self.slices))
@@ -56,8 +58,11 @@ class SIR(Method):
 
     def _regression(self, problem: Problem) -> Regression:
         slices = problem.moments(Slices(self.slices))
-        # The contrasts are dependent, so one fewer of their combinations holds them all.
-        axes = complement(np.sqrt(slices.fraction)[:, None])
+        # The contrasts are dependent, so one fewer for each stratum holds them all.
+        axes = complement(
+            np.sqrt(slices.fraction)[:, None]
+            * (slices.stratum[:, None] == np.unique(slices.stratum))
+        )
         functions = functools.partial(_combined, slice_contrasts(problem, self.slices), axes)
         return Regression(functions=functions, cross=slices.factor @ axes)
 

@@ -28,17 +28,28 @@ def slice_details(slices: SliceMoments) -> dict[str, Any]:
     return {"slice_size": ("slice", slices.count)}
 
 
+def spread_gaps(slices: SliceMoments) -> Array:
+    """Each slice's covariance less that of its stratum, or of all the rows."""
+    second = slices.covariance + slices.mean[:, :, None] * slices.mean[:, None]
+    return np.asarray(slices.covariance - np.tensordot(slices.pooling, second, 1))
+
+
 def slice_contrasts(problem: Problem, slices: int | Sequence[float]) -> Callable[[Block], Array]:
-    """Gives each row's slice indicators, less the slices' fractions and over their roots."""
+    """Gives each row's slice indicators, less their stratum's fractions and over their roots."""
     found = problem.moments(Slices(slices))
     slicer = problem.response.slicer(slices)
-    return functools.partial(_contrasts, slicer, found.number, found.fraction)
+    return functools.partial(
+        _contrasts,
+        slicer,
+        found.number,
+        (np.eye(len(found.number)) - found.pooling) / np.sqrt(found.fraction),
+    )
 
 
 def _contrasts(
-    slicer: Callable[[Array], Array], number: Array, fraction: Array, block: Block
+    slicer: Callable[[Array], Array], number: Array, contrasts: Array, block: Block
 ) -> Array:
-    return np.asarray(((slicer(block.y)[:, None] == number) - fraction) / np.sqrt(fraction))
+    return np.asarray(contrasts[np.searchsorted(number, slicer(block.y)).clip(max=len(number) - 1)])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ from sdrx.plugin import (
     Theory,
     weighted_tests,
 )
-from sdrx_plugins.inverse.slicing import SecondMomentMethod, slice_contrasts
+from sdrx_plugins.inverse.slicing import SecondMomentMethod, slice_contrasts, spread_gaps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,12 +46,12 @@ def slice_theory(method: SecondMomentMethod) -> Theory:
 
     def spreads(problem: Problem) -> Spreads:
         slices = problem.moments(Slices(method.slices, covariances=True))
-        gaps = (slices.covariance - problem.covariance) * np.sqrt(slices.fraction)[:, None, None]
+        gaps = spread_gaps(slices) * np.sqrt(slices.fraction)[:, None, None]
         basis = method.fit(problem).basis
         assert basis is not None
         return Spreads(
             functions=slice_contrasts(problem, method.slices),
-            rank=len(gaps) - 1,
+            rank=slices.contrasts,
             matrices=gaps,
             basis=basis,
         )
