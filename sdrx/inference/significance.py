@@ -18,8 +18,7 @@ from sdrx.pipeline.arguments import MethodLike
 from sdrx.pipeline.solve import check_response
 from sdrx.plugin import Method, Problem
 from sdrx.plugin.needs import RESPONSES, plans_for
-from sdrx.tuning.refits import Sample
-from sdrx.tuning.relation import DRAWS, SHUFFLED_ROWS, shuffled_p_value
+from sdrx.tuning.relation import DRAWS, rows_to_shuffle, shuffled_p_value
 
 # Fewer blocks than this have too few orders for a p-value below 0.01.
 _FEWEST_BLOCKS = 5
@@ -61,10 +60,9 @@ def significance(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> from sdrx.inference.significance import significance
+    >>> import numpy as np, sdrx
     >>> x = np.random.default_rng(0).standard_normal((100, 301))
-    >>> found = significance(x[:, :300], x[:, 0] + 0.5 * x[:, 300], method="pls")
+    >>> found = sdrx.significance(x[:, :300], x[:, 0] + 0.5 * x[:, 300], method="pls")
     >>> bool(found.p_value < 0.01), np.flatnonzero(found.q_value < 0.01).tolist()
     (True, [0])
     """
@@ -78,7 +76,7 @@ def significance(
             )
         problem, chosen = chosen.stand_in(problem)
         _check(problem)
-        rows, draws = Sample.of(problem, SHUFFLED_ROWS, spaced=True).labelled(), resamples or DRAWS
+        rows, draws = rows_to_shuffle(problem), resamples or DRAWS
         spread, curvature = _sees(problem, chosen)
         together = shuffled_p_value(
             rows, spread=spread, curvature=curvature, draws=draws, seed=parsed.seed

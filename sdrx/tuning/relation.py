@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 
 import numpy as np
 
 from sdrx import engine
+from sdrx.data.table import required
+from sdrx.errors import quiet
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import eigen, inverse_root
+from sdrx.pipeline.options import Options
+from sdrx.pipeline.wide import exact
 from sdrx.plugin import Problem, Slices
 from sdrx.plugin.needs import RESPONSES
 from sdrx.tuning.choice import crowded
-from sdrx.tuning.refits import Sample
+from sdrx.tuning.refits import Sample, settled_labels
 from sdrx.tuning.targets import targets_of
 
 #: About the most rows that are shuffled, and how often.
@@ -26,11 +31,29 @@ _BATCH_VALUES = 2**20
 
 def trend_p_value(problem: Problem) -> float:
     """The p-value of a linear trend of y in x. No seed moves it."""
-    many = problem.n_rows > SHUFFLED_ROWS and not crowded(problem)
+    tall = problem.projection.principal is None and not crowded(problem)
+    many = tall and problem.n_rows > SHUFFLED_ROWS
     if problem.table is None or many:
         return _by_moments(problem)
-    rows = Sample.of(problem, SHUFFLED_ROWS, spaced=True).labelled()
-    return shuffled_p_value(rows, spread=False, curvature=False, draws=DRAWS, seed=0)
+    return shuffled_p_value(
+        rows_to_shuffle(problem), spread=False, curvature=False, draws=DRAWS, seed=0
+    )
+
+
+def rows_to_shuffle(problem: Problem) -> Sample:
+    """One pass: rows that have a y, in columns that were chosen without looking at it."""
+    projection = problem.projection
+    if projection.principal is None or "range_share" not in projection.details:
+        return Sample.of(problem, SHUFFLED_ROWS, spaced=True).labelled()
+    # The randomised route keeps few components, and some of them were fitted to y.
+    row = projection.principal.row
+    chosen = functools.partial(np.isin, test_elements=row[:: math.ceil(len(row) / SHUFFLED_ROWS)])
+    table, options = required(projection.table).weighted(chosen), Options(missing="drop_features")
+    with quiet():
+        _, (own,) = exact(settled_labels(problem), table, options, [projection.standardized])
+    assert own.principal is not None
+    share = len(own.principal) / len(row)
+    return Sample(problem=problem, block=own.principal, share=share).labelled()
 
 
 def shuffled_p_value(
@@ -79,12 +102,11 @@ def _views_of_x(rows: Sample, root: Array, curvature: bool) -> list[Array]:
     The first see best what lies in the leading components, and the second what lies elsewhere.
     """
     problem, x = rows.problem, rows.block.x
+    scores = (x - root.T**2 @ x) * root
     if problem.projection.principal is None:
-        x = x * problem.projection.scale
-    x = (x - root.T**2 @ x) * root
-    variance, axes = eigen(x.T @ x)
-    real = variance > 1e-12 * variance[0]
-    scores, variance = x @ axes[:, real], variance[real]
+        scores *= problem.projection.scale
+        scores = scores @ eigen(scores.T @ scores)[1]
+    variance = np.einsum("ij,ij->j", scores, scores)
     ridge = variance.sum() / problem.n
     views = [scores / np.sqrt(variance.sum()), scores / np.sqrt(variance + ridge)]
     if curvature:

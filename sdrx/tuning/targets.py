@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from sdrx.data.response import Response, as_columns
+from sdrx.data.table import Table
 from sdrx.numerics import Array
 from sdrx.tuning.refits import Sample
 
@@ -34,7 +35,7 @@ def leading_axes(centred: Array, most: int) -> Array:
 
 
 def _functions(rows: Sample, labelled: Array, mean_only: bool) -> Array:
-    y, response = rows.block.y, Response(rows.problem.labels, rows.table)
+    y, response = rows.block.y, Response(rows.problem.labels, Table.of_block(rows.block))
     if response.n_classes:
         return as_columns(response.n_classes, y)
     if mean_only:

@@ -6,7 +6,7 @@ import numpy as np
 
 import sdrx
 from tests.benchmarks.harness import row, table
-from tests.inference.simulation import LINKS, draw
+from tests.inference.simulation import LINKS, draw, unrelated
 
 #: Links of dimension 0, 1 and 2 that each method can see, and its share of the draws.
 SEEN = {
@@ -42,6 +42,15 @@ PREDICTORS = [
     ("phd", "product", 0.15),
 ]
 TAILS = (None, 7)
+#: Data in which y is unrelated to x, as `unrelated` takes it.
+UNRELATED = {
+    "independent": ("normal", 0),
+    "lognormal x and y": ("skewed", 0),
+    "red noise, 0.8": ("series", 0.8),
+    "red noise, 0.95": ("series", 0.95),
+    "30 cases x 8 members": ("members", 0),
+    "smooth maps": ("map", 0),
+}
 
 
 def percent(outcomes):
@@ -62,8 +71,20 @@ def size(method, criterion, link, tails, draws):
 
 def redundant(method, link, tails, draws):
     data = (draw(link, seed, p=10, tails=tails) for seed in range(draws))
-    options = {"method": method, "n_components": LINKS[link][0], "resamples": 50}
+    options = {"method": method, "n_components": LINKS[link][0]}
     return percent([sdrx.predictor_tests(x, y, **options).p_value[4:] <= 0.05 for x, y in data])
+
+
+def false_alarms(kind, rho, draws):
+    alarms = []
+    for seed in range(draws):
+        x, y, dim = unrelated(kind, seed, rho=rho)
+        overall = sdrx.significance(x, y, dim=dim, method="sir", resamples=199)
+        given = sdrx.predictor_tests(x, y, dim=dim, method="sir", n_components=1)
+        chosen = sdrx.select_dimension(x, y, dim=dim, method="pls").selected
+        p_values = overall.p_value, overall.feature_p_value, given.p_value
+        alarms.append([*(float((p <= 0.05).mean()) for p in p_values), chosen > 0])
+    return map(percent, np.transpose(alarms))
 
 
 def main(draws=400):
@@ -83,3 +104,7 @@ def main(draws=400):
     for method, link, share in PREDICTORS:
         count = max(1, round(draws * share))
         row(method, 6 * count, *(redundant(method, link, t, count) for t in TAILS))
+    columns = "p_value", "feature_p_value", "predictor_tests", "a dimension above 0"
+    table("False alarms at level 0.05, with y unrelated to x (p = 5)", "data", "draws", *columns)
+    for name, (kind, rho) in UNRELATED.items():
+        row(name, count := max(1, draws // 4), *false_alarms(kind, rho, count))

@@ -8,8 +8,9 @@ import xarray as xr
 from scipy import stats
 
 import sdrx
-from sdrx.inference.significance import significance
-from sdrx.plot.significant import significance as plot
+from sdrx import significance
+from sdrx.pipeline import routes
+from sdrx.plot import significance as plot
 from tests.inference.simulation import draw, unrelated
 
 
@@ -77,6 +78,24 @@ def test_all_the_rows_of_tall_data_count():
     x = np.random.default_rng(0).standard_normal((200_000, 4))
     found = significance(x[:, :3], 0.015 * x[:, 0] + x[:, 3], method="ols", resamples=19)
     assert found.p_value < 1e-4
+
+
+def test_components_that_were_fitted_to_y_are_not_evidence(monkeypatch):
+    monkeypatch.setattr(routes, "EXACT_LIMIT", 100)
+    monkeypatch.setattr(routes, "RANDOMIZED_RANK", 10)
+    x = np.random.default_rng(0).standard_normal((150, 206))
+    with pytest.warns(sdrx.SDRWarning, match="Randomised"):
+        found = [significance(x[:, :200], y, method="pls").p_value for y in x.T[199:]]
+    assert found[0] < 0.001 < 0.2 < np.mean(found[1:])
+
+
+def test_many_responses_and_weights():
+    rng = np.random.default_rng(0)
+    x, noise = rng.standard_normal((80, 5)), rng.standard_normal((80, 200))
+    weight = rng.uniform(0.5, 2, 80)
+    found = significance(x, x[:, :1] + noise, method="pls", sample_weight=weight)
+    assert found.p_value < 0.001
+    np.testing.assert_array_equal(found.q_value < 0.01, [True, False, False, False, False])
 
 
 def test_refusals():
