@@ -104,3 +104,13 @@ def test_a_weak_direction_among_many_features_is_kept(seed):
     x = rng.normal(size=(1000, 50))
     y = x[:, 0] ** 2 + np.sin(2 * x[:, 1]) + x[:, 2] * x[:, 0] + 0.5 * rng.normal(size=1000)
     assert sdrx.subspace_distance(sdrx.fit(x, y, method="kdr", n_components=3), np.eye(50, 3)) < 0.3
+
+
+def test_skewed_predictors_do_not_stall_the_error(monkeypatch):
+    monkeypatch.setattr(sdrx_plugins.kernel.landmarks, "SAMPLE_ROWS", (8000, 8000))
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.random((300_000, 3)) < 0.2, rng.gamma(2, size=(300_000, 5))])
+    truth = np.linalg.qr(rng.standard_normal((8, 2)))[0]
+    u = (x - x.mean(axis=0)) @ truth / (x @ truth).std(axis=0)
+    y = np.exp(u[:, 0] / 2) + u[:, 1] ** 2 + 0.3 * rng.standard_normal(len(x))
+    assert sdrx.subspace_distance(sdrx.fit(x, y, method="kdr"), truth) < 0.011

@@ -29,6 +29,7 @@ from sdrx_plugins.kernel.descent import SpanCriterion, descend, finish
 from sdrx_plugins.kernel.landmarks import Stream, of_y, sample_of
 from sdrx_plugins.kernel.search import Evidence, Kernels, by_share, settle
 from sdrx_plugins.kernel.starts import local_start, moment_needs, moment_starts, trial_size
+from sdrx_plugins.kernel.straightening import straightened
 
 # The ridge on that kernel in the determinant, as a share of its trace.
 _RESPONSE_RIDGE = 1e-3
@@ -67,7 +68,8 @@ class KDR(Method):
         responses = working_responses(problem, "central", tails=True)
         stream, sample = Stream.of(problem, of_y(responses)), sample_of(problem)
         local, moments = _starts(problem, sample.x)
-        if not problem.response.n_classes:
+        # HSIC has no residual noise to lessen, and would follow the strongest combination alone.
+        if not problem.response.n_classes and self.objective != "hsic":
             emphasis = _emphasis(stream.prepare(sample[: trial_size(problem)]), local + moments)
             stream = Stream.of(problem, of_y(functools.partial(_mixed, responses, emphasis)))
         rows = stream.prepare(sample)
@@ -81,7 +83,11 @@ class KDR(Method):
             objective = SpanCriterion(
                 criterion=criteria.hsic, metric=1 / _HSIC_BANDWIDTH, ridge=1.0
             )
-        found = finish(objective, stream, rows, descend(objective, rows, orthonormal(matrix)))
+        found = descend(objective, rows, orthonormal(matrix))
+        if len(rows.x) < problem.n_rows:
+            stream = straightened(stream, rows, found.point)
+            rows = stream.prepare(sample)
+        found = finish(objective, stream, rows, found)
         task = Evidence.of(rows, problem.n_components)
         basis, share = by_share([task], [task.surface(regression.matrix(found.point), ridge)])
         details = {"share": ("component", share), "kernel_ridge": ridge}
