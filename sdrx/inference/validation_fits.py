@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from sdrx.data.dependence import find_blocks
 from sdrx.data.folds import Splits
 from sdrx.data.gaps import Gaps, Inspect, read_complete, refuse_infinite
 from sdrx.data.labels import Labels
-from sdrx.data.probe import probe_of
+from sdrx.data.probe import ROWS, probe_of, windows
 from sdrx.data.table import Block, CellError, Table, refuse_few_rows
 from sdrx.errors import InputError
 from sdrx.inference.validation_folds import Scheme
@@ -25,11 +26,17 @@ from sdrx.inference.validation_metrics import Kept, Observed
 from sdrx.inference.validation_moments import Pool, can_pool, parts_fit_in_memory
 from sdrx.inference.validation_scores import HeldOut, Tally, Totals, totals_on_rows
 from sdrx.numerics import Array
+from sdrx.numerics.series import persists, standard_columns
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.routes import prepare
 from sdrx.plugin import Method
 from sdrx.tuning.dimension import automatic
 from sdrx.tuning.sweep import Count, Scorer, fit_fold
+
+# Up to so many rows are all in the probe.
+_WHOLE_ROWS = 4 * ROWS
+# The share of the rows that may lie a little too near to a fold's edge.
+_SLACK = 0.01
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -66,7 +73,7 @@ class Trial:
         """One pass over x, which also finds the blocks.
 
         Moments are pooled by fold, so they need the folds first. Where y hints at dependence, the
-        few chunks of a probe are read ahead. Otherwise the pass confirms the labels' own blocks.
+        few chunks of a probe are read ahead. The pass is made again if it finds other blocks.
         """
         pools = any(can_pool(labels, table, method) for method in methods)
         measures = scheme.needs_blocks and not labels.independent
@@ -74,14 +81,14 @@ class Trial:
         blocks = labelled_blocks(labels) if ahead is None else find_blocks(labels, ahead)
         splits, facts = scheme.split(labels, table, blocks)
         reading = _read(labels, table, options, splits if pools else None)
-        if (
-            measures
-            and ahead is None
-            and _differ(found := find_blocks(labels, reading.probe), blocks)
-        ):
-            splits, facts = scheme.split(labels, table, found)
-            if reading.pool is not None:
-                reading = _read(labels, reading.table, options, splits)
+        if measures and (ahead is None or table.size > _WHOLE_ROWS):
+            found = find_blocks(labels, reading.probe)
+            # Folds are seldom worth a second pass for a slightly wider gap.
+            slack = 0 if ahead is None else _SLACK / len(splits.labels)
+            if not _serves(blocks, found, slack):
+                splits, facts = scheme.split(labels, table, found)
+                if reading.pool is not None:
+                    reading = _read(labels, reading.table, options, splits)
         # A feature that only held-out samples lack must not enter their fit.
         if options.missing == "drop_features":
             weight = 1.0 if labels.feature_weight is None else labels.feature_weight
@@ -175,24 +182,41 @@ class Trial:
 
 
 def _probe_ahead(labels: Labels, table: Table) -> Block | None:
-    """The probe, from only the chunks that it lies in. None if x is lazy and y gives no cause."""
-    probe = probe_of(labels, table)
-    rows = table.without_x().gather(functools.partial(_with_y_as_x, probe, table.width))
-    if not rows or (table.is_lazy and max(find_blocks(labels, rows).length) == 1):
+    """The probe, or of large data its windows. None where y gives no cause to read x for it."""
+    probe, whole = probe_of(labels, table), table.size <= _WHOLE_ROWS
+    if whole and not table.is_lazy:
+        return table.gather(probe)
+    inside = table
+    if not whole:
+        inside = table.weighted(functools.partial(np.isin, test_elements=windows(labels, ROWS)))
+    rows = inside.without_x().gather()
+    if not rows or not _neighbours_alike(rows, table.shape):
         return None
     along = np.unique(rows.row // (table.size // table.shape[0]))
     runs = np.split(along, np.flatnonzero(np.diff(along) > 1) + 1)
-    return table.gather(probe, spans=[(int(run[0]), int(run[-1]) + 1) for run in runs])
+    spans = [(int(run[0]), int(run[-1]) + 1) for run in runs]
+    return inside.gather(probe, spans=spans)
 
 
-def _with_y_as_x(probe: Callable[[Block], Block], width: int, block: Block) -> Block:
-    return probe(replace(block, x=np.broadcast_to(block.y[:, :1], (len(block), width))))
+def _neighbours_alike(rows: Block, shape: tuple[int, ...]) -> bool:
+    """Whether y persists from one row to the next along some sample dimension."""
+    y = standard_columns(rows.y)
+    for axis in range(len(shape)):
+        wanted = rows.row + math.prod(shape[axis + 1 :])
+        following = np.minimum(np.searchsorted(rows.row, wanted), len(rows) - 1)
+        paired = rows.row[following] == wanted
+        if paired.any() and persists((y * y[following])[paired].mean(axis=0), paired.sum()):
+            return True
+    return False
 
 
-def _differ(found: Blocks, labelled: Blocks) -> bool:
-    """Whether blocks that were found give other folds than those that the labels show."""
-    sizes = [(own.kind, own.shape, own.length, own.gap) for own in (found, labelled)]
-    return sizes[0] != sizes[1]
+def _serves(used: Blocks, found: Blocks, slack: float) -> bool:
+    """Whether blocks will do for those found. Their gap may lack a `slack` share of each axis."""
+    if (used.kind, used.shape) != (found.kind, found.shape):
+        return False
+    if not slack or not found.ordered:
+        return (used.length, used.gap) == (found.length, found.gap)
+    return bool(np.all(np.subtract(found.gap, used.gap) <= slack * np.array(found.shape)))
 
 
 def _read(labels: Labels, table: Table, options: Options, splits: Splits | None) -> _Reading:

@@ -125,13 +125,15 @@ def test_unrelated_series_and_maps_have_no_skill():
         assert np.mean([found.pooled_score for found in results]) < 0
 
 
-@pytest.mark.parametrize(("memory", "most"), [(0, 1), (0.9, 1.15)])
-def test_finding_the_blocks_of_large_data_reads_few_chunks(memory, most):
+@pytest.mark.parametrize(
+    ("memory", "most", "least_gap"), [(0, 1, 0), (0.9, 1.15, 8), (0.999, 2.15, 600)]
+)
+def test_finding_the_blocks_of_large_data_reads_few_chunks(memory, most, least_gap):
     values = red(60_000, 4, memory=memory)
     counted = Counted(values[:, 1:])
     found = sdrx.cross_validate(counted.chunked((500, 3)), values[:, 0], method="ols")
     assert counted.reads <= most
-    assert (found.attrs["gap"] > 0) == (memory > 0)
+    assert found.attrs["gap"] >= least_gap
     xr.testing.assert_allclose(
         found, sdrx.cross_validate(values[:, 1:], values[:, 0], method="ols")
     )
