@@ -13,7 +13,7 @@ from sdrx.data.blocks import period
 from sdrx.data.statistics import Statistics
 from sdrx.errors import InputError
 from sdrx.model import Model, saving
-from sdrx.pipeline.arguments import MethodLike, Methods, check_units, data_of, parse, running
+from sdrx.pipeline.arguments import MethodLike, Methods, data_of, parse, running
 from sdrx.pipeline.assemble import assemble
 from sdrx.pipeline.fit import fit_rows
 from sdrx.pipeline.tall import first_needs, first_pass
@@ -76,7 +76,7 @@ def fit(
         "site" or "time.year". False says that they are independent. By default it is found from
         the data.
     given
-        Side variables, by name or paired by label, for a method that conditions on them.
+        Side variables, by name or paired by label, to condition on and not reduce.
     align
         Pair dates that fall in the same year, month or day, however each is stamped.
     classes
@@ -152,7 +152,6 @@ def fit_many(
     """
     chosen, parsed = parse(methods, options)
     labels, table, statistics = data_of(x, y, options)
-    check_units(labels, chosen.values(), parsed)
     with running(", ".join(map(str, chosen)), labels, table, parsed):
         fits = fit_rows(
             labels, table, list(chosen.values()), parsed, choose=automatic, statistics=statistics

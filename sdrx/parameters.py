@@ -20,7 +20,7 @@ from sdrx.errors import InputError, check_number
 from sdrx.numerics import Array
 from sdrx.numerics.distances import Distances
 from sdrx.numerics.intervals import Errors
-from sdrx.numerics.stages import Chain, Predictor, run
+from sdrx.numerics.stages import Affine, Chain, Predictor, run
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -94,6 +94,17 @@ class Parameters:
     def inverse_deviation(self) -> Array:
         """What standardises each kept feature: 0 for those that had no part in the fit."""
         return np.asarray(1 / np.where(self.deviation > 0, self.deviation, np.inf))
+
+    def linear(self) -> tuple[Array, Array]:
+        """The coefficients of the kept features, and the prediction at their mean."""
+        stage, *rest = (None,) if self.predictor is None else self.predictor.chain
+        if rest or not isinstance(stage, Affine):
+            raise InputError(
+                'Only a linear prediction of numbers has coefficients. Fit with link="linear".'
+            )
+        on_scores = stage.matrix[: self.n_components]
+        slopes = self.directions @ on_scores if self.slopes is None else self.slopes
+        return slopes, np.asarray(stage.bias)
 
     def components(self, count: int | None = None) -> Coords:
         return Coords(indexes={COMPONENT: pd.RangeIndex(1, (count or self.n_components) + 1)})

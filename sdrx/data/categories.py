@@ -52,6 +52,8 @@ def class_levels(variable: Variable, array: Any, declared: bool) -> Array:
             f"y has a different class on each of its {count} rows, such as {levels.tolist()[0]!r}. "
             "If these are numbers, pass them as numbers, without classes=True."
         )
+    if variable.ordered and variable.declared is not None:
+        levels = levels[np.argsort(pd.Index(variable.declared).get_indexer(levels))]
     whole = array.dtype.kind == levels.dtype.kind == "f" and (np.modf(levels)[0] == 0).all()
     return levels.astype(np.int64) if whole and np.isfinite(levels).all() else levels
 

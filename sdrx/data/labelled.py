@@ -44,6 +44,8 @@ class Variable:
     validity: Validity | None = None
     #: The levels that a pandas categorical declares, used or not.
     declared: Array | None = None
+    #: Whether those have an order of their own.
+    ordered: bool = False
     #: For a column of a Dask frame, gives the data without reading the other columns.
     alone: Callable[[], Any] | None = None
 
@@ -186,6 +188,7 @@ def _variable(
     data, attrs = without_units(data, attrs or {})
     categorical = isinstance(getattr(data, "dtype", None), pd.CategoricalDtype)
     declared = data.dtype.categories.to_numpy() if categorical else None
+    ordered = categorical and bool(data.dtype.ordered)
     if isinstance(data, pd.api.extensions.ExtensionArray) and data.dtype.kind in "iuf":
         data = data.to_numpy("f4" if precision_of(data.dtype) > 1e-10 else "f8", na_value=np.nan)
     elif isinstance(data, xr.Variable):
@@ -217,7 +220,13 @@ def _variable(
         )
     categorical |= data.dtype.kind in ("OSUTb" if role == "y" else "OSUT")
     return Variable(
-        name=name, data=data, dims=dims, attrs=attrs, categorical=categorical, declared=declared
+        name=name,
+        data=data,
+        dims=dims,
+        attrs=attrs,
+        categorical=categorical,
+        declared=declared,
+        ordered=ordered,
     )
 
 
@@ -303,10 +312,10 @@ def _of_column(name: Hashable, column: Column, dim: Hashable, role: str) -> Vari
         return variable
     if column.dtype.kind == "b" and role == "x":
         return replace(variable, data=variable.data.astype(float), categorical=False)
-    declared = None
+    declared, ordered = None, bool(getattr(column.dtype, "ordered", False))
     if isinstance(column.dtype, pd.CategoricalDtype):
         # Dask has a placeholder for levels that it has not read.
         declared = column.dtype.categories.drop(
             "__UNKNOWN_CATEGORIES__", errors="ignore"
         ).to_numpy()
-    return replace(variable, alone=column.alone, declared=declared)
+    return replace(variable, alone=column.alone, declared=declared, ordered=ordered)

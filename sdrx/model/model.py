@@ -107,7 +107,7 @@ class Model:
     @property
     def coefficients(self) -> xr.DataArray | xr.Dataset:
         """For a linear predictor: `predict(x)` is `x . coefficients + intercept`."""
-        target, values = self._target(), self._fitted.on_grid(self._linear()[0])
+        target, values = self._target(), self._fitted.on_grid(self._fitted.linear()[0])
         if not target.dims:
             return self._fitted.x.label(values[:, 0], "coefficients")
         dim, coords = self._response_axis()
@@ -116,7 +116,7 @@ class Model:
     @property
     def intercept(self) -> xr.DataArray:
         """See `coefficients`."""
-        slopes, at_centre = self._linear()
+        slopes, at_centre = self._fitted.linear()
         dim, coords = self._response_axis()
         values = at_centre - self._fitted.mean @ slopes
         if not self._target().dims:
@@ -195,7 +195,7 @@ class Model:
             data = match(self._fitted.x, x, self._fitted.kept)
             values = (
                 data.project(self._fitted.kept, self._fitted.mean, self._fitted.slopes)
-                + self._linear()[1]
+                + self._fitted.linear()[1]
             )
         else:
             data, scores = self._inputs(x, given)
@@ -252,7 +252,7 @@ class Model:
 
     @property
     def plot(self) -> Plots:
-        """The plots: `summary`, `scores`, `residuals`, `spectrum`, `directions` and `patterns`."""
+        """The plots: `summary`, `scores`, `residuals`, `spectrum`, `patterns` and others."""
         return Plots(model=self._fitted)
 
     def to_dataset(self) -> xr.Dataset:
@@ -326,20 +326,6 @@ class Model:
                 'link="smooth" to predict.'
             )
         return self._fitted.predictor
-
-    def _linear(self) -> tuple[Array, Array]:
-        """The coefficients of the kept features, and the prediction at their mean."""
-        stage, *rest = self._predictor().chain
-        if rest or not isinstance(stage, Affine):
-            raise InputError(
-                'Only a linear prediction of numbers has coefficients. Fit with link="linear".'
-            )
-        slopes = (
-            self._fitted.directions @ stage.matrix[: self.n_components]
-            if self._fitted.slopes is None
-            else self._fitted.slopes
-        )
-        return slopes, np.asarray(stage.bias)
 
 
 def parameters_of(model: Model) -> Parameters:

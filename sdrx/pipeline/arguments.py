@@ -13,7 +13,6 @@ from sdrx.data.align import align
 from sdrx.data.labels import Labels
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Table
-from sdrx.data.units import is_date_number, other_units
 from sdrx.data.weights import feature_weights
 from sdrx.errors import InputError, check_choice, check_count, unknown
 from sdrx.pipeline.conditioned import Conditioned
@@ -96,25 +95,6 @@ def data_of(
     if blocks is False or block_length is not None:
         labels = replace(labels, independent=blocks is False, block_length=block_length)
     return labels, table, None
-
-
-def check_units(labels: Labels, methods: Iterable[Method], options: Options) -> None:
-    """Refuse to add up variances in different units, unless `standardize` says what to do."""
-    unscaled = [method.name for method in methods if not method.traits.standardize]
-    if options.standardize is not None or not unscaled:
-        return
-    numeric = [field for field in labels.x.fields if field.levels is None]
-    stated = [field for field in numeric if "units" in field.attrs]
-    dates = [field for field in numeric if is_date_number(field.attrs)]
-    pairs = [(stated[0], field) for field in stated if other_units(stated[0].attrs, field.attrs)]
-    pairs += [(dates[0], field) for field in numeric if dates and not is_date_number(field.attrs)]
-    if pairs:
-        a, b = (f"{field.name!r} ({field.attrs.get('units', 'no units')})" for field in pairs[0])
-        raise InputError(
-            f"{unscaled[0]} compares the variances of {a} and {b}, so the one with the larger "
-            "numbers would decide the result. Leave out any variable that is not a predictor, or "
-            "pass standardize=True; standardize=False keeps their scales."
-        )
 
 
 @contextmanager

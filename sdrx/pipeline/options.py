@@ -8,6 +8,7 @@ from sdrx.data.gaps import MISSING
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
 from sdrx.data.projection import Shrinkage
+from sdrx.data.units import is_date_number, other_units
 from sdrx.errors import InputError, check_choice, check_count, check_number
 from sdrx.plugin import Method
 
@@ -91,6 +92,8 @@ class Options:
             )
         if self.ridge and not traits.whitens:
             raise InputError(f"{name} does not whiten, so ridge does not apply. Try max_rank.")
+        if self.standardize is None and not traits.standardize:
+            _check_one_unit(name, labels)
         self.check_response(method, labels.y)
 
     def check_response(self, method: Method, target: Layout | None) -> None:
@@ -110,3 +113,19 @@ class Options:
                 f"{name} takes one response, but y has {target.cells} along {target.dims[0]!r}. "
                 "Fit them one at a time, or use a method that takes several."
             )
+
+
+def _check_one_unit(name: str, labels: Labels) -> None:
+    """Refuse to add up variances in different units."""
+    numeric = [field for field in labels.x.fields if field.levels is None]
+    stated = [field for field in numeric if "units" in field.attrs]
+    dates = [field for field in numeric if is_date_number(field.attrs)]
+    pairs = [(stated[0], field) for field in stated if other_units(stated[0].attrs, field.attrs)]
+    pairs += [(dates[0], field) for field in numeric if dates and not is_date_number(field.attrs)]
+    if pairs:
+        a, b = (f"{field.name!r} ({field.attrs.get('units', 'no units')})" for field in pairs[0])
+        raise InputError(
+            f"{name} compares the variances of {a} and {b}, so the one with the larger "
+            "numbers would decide the result. Leave out any variable that is not a predictor, or "
+            "pass standardize=True; standardize=False keeps their scales."
+        )

@@ -11,7 +11,7 @@ import numpy as np
 from sdrx.data.blocks import time_axis
 from sdrx.errors import InputError, check_choice, check_count
 from sdrx.parameters import Parameters
-from sdrx.plot import canvas, features, quantities, residuals, scatter
+from sdrx.plot import canvas, features, influence, quantities, residuals, scatter
 from sdrx.plot.points import response_for, sample_points
 
 Components: TypeAlias = int | Sequence[int] | None
@@ -114,6 +114,22 @@ class Plots:
         y = response_for(self.model, x, y)
         points = sample_points(self.model, x, y, max_points, seed, with_features=True)
         return residuals.draw(self.model, points, chosen, view, ax, style)
+
+    def influence(
+        self,
+        x: Any,
+        *,
+        level: float = 0.95,
+        max_points: int = _POINTS,
+        ax: Any = None,
+        **style: Any,
+    ) -> Any:
+        """Each sample's `q` against its `t2`, with the limits of `model.diagnostics`.
+
+        The farthest samples are named. Those outside a limit are the last to be left out.
+        """
+        check_count("max_points", max_points)
+        return influence.draw(self.model.diagnostics(x, level), max_points, ax, style)
 
     def spectrum(self, *, count: int = 20, ax: Any = None, **style: Any) -> Any:
         """The first `count` eigenvalues. Those of the model's components are filled."""

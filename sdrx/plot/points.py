@@ -14,6 +14,7 @@ import xarray as xr
 from sdrx import engine
 from sdrx.data.align import align
 from sdrx.data.coords import Coords
+from sdrx.data.frames import is_table
 from sdrx.data.labelled import split_off
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
@@ -152,6 +153,8 @@ def _paired(x: Any, matched: Matched, y: Any, groupings: dict[str, Any]) -> tupl
         stand_in = Coords(indexes=indexes, attrs=matched.coords.attrs).label(stand_in, dims)
     elif isinstance(x, pd.DataFrame | pd.Series):
         stand_in = pd.Series(stand_in, x.index)
+    elif is_table(x) and indexes:
+        stand_in = pd.Series(stand_in, indexes[dims[0]])
     along = dims if isinstance(stand_in, xr.DataArray) else None
     paired, table = align(stand_in, y, dim=along, groupings=groupings)
     samples = paired.samples

@@ -10,7 +10,6 @@ import numpy as np
 
 from sdrx.errors import InputError
 from sdrx.numerics import Array
-from sdrx.numerics.stages import Affine
 from sdrx.parameters import Parameters, caption, response_names
 from sdrx.plot.scatter import MOST_RESPONSES
 
@@ -68,12 +67,8 @@ def patterns(model: Parameters, components: Sequence[int]) -> Quantity:
 
 def coefficients(model: Parameters) -> Quantity:
     """Those of the first few responses."""
-    stage, *rest = (None,) if model.predictor is None else model.predictor.chain
-    if model.y is None or rest or not isinstance(stage, Affine):
-        raise InputError(
-            'Only a linear prediction of numbers has coefficients. Fit with link="linear".'
-        )
-    slopes = model.directions @ stage.matrix if model.slopes is None else model.slopes
+    slopes, _ = model.linear()
+    assert model.y is not None
     return Quantity(
         name="coefficient",
         values=slopes[:, :MOST_RESPONSES],

@@ -1,5 +1,6 @@
 """Hotelling's T^2 and the residual Q, and their limits for new samples."""
 
+import matplotlib
 import numpy as np
 import pytest
 import xarray as xr
@@ -63,3 +64,22 @@ def test_limits_from_statistics_and_where_the_scores_span_x():
     assert (found.q > found.q_limit).mean() == pytest.approx(0.05, abs=0.015)
     found = sdrx.fit(x, dim="case", method="pca", n_components=8).diagnostics(x)
     assert not (found.q > found.q_limit).any()
+
+
+def test_the_influence_plot_names_the_strange_sample():
+    matplotlib.use("agg")
+    x, y, _ = spectra(np.random.default_rng(0), 80, 300)
+    x = x.assign_coords(case=[f"$lot {i}$" for i in range(80)])
+    model = sdrx.fit(x[:60], y[:60].values, dim="case", method="pls")
+    x[70, 200:220] += 0.05
+    ax, found = model.plot.influence(x, max_points=30), model.diagnostics(x)
+    points = np.vstack([dots.get_offsets() for dots in ax.collections])
+    assert len(points) == 30
+    assert points[:, 1].max() == found.q[70]
+    assert [line.get_xydata()[0, i] for i, line in enumerate(ax.lines)] == [
+        found.t2_limit,
+        found.q_limit,
+    ]
+    assert ax.texts[0].get_text() == "$lot 70$"
+    assert not ax.texts[0].get_parse_math()
+    matplotlib.pyplot.close(ax.figure)

@@ -153,6 +153,14 @@ def test_bad_edges(edges, message):
         sdrx.fit(x, x[:, 0], method="ols").predict_proba(x, edges=edges)
 
 
+def test_ordered_classes_keep_their_order():
+    x, names = normal(300, 2), ["low", "middle", "high"]
+    y = pd.cut(pd.Series(x[:, 0]), [-9, -0.5, 0.5, 9], labels=names)
+    found = sdrx.fit(x, y, method="sir", link="linear").predict_proba([[-2, 0], [0, 0], [2, 0]])
+    assert found["class"].values.tolist() == names
+    assert found.argmax("class").values.tolist() == [0, 1, 2]
+
+
 def test_a_model_that_predicts_keeps_every_discriminant():
     classes = np.arange(1200) % 6
     x = normal(1200, 6) + 3 * np.eye(6)[classes]
