@@ -44,3 +44,10 @@ def skills(X, methods, noise, draws):
             error = y[test] - model.predict(X[test]).values
             found[i] += 1 - (error**2).sum() / ((y[test] - y[~test].mean()) ** 2).sum()
     return found / draws
+
+
+def southern_oscillation():
+    """The monthly anomaly of sea-level pressure at Darwin, from 1866."""
+    path = f"{iris_sample_data.path}/SOI_Darwin.nc"
+    values = xr.load_dataset(path, decode_times=False).SOI_Darwin.values.astype(float)
+    return values[np.abs(values) < 50]
