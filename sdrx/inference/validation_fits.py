@@ -18,7 +18,7 @@ from sdrx.data.dependence import find_blocks
 from sdrx.data.folds import Splits
 from sdrx.data.gaps import Gaps, Inspect, read_complete, refuse_infinite
 from sdrx.data.labels import Labels
-from sdrx.data.probe import ROWS, probe_of, windows
+from sdrx.data.probe import ROWS, lattice, probe_of, windows
 from sdrx.data.table import Block, CellError, Table, refuse_few_rows
 from sdrx.errors import InputError
 from sdrx.inference.validation_folds import Scheme
@@ -188,7 +188,9 @@ def _probe_ahead(labels: Labels, table: Table) -> Block | None:
         return table.gather(probe)
     inside = table
     if not whole:
-        inside = table.weighted(functools.partial(np.isin, test_elements=windows(labels, ROWS)))
+        # The few rows of the lattice that lie in the windows would be taken for all of it.
+        wanted = np.setdiff1d(windows(labels, ROWS), lattice(labels, ROWS))
+        inside = table.weighted(functools.partial(np.isin, test_elements=wanted))
     rows = inside.without_x().gather()
     if not rows or not _neighbours_alike(rows, table.shape):
         return None

@@ -133,7 +133,7 @@ def test_finding_the_blocks_of_large_data_reads_few_chunks(memory, most, least_g
     counted = Counted(values[:, 1:])
     found = sdrx.cross_validate(counted.chunked((500, 3)), values[:, 0], method="ols")
     assert counted.reads <= most
-    assert found.attrs["gap"] >= least_gap
+    assert least_gap <= found.attrs["gap"] <= 4 * least_gap
     xr.testing.assert_allclose(
         found, sdrx.cross_validate(values[:, 1:], values[:, 0], method="ols")
     )
