@@ -18,10 +18,7 @@ from sdrx.pipeline.arguments import MethodLike
 from sdrx.pipeline.solve import check_response
 from sdrx.plugin import Method, Problem
 from sdrx.plugin.needs import RESPONSES, plans_for
-from sdrx.tuning.relation import DRAWS, rows_to_shuffle, shuffled_p_value
-
-# Fewer blocks than this have too few orders for a p-value below 0.01.
-_FEWEST_BLOCKS = 5
+from sdrx.tuning.relation import DRAWS, FEWEST_BLOCKS, rows_to_shuffle, shuffled_p_value
 
 
 def significance(
@@ -100,7 +97,7 @@ def _check(problem: Problem) -> None:
         raise InputError("significance shuffles the rows, which statistics lack. Pass x and y.")
     check_response(problem)
     instead = "Add data, or if the rows are independent after all, pass blocks=False."
-    check_blocks(problem, _FEWEST_BLOCKS, "significance needs", instead)
+    check_blocks(problem, FEWEST_BLOCKS, "significance needs", instead)
 
 
 def _sees(problem: Problem, method: Method) -> tuple[bool, bool]:

@@ -10,7 +10,7 @@ from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.pipeline.solve import max_components
 from sdrx.plugin import ChiSquare, Method, Problem, Theory
-from sdrx.tuning.choice import Choice
+from sdrx.tuning.choice import HARMLESS_INFLATION, Choice
 
 #: For each criterion, the part of a method's theory that it needs.
 NEEDS = {
@@ -62,7 +62,7 @@ def tabulate(tests: Sequence[ChiSquare], *, scaled: bool = True) -> dict[str, Ar
 
 def dependent(problem: Problem) -> bool:
     """Whether the rows depend on each other enough to spoil a test."""
-    return problem.blocks.inflation > 1.1 or max(problem.blocks.length) > 1
+    return problem.blocks.inflation > HARMLESS_INFLATION or max(problem.blocks.length) > 1
 
 
 def check_asymptotic(problem: Problem, what: str, instead: str, crowded: bool) -> None:

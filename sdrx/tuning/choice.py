@@ -12,6 +12,9 @@ from sdrx.numerics import Array
 from sdrx.pipeline.options import SAMPLES_PER_FEATURE
 from sdrx.plugin import Problem
 
+#: Rows that are worth this nearly as much as independent ones do not spoil a test.
+HARMLESS_INFLATION = 1.1
+
 
 @dataclass(frozen=True, kw_only=True)
 class Choice:

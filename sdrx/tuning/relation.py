@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from sdrx import engine
+from sdrx.data.blocks import INDEPENDENT, Blocks
 from sdrx.data.table import required
 from sdrx.errors import quiet
 from sdrx.numerics import Array
@@ -17,12 +19,14 @@ from sdrx.pipeline.options import Options
 from sdrx.pipeline.wide import exact
 from sdrx.plugin import Problem, Slices
 from sdrx.plugin.needs import RESPONSES
-from sdrx.tuning.choice import crowded
+from sdrx.tuning.choice import HARMLESS_INFLATION, crowded
 from sdrx.tuning.refits import Sample, settled_labels
 from sdrx.tuning.targets import targets_of
 
 #: About the most rows that are shuffled, and how often.
 SHUFFLED_ROWS, DRAWS = 4000, 999
+#: Fewer blocks, or steps of a series, than these have too few orders for a p-value below 0.01.
+FEWEST_BLOCKS, _FEWEST_STEPS = 5, 50
 # Curvature is sought among at most so many principal components.
 _CURVED = 40
 # Shuffled copies of the targets are taken together until they hold about so many values.
@@ -32,8 +36,9 @@ _BATCH_VALUES = 2**20
 def trend_p_value(problem: Problem) -> float:
     """The p-value of a linear trend of y in x. No seed moves it."""
     tall = problem.projection.principal is None and not crowded(problem)
-    many = tall and problem.n_rows > SHUFFLED_ROWS
-    if problem.table is None or many:
+    blocks = _binding(problem)
+    few_orders = blocks.kind == "groups" and blocks.count < FEWEST_BLOCKS
+    if problem.table is None or (tall and (problem.n_rows > SHUFFLED_ROWS or few_orders)):
         return _by_moments(problem)
     return shuffled_p_value(
         rows_to_shuffle(problem), spread=False, curvature=False, draws=DRAWS, seed=0
@@ -65,7 +70,7 @@ def shuffled_p_value(
     squared covariances. The statistic is the view that stands out most from its own shuffles, so
     that looking in several ways costs no false alarms.
     """
-    root, blocks = np.sqrt(rows.block.w / rows.block.w.sum())[:, None], rows.problem.blocks
+    root, blocks = np.sqrt(rows.block.w / rows.block.w.sum())[:, None], _binding(rows.problem)
     in_x = _views_of_x(rows, root, curvature)
     in_y = [targets_of(rows, mean_only=True) * root]
     if spread and not rows.problem.response.n_classes:
@@ -81,6 +86,21 @@ def shuffled_p_value(
     deviation = np.maximum(sizes.std(axis=1, keepdims=True), 1e-6 * sizes.max() + 1e-300)
     standing = ((sizes - sizes.mean(axis=1, keepdims=True)) / deviation).max(axis=0)
     return float(np.mean(standing >= standing[0] - 1e-6))
+
+
+def _binding(problem: Problem) -> Blocks:
+    """The blocks to shuffle. Where they give few orders, only those that the noise in y needs.
+
+    Elsewhere they all stay, because a sum over many features shows even a dependence too slight to
+    measure.
+    """
+    blocks = problem.blocks
+    few = math.prod(blocks.shape) < (_FEWEST_STEPS if blocks.ordered else FEWEST_BLOCKS)
+    if not few or blocks.memory > 1 or problem.labels.block_length is not None:
+        return blocks
+    if blocks.inflation < HARMLESS_INFLATION:
+        return INDEPENDENT
+    return replace(blocks, length=(1,) * len(blocks.length))
 
 
 def _sums_of_squares(in_x: list[Array], in_y: list[Array], orders: Array) -> Array:

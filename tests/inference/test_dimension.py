@@ -295,3 +295,14 @@ def test_a_trend_does_not_move_the_permutation_test_of_phd():
     flat, steep = (sdrx.select_dimension(x, y + slope * x[:, 5], **options) for slope in (0, 20))
     xr.testing.assert_allclose(flat, steep)
     assert steep.selected == 1
+
+
+def test_few_groups_or_steps_do_not_hide_a_plain_signal():
+    x, y = draw("linear", 0, n=90)
+    site = np.arange(90) // 30
+    assert selected(x, y, "pls", blocks=site) > 0
+    assert selected(x + site[:, None], y + site, "pls", blocks=site) > 0
+    rng = np.random.default_rng(0)
+    index = xr.DataArray(rng.standard_normal(20), dims="year")
+    field = xr.DataArray(persistent(rng, (20, 100)), dims=("year", "cell")) + index / 2
+    assert selected(field, index, "pls") > 0
