@@ -71,7 +71,8 @@ def choose(
     elif method.traits.chooses_components:
         return criterion, by_own_folds(problem, method, options, level or _FIRST_LEVEL)
     else:
-        choice = by_cross_validation(problem, method, options, most)
+        bound = _bound(problem, method, most) if by_default else most
+        choice = by_cross_validation(problem, method, options, bound)
     if choice.selected == most < limit and given is None:
         warn(f"{criterion} chose {most} components, the most it considered. Raise n_components.")
     if by_default and not choice.selected and sees_trend(method):
@@ -100,6 +101,17 @@ def _default(problem: Problem, method: Method) -> str:
     if theory.weighted_chi2 is None or crowded(problem) or problem.table is None:
         return "cv"
     return "cv" if asymptotic.dependent(problem) else "weighted_chi2"
+
+
+def _bound(problem: Problem, method: Method, most: int) -> int:
+    """The most components to score on held-out blocks.
+
+    Spare components can mend the error in a rough fit, and so pass for real. The method's own tests
+    are not misled by that. They are only approximate for dependent rows, so both must agree.
+    """
+    if method.theory().weighted_chi2 is None or crowded(problem):
+        return most
+    return max(1, asymptotic.by_theory(problem, method, "weighted_chi2", most, LEVEL).selected)
 
 
 def _spectral(problem: Problem, method: Method, options: Options) -> bool:

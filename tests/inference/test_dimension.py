@@ -306,3 +306,10 @@ def test_few_groups_or_steps_do_not_hide_a_plain_signal():
     index = xr.DataArray(rng.standard_normal(20), dims="year")
     field = xr.DataArray(persistent(rng, (20, 100)), dims=("year", "cell")) + index / 2
     assert selected(field, index, "pls") > 0
+
+
+@pytest.mark.parametrize(("method", "link"), [("phd", "product"), ("dr", "mixed")])
+def test_spare_components_of_a_series_do_not_count(method, link):
+    series = [persistent(np.random.default_rng(seed), (800, 7), 0.8) for seed in range(4)]
+    found = [selected(v[:, :6], LINKS[link][1](*v.T[[0, 1, 6]]), method) for v in series]
+    assert found.count(2) >= 3
