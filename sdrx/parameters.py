@@ -18,7 +18,7 @@ from sdrx.data.layout import Layout
 from sdrx.data.matching import match
 from sdrx.errors import InputError, check_number
 from sdrx.numerics import Array
-from sdrx.numerics.distances import Distances
+from sdrx.numerics.distances import limits
 from sdrx.numerics.intervals import Errors
 from sdrx.numerics.stages import Affine, Chain, Predictor, run
 
@@ -53,7 +53,9 @@ class Parameters:
     errors: Errors | None
     #: Linear coefficients, where the prediction does not go through the scores.
     slopes: Array | None
-    distances: Distances | None
+    #: The inverse of the scores' covariance, and the T^2 and Q of ordinary new samples.
+    score_precision: Array | None
+    usual_distances: Array | None
     #: For a fit that selects, a mask of the features that the scores depend on.
     selected: Array | None
     #: Numbers, strings, and `(dims, array)` or `(dims, array, labels)`.
@@ -122,14 +124,14 @@ class Parameters:
     def diagnostics(self, x: Any, level: float) -> xr.Dataset:
         """See `Model.diagnostics`."""
         check_number("level", level, 0, 1)
-        if self.distances is None:
+        if self.usual_distances is None or self.score_precision is None:
             raise InputError("This model was saved in format 1, which has no limits. Fit it again.")
         data, back = match(self.x, x, self.kept), self.patterns * self.scale[:, None] ** 2
         projected = data.project(self.kept, self.mean, np.hstack([self.weights, back]), self.scale)
-        parts = self.embedding, self.distances.precision, self.patterns.T @ back
+        parts = self.embedding, self.score_precision, self.patterns.T @ back
         values = engine.map_rows(functools.partial(_t2_and_q, *parts), projected, 2)
         t2, q = (data.coords.label(values[..., i], data.dims) for i in range(2))
-        t2_limit, q_limit = self.distances.limits(level)
+        t2_limit, q_limit = limits(self.usual_distances, level)
         # Where the scores span all of x, Q is only rounding.
         q_limit = max(q_limit, 1e-9 * np.sum((self.scale * self.deviation) ** 2))
         found = {"t2": t2, "q": q, "t2_limit": t2_limit, "q_limit": q_limit}

@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 import sdrx
 
@@ -30,7 +29,6 @@ def imported(module):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.xfail(reason="data/codes.py and plot/residuals.py both have a _Rest")
 def test_no_two_classes_share_a_name():
     homes = collections.defaultdict(list)
     for module, nodes in NODES.items():
@@ -59,7 +57,6 @@ def test_no_private_name_of_a_library_is_used():
     assert sorted(filter(private.match, used)) == []
 
 
-@pytest.mark.xfail(reason="it meets 29")
 def test_a_small_fit_meets_few_classes():
     x, made = np.random.default_rng(0).standard_normal((60, 5)), set()
     sdrx.methods()

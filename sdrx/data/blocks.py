@@ -49,8 +49,8 @@ class Blocks:
 
     def spaced(self) -> Blocks:
         """With a gap of a whole block. A fit of many features can hide how long noise lasts."""
-        pairs = zip(self.gap, self.length, strict=True)
-        return replace(self, gap=tuple(max(gap, length - 1) for gap, length in pairs))
+        gap = tuple(max(own, size - 1) for own, size in zip(self.gap, self.length, strict=True))
+        return self if gap == self.gap else replace(self, gap=gap)
 
     def grid(self, row: Array) -> tuple[list[Array], tuple[int, ...]]:
         """Some rows' places along each axis, counting only places that they fill; and the shape."""

@@ -267,7 +267,7 @@ def _in_pieces(variable: xr.Variable, samples: Sequence[Hashable]) -> Any:
             chunks[dim] * _PIECE_BYTES // (math.prod(chunks.values()) * variable.dtype.itemsize)
         )
         chunks[dim] = min(chunks[dim], max(stored, fitting // stored * stored))
-    return variable.chunk(chunks).data
+    return engine.in_pieces(variable, chunks)
 
 
 def labelled_table(

@@ -17,6 +17,7 @@ from sdrx.data.coords import Coords, distinct_names, positions
 from sdrx.data.labelled import COMPONENT, FEATURE, RESPONSE, labelled
 from sdrx.data.layout import Layout
 from sdrx.data.matching import Matched, match
+from sdrx.data.portable import portable
 from sdrx.errors import InputError, check_number
 from sdrx.model import saving, uncertainty
 from sdrx.model.sides import beside_given
@@ -271,7 +272,7 @@ class Model:
             found |= {f"{name}_{k}": v for k, v in value.items()} if several else {name: value}
         if self.eigenvalues is not None:
             found["eigenvalues"] = self.eigenvalues.rename({COMPONENT: "order"})
-        return _merged(found).assign_attrs(method=self.method, n_samples=self.n_samples)
+        return portable(_merged(found)).assign_attrs(method=self.method, n_samples=self.n_samples)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write to NetCDF, or to Zarr if the name ends in `.zarr`. `sdrx.load` reads it.

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from sdrx.data import schema
-from sdrx.numerics.distances import Distances
 from sdrx.numerics.intervals import Errors, Reach
 from sdrx.numerics.stages import (
     Activation,
@@ -26,6 +25,7 @@ from sdrx.parameters import Parameters
 _KEYS = {
     **{name: name for name in ("method", "options", "link", "n_samples", "notes")},
     **{name: name for name in ("kept", "deviation", "scale", "weights", "slopes", "selected")},
+    **{name: name for name in ("score_precision", "usual_distances")},
     "mean": "centre",
     "patterns": "loadings",
     "eigenvalues": "spectrum",
@@ -46,7 +46,6 @@ def model_tree(model: Parameters) -> dict[str, Any]:
     tree |= {"layout": schema.layout_tree(model.x), "target": schema.target_tree(model.y)}
     tree["given"] = None if model.given is None else schema.layout_tree(model.given)
     tree["errors"] = None if model.errors is None else asdict(model.errors)
-    tree["distances"] = None if model.distances is None else asdict(model.distances)
     if (predictor := model.predictor) is not None:
         tree["predictor"] = {
             "chain": _chain_tree(predictor.chain),
@@ -65,7 +64,6 @@ def model_from(tree: dict[str, Any]) -> Parameters:
         spread = None if saved["spread"] is None else _chain_from(saved["spread"])
         fields["predictor"] = Predictor(_chain_from(saved["chain"]), spread)
     fields["given"] = tree["given"] and schema.layout_from(tree["given"])
-    fields["distances"] = tree["distances"] and Distances(**tree["distances"])
     fields["errors"] = errors = tree["errors"]
     if errors is not None:
         reach = errors["reach"] and Reach(**errors["reach"])
@@ -77,13 +75,10 @@ def _from_version_1(tree: dict[str, Any]) -> dict[str, Any]:
     """It has no scale for distances, and only a method's own statement of the noise."""
     noise, deviation = (tree["predictor"] or {}).get("noise"), tree["deviation"]
     errors = None if noise is None else asdict(Errors.of_noise(noise))
-    return tree | {
-        "errors": errors,
-        "selected": None,
-        "given": None,
-        "distances": None,
-        "scale": 1 / np.where(deviation > 0, deviation, np.inf),
-    }
+    absent = dict.fromkeys(("selected", "given", "score_precision", "usual_distances"))
+    return (
+        tree | absent | {"errors": errors, "scale": 1 / np.where(deviation > 0, deviation, np.inf)}
+    )
 
 
 def _chain_tree(chain: Chain) -> list[dict[str, Any]]:

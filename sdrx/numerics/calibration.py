@@ -10,6 +10,8 @@ from sdrx.numerics.stages import Activation, Affine, Chain, Softmax
 
 #: The probabilities at which the quantiles of the errors are kept.
 PROBABILITIES = ndtr(np.linspace(-5, 5, 101))
+# An error is wild at so many times the size that a tenth of them pass.
+_WILD = 5
 # A method's own spread counts to one of these powers, and its logits by one of these multiples.
 _POWERS = np.linspace(0, 1, 5)
 _TEMPERATURES = np.append(0, np.geomspace(1e-2, 1e3, 121))
@@ -20,6 +22,10 @@ def trust_in(predicted: Array, observed: Array, share: Array, n: float) -> Array
 
     It is between 0 and 1. Without signal, held-out predictions slope down, which is no skill.
     """
+    # A few wild values of y say nothing of the slope, and would drown it.
+    misses = observed - predicted
+    wildest = _WILD * np.quantile(np.abs(misses), 0.9, axis=0, weights=share, method="inverted_cdf")
+    observed = predicted + np.clip(misses, -wildest, wildest)
     xx, xy, yy = share @ predicted**2, share @ (predicted * observed), share @ observed**2
     explained = xy**2 / np.maximum(xx, 1e-300)
     beyond_chance = 1 - (yy - explained) / np.maximum(n * explained, 1e-300)

@@ -1,9 +1,12 @@
-"""How far a sample lies from the training data: within the scores (T^2), and off them (Q)."""
+"""How far a sample lies from the training data: within the scores (T^2), and off them (Q).
+
+The cube root of such a sum of squares is close to normal (Wilson and Hilferty 1931). So what is
+usual is a column for each: the mean and the deviation of that root, and the rows behind them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import stdtrit
@@ -11,41 +14,26 @@ from scipy.special import stdtrit
 from sdrx.numerics import Array
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Distances:
-    """What T^2 and Q are for ordinary new samples.
+def usual_of_rows(values: Array, share: Array, n: float) -> Array:
+    """What is usual, from both distances of some rows that are worth n independent ones."""
+    roots = np.cbrt(values)
+    mean = share @ roots
+    return np.array([mean, np.sqrt(share @ (roots - mean) ** 2), [n, n]])
 
-    The cube root of such a sum of squares is close to normal (Wilson and Hilferty 1931).
-    """
 
-    #: The inverse of the scores' covariance.
-    precision: Array
-    #: The mean and the deviation of the cube roots of the two, from so many independent rows.
-    mean: Array
-    deviation: Array
-    n: float
+def usual_if_normal(components: int, trace: float, square_trace: float, n: float) -> Array:
+    """The same for normal data, from the traces of the residual covariance and of its square."""
+    trace = max(trace, 1e-150)
+    spread = 2 / 9 * np.array([1 / components, min(max(square_trace, 0) / trace**2, 1)])
+    size = np.cbrt([components, trace])
+    return np.array([size * (1 - spread), size * spread**0.5, [n, n]])
 
-    @classmethod
-    def of_rows(cls, precision: Array, values: Array, share: Array, n: float) -> Distances:
-        """From both distances for some rows, as (rows, 2)."""
-        roots = np.cbrt(values)
-        mean = share @ roots
-        deviation = np.sqrt(share @ (roots - mean) ** 2)
-        return cls(precision=precision, mean=mean, deviation=deviation, n=n)
 
-    @classmethod
-    def of_normal(cls, precision: Array, trace: float, square_trace: float, n: float) -> Distances:
-        """For normal data, from the traces of the residual covariance and its square (Box 1954)."""
-        d, trace = len(precision), max(trace, 1e-150)
-        spread = 2 / 9 * np.array([1 / d, min(max(square_trace, 0) / trace**2, 1)])
-        size = np.cbrt([d, trace])
-        return cls(precision=precision, mean=size * (1 - spread), deviation=size * spread**0.5, n=n)
-
-    def limits(self, level: float) -> Array:
-        """The values that T^2 and Q each stay under with this probability."""
-        n = max(self.n, 3)
-        deviations = stdtrit(n - 1, level) * np.sqrt((n + 1) / (n - 1))
-        return np.asarray(np.maximum(self.mean + deviations * self.deviation, 0) ** 3)
+def limits(usual: Array, level: float) -> Array:
+    """The values that T^2 and Q each stay under with this probability."""
+    mean, deviation, n = usual[0], usual[1], np.maximum(usual[2], 3)
+    deviations = stdtrit(n - 1, level) * np.sqrt((n + 1) / (n - 1))
+    return np.asarray(np.maximum(mean + deviations * deviation, 0) ** 3)
 
 
 def left_out(x: Array, scores: Array, new_scores: Array, share: Array) -> Array:

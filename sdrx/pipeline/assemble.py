@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,10 @@ from sdrx.numerics import Array
 from sdrx.numerics.linalg import leading_signs, solve_covariance
 from sdrx.numerics.stages import Affine, joined
 from sdrx.parameters import Parameters
-from sdrx.pipeline.ordinary import ordinary_distances
+from sdrx.pipeline.links import labelled_statistics
+from sdrx.pipeline.ordinary import usual_distances
 from sdrx.pipeline.solve import Fit, on_features
-from sdrx.plugin import Problem, Responses
+from sdrx.plugin import Problem
 
 
 def assemble(fits: Sequence[Fit]) -> list[Parameters]:
@@ -33,9 +33,9 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
         norm = np.sqrt(np.einsum("ij,ij->i", mixed, mixed) * problem.n_features)
         details[name] = ("feature",), norm / np.where(varies, projection.scale, np.inf)
 
-    patterns = cross @ solve_covariance(fit.scores.covariance, np.eye(cross.shape[1]))
+    precision = solve_covariance(fit.scores.covariance, np.eye(cross.shape[1]))
+    patterns = cross @ precision
     deviation = np.sqrt(np.where(varies, projection.variance, np.inf))
-    distances = ordinary_distances(fit)
     signs = _signs(fit, patterns / deviation[:, None])
     patterns *= signs
     embedding = joined(fit.embedding, (Affine(np.diag(signs)),)) if fit.embedding else ()
@@ -81,7 +81,8 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
         errors=fit.errors and fit.errors.signed(signs),
         slopes=np.array(slopes) if linear and slopes.size else None,
         selected=selected,
-        distances=replace(distances, precision=distances.precision * np.outer(signs, signs)),
+        score_precision=precision * np.outer(signs, signs),
+        usual_distances=usual_distances(fit, precision),
         details=details,
     )
 
@@ -91,8 +92,10 @@ def _signs(fit: Fit, patterns: Array) -> Array:
     signs, response = leading_signs(patterns), fit.problem.response
     if response.n_classes or response.size != 1 or not (fit.method.traits.needs_y or fit.link):
         return signs
-    y = fit.scores.moments(Responses())
-    correlation = y.cross[:, 0] / np.sqrt(fit.scores.covariance.diagonal() * y.covariance[0, 0])
+    statistics = labelled_statistics(fit.scores)
+    with_y = statistics.joint_covariance[statistics.span("y")]
+    spread = np.sqrt(fit.scores.covariance.diagonal() * with_y[0, statistics.span("y")])
+    correlation = fit.scores.projection.working(with_y)[0] / spread
     clear = np.abs(correlation) > max(0.1, 2 / np.sqrt(fit.problem.n))
     return np.where(clear, np.sign(correlation), signs)
 

@@ -6,19 +6,22 @@ import numpy as np
 
 from sdrx.data.folds import masks_of
 from sdrx.numerics import Array
-from sdrx.numerics.distances import Distances, left_out, left_out_by_folds, without_own_part
-from sdrx.numerics.linalg import solve_covariance
+from sdrx.numerics.distances import (
+    left_out,
+    left_out_by_folds,
+    usual_if_normal,
+    usual_of_rows,
+    without_own_part,
+)
 from sdrx.numerics.stages import run
 from sdrx.pipeline.solve import Fit
 
 _ROWS = 2048
 
 
-def ordinary_distances(fit: Fit) -> Distances:
+def usual_distances(fit: Fit, precision: Array) -> Array:
     """From the rows that are at hand, or else as for normal data."""
     problem, projection, statistics = fit.problem, fit.problem.projection, fit.problem.statistics
-    covariance = fit.scores.covariance
-    precision = solve_covariance(covariance, np.eye(len(covariance)))
     exact = projection.principal is not None and not projection.details
     rows = projection.principal if exact else problem.drawn
     if rows is None:
@@ -41,10 +44,10 @@ def ordinary_distances(fit: Fit) -> Distances:
     if projection.standardized:
         # A row also has a part in the deviations that it is divided by.
         values[:, 1] *= 1 + 2 * (share @ values[:, 1]) / projection.trace / problem.n
-    return Distances.of_rows(precision, values, share, n)
+    return usual_of_rows(values, share, n)
 
 
-def _as_if_normal(fit: Fit, precision: Array) -> Distances:
+def _as_if_normal(fit: Fit, precision: Array) -> Array:
     projection, covariance = fit.problem.projection, fit.problem.statistics.covariance
     if projection.principal is None:
         cross, unit = fit.covariances(), projection.scale
@@ -55,4 +58,4 @@ def _as_if_normal(fit: Fit, precision: Array) -> Distances:
     # Past the scores that the randomised route keeps, the spectrum is taken to fall evenly.
     beyond = projection.trace - covariance.diagonal() @ unit**2
     squares = np.vdot(left, left) + beyond * covariance[-1, -1] * unit[-1] ** 2 / 2
-    return Distances.of_normal(precision, left.trace() + beyond, squares, fit.problem.n)
+    return usual_if_normal(len(precision), left.trace() + beyond, squares, fit.problem.n)

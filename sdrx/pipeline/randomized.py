@@ -96,7 +96,7 @@ def _following_y(projection: Projection, labels: Labels, options: Options) -> Pr
     assert own_dual is not None
     blocks = find_blocks(labels, replace(rows, x=rows.x[:, :FEATURES]), principal=True)
     splits = of_count(5, Table.of_block(rows), blocks, seed=options.seed)
-    part, known = splits.part(rows.row), np.isfinite(rows.y.sum(axis=1))
+    part, known = splits.finest(rows.row), np.isfinite(rows.y.sum(axis=1))
     roles = [known, known & splits.training(0)[part], known & splits.held_out(0)[part]]
     dual, scores = _least_squares(projection, _targets(labels, rows, known), *roles)
     if not dual.size:

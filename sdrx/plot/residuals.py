@@ -28,7 +28,7 @@ _FEWEST_ROWS = 12
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Rest:
+class _OffTheScores:
     """What is left of the features once the scores are regressed out."""
 
     features: Array
@@ -36,7 +36,7 @@ class _Rest:
     white: Array
 
     @classmethod
-    def of(cls, features: Array, scores: Array) -> _Rest:
+    def of(cls, features: Array, scores: Array) -> _OffTheScores:
         spread = scores.std(axis=0)
         known = np.column_stack([np.ones(len(scores)), scores / np.where(spread > 0, spread, 1)])
         rest = features - known @ np.linalg.lstsq(known, features)[0]
@@ -86,7 +86,7 @@ def draw(
         names = [f"({names[0]} = {level})" for level in scatter.levels[common[-y.shape[1] :]]]
     axes = canvas.panels(ax, len(scatter.names), len(views), (4.2, 3.5), "choose a view=")
     fitted = run(smooth(scores, y), scores)
-    residuals, rest = y - fitted, _Rest.of(points.features, scores)
+    residuals, rest = y - fitted, _OffTheScores.of(points.features, scores)
     # An exact fit leaves only rounding, which has patterns of its own.
     residuals[:, residuals.std(axis=0) < 1e-10 * y.std(axis=0)] = 0
     shown, floor = list(range(len(names))), np.zeros_like(y)
@@ -123,7 +123,7 @@ def _missing(
     model: Parameters,
     scatter: Scatter,
     ax: Any,
-    rest: _Rest,
+    rest: _OffTheScores,
     values: Array,
     level: float,
     floor: Array,

@@ -28,9 +28,12 @@ METHODS = {
 
 def finds(x, y, method):
     """Whether the default dimension is above 0. A refusal finds nothing."""
+    # An iterative method is spared the search past its first component.
+    most = None if method in ("pls", "sir") else 1
     try:
         return (
-            fitted(sdrx.select_dimension, x, y, method=method, n_components=1).selected.item() > 0
+            fitted(sdrx.select_dimension, x, y, method=method, n_components=most).selected.item()
+            > 0
         )
     except sdrx.InputError:
         return False
@@ -53,7 +56,7 @@ def simulated(kind, ratio, rng):
 
 
 def real(name, ratio, rng):
-    """A real x, with an unrelated stretch of the Darwin record as the noise. The end is new data."""
+    """A real x, with a stretch of the Darwin record as unrelated noise. The end is new data."""
     record = fields.southern_oscillation()
     if name == "Darwin pressure":
         n, lags = 3 * CASES, round(ratio * CASES)

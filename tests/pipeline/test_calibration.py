@@ -69,6 +69,15 @@ def test_without_skill_an_interval_is_the_spread_of_y():
     assert limits.std("sample").max() < 0.3
 
 
+def test_a_wild_y_does_not_widen_intervals():
+    z = normal(400, 4)
+    x, y = z[:, 1:], z[:, 1] ** 2 + 0.3 * z[:, 0]
+    clean = width(sdrx.fit(x, y, method="mave", n_components=1, link="smooth"), x).mean()
+    y[7] = 870
+    wild = width(sdrx.fit(x, y, method="mave", n_components=1, link="smooth"), x).mean()
+    assert wild == pytest.approx(clean, rel=0.15)
+
+
 def test_tall_intervals_take_the_shape_of_the_noise_in_one_read():
     x = normal(200_000, 4)
     y = x[:, 0] + np.random.default_rng(1).exponential(size=len(x))

@@ -67,9 +67,7 @@ class LSR(Method):
         basis, share = by_share(fit.tasks, model.surfaces)
         mean, gap = _mean_surface(model, rows, residual * np.exp(-eta))
         spread = _chain(model.surfaces[1], basis, 1.0, np.log(scale))
-        # Leaving a row out does not undo its part in choosing B, so its residual is too small.
-        crowding = min(1, basis.size / problem.n)
-        standard = (residual - gap) * np.exp(-eta) * (1 + crowding / 3 + crowding**2)
+        standard = (residual - gap) * np.exp(-eta)
         predictor = Predictor(
             _chain(mean, basis, scale, centre),
             (*spread, Activation("exp")),
