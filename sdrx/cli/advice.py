@@ -29,7 +29,7 @@ _PHRASES = {
 }
 _WORDS = (
     "align|blocks|classes|dim|edges|folds|gap|given|link|metric|missing|repeats|ridge|slices|"
-    "standardize|variant"
+    "select|standardize|variant"
 )
 # These read as names of options even without an equals sign.
 _NAMES = "n_components|max_rank|sample_weight|feature_weight|y_basis|max_steps"

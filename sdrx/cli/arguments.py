@@ -12,10 +12,11 @@ import re
 from importlib.metadata import metadata
 from typing import Any, NoReturn
 
+from sdrx import steps
 from sdrx.cli import commands
 from sdrx.data.stamps import PERIODS
 from sdrx.errors import InputError, unknown
-from sdrx.pipeline.options import Options
+from sdrx.pipeline.options import public_fields
 from sdrx.plugin.method import option_fields
 from sdrx.plugin.registry import installed
 
@@ -162,7 +163,7 @@ def _add_fitting(parser: argparse.ArgumentParser, words: list[str]) -> None:
     add("--sample-weight", metavar="NAME", help="a variable of weights on the samples")
     add("--repeats", metavar="NAME", help="a variable that counts the samples in each row")
     add("--feature-weight", metavar="NAME", help="a variable of weights on the features")
-    add("--given", **_NAMES, help="a side variable, for a method that conditions on it")
+    add("--given", **_NAMES, help="a side variable, to condition on and not reduce")
     blocks = parser.add_mutually_exclusive_group().add_argument
     blocks("--blocks", metavar="NAME", help="which samples belong together: site, or time.year")
     blocks("--no-blocks", dest="blocks", action="store_const", const=False, help="none do")
@@ -175,7 +176,26 @@ def _add_fitting(parser: argparse.ArgumentParser, words: list[str]) -> None:
         help="any option of the method, even one named like an argument here",
     )
     _add_data(parser)
-    for field in dataclasses.fields(Options):
+    passed_on: dict[str, Any] = {"default": argparse.SUPPRESS}
+    add(
+        "--select",
+        dest="=select",
+        nargs="?",
+        const=True,
+        type=functools.partial(_value, "int"),
+        metavar="N",
+        help="keep the features that matter, or at most N",
+        **passed_on,
+    )
+    add(
+        "--steps",
+        dest="=steps",
+        type=_steps,
+        metavar="NAME,...",
+        help="ranks or splines",
+        **passed_on,
+    )
+    for field in public_fields():
         _add_field(parser, field, _HELP.get(field.name, "see sdrx.fit"))
     if words[:1] != parser.prog.split()[-1:]:
         return
@@ -218,6 +238,13 @@ def _value(kind: str, text: str) -> Any:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
         return text
+
+
+def _steps(text: str) -> list[steps.Step]:
+    known = {kind.__name__.lower(): kind for kind in (steps.Ranks, steps.Splines)}
+    if not set(names := text.lower().split(",")) <= set(known):
+        raise argparse.ArgumentTypeError(f"expected some of {', '.join(known)}, not {text!r}")
+    return [known[name]() for name in names]
 
 
 def _pair(text: str) -> tuple[str, Any]:

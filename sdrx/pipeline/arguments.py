@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -16,7 +15,7 @@ from sdrx.data.table import Table
 from sdrx.data.weights import feature_weights
 from sdrx.errors import InputError, check_choice, check_count, unknown
 from sdrx.pipeline.conditioned import Conditioned
-from sdrx.pipeline.options import Options
+from sdrx.pipeline.options import Options, public_fields
 from sdrx.pipeline.prepared import Prepared
 from sdrx.plugin import Method
 from sdrx.plugin.registry import configure
@@ -27,7 +26,7 @@ Methods: TypeAlias = Sequence[MethodLike] | Mapping[str, MethodLike]
 _THREADED_SIZE = 1000
 _ABOUT_ROWS = ("dim", "sample_weight", "repeats", "given", "blocks", "align", "classes")
 _DATA = (*_ABOUT_ROWS, "feature_weight")
-_OPTIONS = tuple(field.name for field in dataclasses.fields(Options) if field.name != "held")
+_OPTIONS = tuple(field.name for field in public_fields())
 _DEFAULTS = Options()
 #: The keywords that never reach a method.
 RESERVED = (*_DATA, *_OPTIONS, "select", "steps")

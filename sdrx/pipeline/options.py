@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import Field, dataclass, fields
+from typing import Any
 
 from sdrx.data.gaps import MISSING
 from sdrx.data.labels import Labels
@@ -113,6 +114,11 @@ class Options:
                 f"{name} takes one response, but y has {target.cells} along {target.dims[0]!r}. "
                 "Fit them one at a time, or use a method that takes several."
             )
+
+
+def public_fields() -> list[Field[Any]]:
+    """The options that a user may give."""
+    return [field for field in fields(Options) if field.name != "held"]
 
 
 def _check_one_unit(name: str, labels: Labels) -> None:

@@ -347,3 +347,13 @@ def test_local_midnights_keep_their_days():
     run("predict model.nc wage.csv -o out.csv")
     found = pd.DatetimeIndex(pd.read_csv("out.csv").day)
     assert (found == days).all() and (found.date == days.date).all()
+
+
+def test_features_are_selected_and_bent():
+    save(CLEAN)
+    run(f"{FIT} --select 1")
+    assert_saved(sdrx.fit(TABLE, "wage", method="sir", link="linear", select=1))
+    run(f"{FIT} --steps splines --select")
+    options = {"method": "sir", "link": "linear", "select": True, "steps": [sdrx.steps.Splines()]}
+    expected = sdrx.fit(TABLE, "wage", **options).predict(TABLE)
+    np.testing.assert_allclose(sdrx.load("model.nc").predict(TABLE), expected)
