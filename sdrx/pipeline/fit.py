@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -14,6 +15,7 @@ from sdrx.pipeline.links import with_link
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.routes import prepare
 from sdrx.pipeline.solve import Fit, solve
+from sdrx.pipeline.trials import fit_trial
 from sdrx.plugin import Method, Problem
 
 #: Settles the number of components for a problem, and gives any notes for the summary.
@@ -47,3 +49,7 @@ def fit_problem(
     options, notes = (options, ()) if choose is None else choose(problem, method, options)
     fit = solve(problem, method, options)
     return with_link(replace(fit, notes=notes) if notes else fit)
+
+
+# A method may fit another, and the layer that methods see cannot import this one.
+Problem.fitter = functools.partial(fit_trial, fit_rows)

@@ -82,11 +82,20 @@ class Prepared(Method):
         return most if isinstance(self.select, bool | np.bool_) else min(most, self.select)
 
     def fit(self, problem: Problem) -> Estimate:
+        estimate = self._estimate(problem)
+        if estimate.settled is None:
+            return estimate
+        return replace(estimate, settled=replace(self, inner=estimate.settled))
+
+    def _estimate(self, problem: Problem) -> Estimate:
         p = problem.n_features
         used, selected, notes = self._features(problem) if self.select else (np.arange(p), None, [])
-        if len(used) == p and not self.steps and self.traits.linear:
+        if len(used) == p and not self.steps:
             fit = self._on_all(problem)
             basis = problem.projection.in_working(fit.weights)
+            if fit.embedding:
+                embedding = joined((Affine(basis),), fit.embedding)
+                return _as_estimate(fit, notes, selected, embedding=embedding)
             if fit.feature_weights is None:
                 return _as_estimate(fit, notes, selected, basis=basis)
         table = problem.features.table_of(used)
@@ -101,19 +110,12 @@ class Prepared(Method):
                     f"{EXACT_LIMIT}. Pass select=True, or use fewer features."
                 )
             table = table.mapped(functools.partial(run, chain), width)
-        if problem.n_rows * table.width <= CACHE_VALUES or table.width > table.size:
-            rows_in_memory = table.gather()
-            assert rows_in_memory is not None
-            table = Table.of_block(rows_in_memory)
-        fit = self._on_columns(problem, table, None if self.steps else used)
-        ((weights, _, _),) = on_features([fit], patterns=False)
-        placed = np.zeros((table.width, weights.shape[1]))
-        placed[fit.problem.projection.kept] = weights
-        if self.traits.linear:
-            basis = np.zeros((p, weights.shape[1]))
-            basis[used] = placed
+        fit = self._on_columns(problem, fittable(problem, table), None if self.steps else used)
+        centred = linear_part(fit, table.width)
+        if not (self.steps or fit.embedding):
+            basis = np.zeros((p, fit.scores.p))
+            basis[used] = centred.matrix
             return _as_estimate(fit, notes, selected, basis=basis, original=True)
-        centred = Affine(placed, -fit.problem.projection.mean @ weights)
         picked = np.zeros((p, len(used)))
         picked[used, np.arange(len(used))] = 1
         embedding = joined(joined((Affine(picked), *chain), (centred,)), fit.embedding)
@@ -152,7 +154,7 @@ class Prepared(Method):
 
     def _trial_scores(self, problem: Problem, count: int, rows: Block) -> Array:
         """The scores of the method on some rows in memory."""
-        labels = replace(_plain_labels(problem, rows.x.shape[1]), independent=True)
+        labels = replace(plain_labels(problem, rows.x.shape[1]), independent=True)
         options = Options(n_components=count, seed=problem.seed)
         with quiet():
             (own,) = prepare(labels, Table.of_block(rows), [self.inner], options)
@@ -162,7 +164,7 @@ class Prepared(Method):
 
     def _on_columns(self, problem: Problem, table: Table, used: Array | None) -> Fit:
         """The fit to a table of some scaled features, or if `used` is None, of their curves."""
-        labels, options = _plain_labels(problem, table.width), self._options(problem)
+        labels, options = plain_labels(problem, table.width), self._options(problem)
         if used is not None:
             # Rounding is relative to a feature's size, of which these have lost the mean.
             view, at = problem.projection, problem.projection.varying[used]
@@ -195,7 +197,24 @@ class Prepared(Method):
         return solve(problem, self.inner, replace(options, n_components=count and min(count, most)))
 
 
-def _plain_labels(problem: Problem, width: int) -> Labels:
+def fittable(problem: Problem, table: Table) -> Table:
+    """A table of derived columns, in memory if it is small, or wide and so read by tiles."""
+    if problem.n_rows * table.width > CACHE_VALUES and table.width <= table.size:
+        return table
+    rows = table.gather()
+    assert rows is not None
+    return Table.of_block(rows)
+
+
+def linear_part(fit: Fit, width: int) -> Affine:
+    """From all the columns of the fit's table to its scores, or to what its embedding takes."""
+    ((weights, _, _),) = on_features([fit], patterns=False)
+    placed = np.zeros((width, weights.shape[1]))
+    placed[fit.problem.projection.kept] = weights
+    return Affine(placed, -fit.problem.projection.mean @ weights)
+
+
+def plain_labels(problem: Problem, width: int) -> Labels:
     """The labels of the same rows, with so many columns that have no names."""
     return replace(
         problem.labels,
@@ -221,5 +240,6 @@ def _as_estimate(fit: Fit, notes: list[str], selected: Array | None, **where: An
         importance=own.importance if "basis" in where else {},
         notes=[*notes, *regularization_notes(fit), *own.notes],
         selected=selected,
+        settled=own.settled,
         **where,
     )

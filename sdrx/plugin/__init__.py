@@ -51,6 +51,7 @@ from sdrx.plugin.needs import (
 from sdrx.plugin.problem import Problem
 from sdrx.plugin.registry import hookimpl
 from sdrx.plugin.theory import ChiSquare, Likelihood, Product, Theory, weighted_tests
+from sdrx.plugin.trial import Trial
 
 __all__ = [
     "Activation",
@@ -87,6 +88,7 @@ __all__ = [
     "Surface",
     "Theory",
     "Traits",
+    "Trial",
     "check_choice",
     "check_count",
     "check_number",

@@ -42,6 +42,9 @@ class Estimate:
     #: For a method that selects: which of `problem.features` the scores depend on. If none is
     #: selected, the scores are made 0 and the prediction is the mean or the base rates.
     selected: Array | None = None
+    #: For a method that searches: a `Method` that goes straight to what was found. The refits that
+    #: measure this fit's errors use it.
+    settled: Any = None
 
     @classmethod
     def from_matrix(cls, matrix: Array, **rest: Any) -> Estimate:

@@ -6,7 +6,7 @@ import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -14,6 +14,7 @@ import xarray as xr
 from sdrx.data.blocks import Blocks
 from sdrx.data.dataset import labelled_dataset
 from sdrx.data.dependence import find_blocks
+from sdrx.data.folds import of_count
 from sdrx.data.labels import Labels
 from sdrx.data.probe import probe_of
 from sdrx.data.projection import Projection
@@ -27,6 +28,7 @@ from sdrx.numerics.stages import Chain, run
 from sdrx.plugin.features import OriginalFeatures
 from sdrx.plugin.needs import RESPONSES, FeatureMoments, Need, plans_for
 from sdrx.plugin.passes import in_working_coordinates, reduce_blocks, reduce_pairs
+from sdrx.plugin.trial import Trial
 
 T = TypeVar("T")
 
@@ -40,6 +42,9 @@ class Problem:
     x is centred and has `p` columns: whitened if the method whitens, and otherwise scaled. Wide
     data has been reduced to its principal scores. y is in its own units. All of it is read-only.
     """
+
+    # What `fit_other` calls. The pipeline sets it.
+    fitter: ClassVar[Callable[..., Trial]]
 
     def __init__(
         self,
@@ -106,6 +111,11 @@ class Problem:
     def n_features(self) -> int:
         """The number of features that vary, before any reduction."""
         return len(self.projection.varying)
+
+    @property
+    def mixes_features(self) -> bool:
+        """Whether the working coordinates are whitened or reduced, and so not `features`."""
+        return self.projection.principal is not None or self.projection.rotation is not None
 
     @property
     def total_variance(self) -> float:
@@ -215,6 +225,45 @@ class Problem:
     def batches(self, size: int, epoch: int = 0) -> Iterator[Block]:
         """Every row once, shuffled, in blocks of `size` but for the last. Memory is bounded."""
         return batches(self.working_rows(), size, np.random.default_rng([self.seed, epoch]))
+
+    def splits(self, rows: Block, count: int) -> list[tuple[Array, Array]]:
+        """For up to `count` folds, masks of these rows to train on and to hold out.
+
+        Rows that belong together stay on one side, with any gap that they need between the sides.
+        """
+        count = min(count, len(np.unique(self.blocks.cell(rows.row))))
+        by_class = bool(self.response.n_classes)
+        made = of_count(count, Table.of_block(rows), self.blocks, seed=self.seed, by_class=by_class)
+        part = made.finest(rows.row)
+        pairs = [(made.training(fold)[part], made.held_out(fold)[part]) for fold in range(count)]
+        return [(train, test) for train, test in pairs if train.any() and test.any()]
+
+    def fit_other(
+        self,
+        method: Any,
+        rows: Block | None = None,
+        *,
+        features: Array | None = None,
+        n_components: int | None = None,
+        select: bool | int = False,
+        steps: Sequence[Any] = (),
+        link: Literal["linear", "smooth"] | None = None,
+    ) -> Trial:
+        """Fit another `Method` to some `rows` in memory, or to all, with these options of `fit`.
+
+        The columns are `rows.x`, or for all the rows the working coordinates. With `features`,
+        which are ascending positions in `problem.features`, they are those, read from the data.
+        """
+        return Problem.fitter(
+            self,
+            method,
+            rows=rows,
+            features=features,
+            n_components=n_components,
+            select=select,
+            steps=steps,
+            link=link,
+        )
 
     def standard_y(self) -> Callable[[Array], Array]:
         """A function of `block.y`: standardised responses less any constant, or centred classes."""

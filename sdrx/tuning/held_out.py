@@ -78,6 +78,7 @@ def held_out(fit: Fit) -> Iterator[tuple[Fit, Predicted]]:
     labels = replace(settled_labels(problem), block_length=None)
     labels = replace(labels, independent=problem.blocks.kind == "rows")
     options = replace(fit.options, n_components=fit.scores.p, missing="drop_features")
+    method = fit.estimate.settled or fit.method
     splits, seen = _splits(fit, table), 0.0
     for fold in range(0 if splits is None else len(splits.labels)):
         assert splits is not None
@@ -85,7 +86,7 @@ def held_out(fit: Fit) -> Iterator[tuple[Fit, Predicted]]:
         try:
             with quiet():
                 (own,) = fit_rows(
-                    labels, training, [fit.method], options, choose=at_most, within=within
+                    labels, training, [method], options, choose=at_most, within=within
                 )
         except InputError:
             # Few rows may leave a fold with a constant y, or with too few for the method.

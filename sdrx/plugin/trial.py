@@ -1,0 +1,26 @@
+"""What a method gets back when it fits another."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sdrx.numerics import Array
+from sdrx.numerics.stages import Chain, Predictor, run
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Trial:
+    """The result of `problem.fit_other`, as maps from the columns that it was fitted on."""
+
+    #: From the columns to the scores. It starts with an `Affine`, which is all if they are linear.
+    scores: Chain
+    n_components: int
+    #: From the scores to y, if the method predicts or was given a link.
+    predictor: Predictor | None
+    #: With `select`, a mask of the columns that the scores depend on.
+    selected: Array | None
+
+    def predict(self, columns: Array) -> Array:
+        """The responses, or each class's probability."""
+        assert self.predictor is not None, "the fit has no link"
+        return run((*self.scores, *self.predictor.chain), columns)
