@@ -6,6 +6,7 @@ nav:
   - Start: index.md
   - Choosing a method: choosing.md
   - Methods:
+      - Automatic choice: methods/auto.md
       - Linear: methods/linear.md
       - Inverse regression: methods/inverse.md
       - Forward regression: methods/forward.md

@@ -17,6 +17,7 @@ from sdrx.pipeline.arguments import MethodLike, Methods, data_of, parse, running
 from sdrx.pipeline.assemble import assemble
 from sdrx.pipeline.fit import fit_rows
 from sdrx.pipeline.tall import first_needs, first_pass
+from sdrx.plugin.method import DEFAULT_METHOD
 from sdrx.steps import Step
 from sdrx.tuning.calibration import calibrated
 from sdrx.tuning.dimension import automatic
@@ -26,7 +27,7 @@ def fit(
     x: Any,
     y: Any = None,
     *,
-    method: MethodLike,
+    method: MethodLike = DEFAULT_METHOD,
     dim: Hashable | Sequence[Hashable] = None,
     n_components: int | Literal["auto"] | None = None,
     sample_weight: Any = None,
@@ -59,7 +60,8 @@ def fit(
         The response, paired with x by label, or the name of a variable of x. Strings, booleans and
         categoricals are classes. Samples where it is NaN are dropped.
     method
-        A name from `methods()`, or a configured `method(...)`.
+        A name from `methods()`, or a configured `method(...)`. The default, "auto", chooses a
+        model by its error on held-out samples.
     dim
         The sample dimension or dimensions. It may be left out for a table, and when x and y share
         exactly one dimension. Every other dimension of x holds features.
@@ -114,6 +116,10 @@ def fit(
     >>> sdrx.subspace_distance(model, np.eye(4, 1)) < 0.05
     True
     """
+    if y is None and method == DEFAULT_METHOD and not isinstance(x, Statistics):
+        raise InputError(
+            'The default method needs a response. Pass y, or method="pca" for x alone.'
+        )
     options |= {
         "dim": dim,
         "n_components": n_components,

@@ -17,6 +17,7 @@ from sdrx.inference.validation_metrics import metric_for, scores_of
 from sdrx.inference.validation_predictions import check_room, with_predictions
 from sdrx.pipeline.arguments import MethodLike, Methods, data_of, parse, running
 from sdrx.pipeline.options import Options
+from sdrx.plugin.method import DEFAULT_METHOD
 from sdrx.tuning.sweep import Count
 
 
@@ -24,7 +25,7 @@ def cross_validate(
     x: Any,
     y: Any,
     *,
-    method: MethodLike | Methods,
+    method: MethodLike | Methods = DEFAULT_METHOD,
     n_components: int | str | Iterable[int | str] | None = None,
     folds: Any = 5,
     groups: Any = None,

@@ -16,6 +16,9 @@ from sdrx.plugin.needs import Need
 from sdrx.plugin.problem import Problem
 from sdrx.plugin.theory import Theory
 
+#: What is fitted when no method is named.
+DEFAULT_METHOD = "auto"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
@@ -49,7 +52,7 @@ class Traits:
     standardize: bool = True
     #: Scores are made uncorrelated with unit variance.
     unit_scores: bool = True
-    #: Scores are linear in x, so there are directions.
+    #: Scores are always linear in x, so there are directions. Otherwise a fit may give either.
     linear: bool = True
     #: It predicts without `link=`: with its own predictor, or else by a linear link.
     predicts: bool = False

@@ -137,7 +137,7 @@ def test_nothing_left():
 @each()
 def test_a_stray_nan_at_transform_spoils_one_sample(method):
     model, x = clean_model(method), FIELD.copy()
-    x[11, 1, 1] = np.nan
+    x[11, 1, 2] = np.nan
     scores = model.transform(x)
     assert scores.isnull().any("component").values.nonzero()[0].tolist() == [11]
     np.testing.assert_allclose(scores.drop_sel(case=11), model.transform(FIELD).drop_sel(case=11))

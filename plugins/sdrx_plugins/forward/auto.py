@@ -1,0 +1,233 @@
+"""The default method, which chooses a model by its error on held-out blocks."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from sdrx.plugin import (
+    Affine,
+    Array,
+    Block,
+    Estimate,
+    InputError,
+    Method,
+    Need,
+    Problem,
+    Response,
+    Responses,
+    Traits,
+    Trial,
+    check_choice,
+    iterations,
+)
+from sdrx_plugins.forward.auto_candidates import (
+    MOST_COMPONENTS,
+    NAMES,
+    Candidate,
+    candidates,
+    one_number,
+)
+from sdrx_plugins.forward.auto_race import Race
+from sdrx_plugins.forward.auto_ridge import Ridge
+
+_FOLDS = 5
+# The rows that the candidates are compared on. So many held-out rows then settle it.
+_ROWS, _ENOUGH = 2**12, 2400
+# Features are selected on up to so many rows, if they hold no more than so many values.
+_SELECTING_ROWS, _SELECTING_VALUES = 2**14, 2**22
+# No one row costs more than this probability would, since a rare class may miss a training set.
+_LEAST_PROBABILITY = 1e-6
+# One lucky row can save this much log loss in all. And mean squares this small are rounding.
+_LUCK, _ROUNDING = 3.0, 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Auto(Method):
+    """The simplest of several models that predicts held-out samples about as well as any.
+
+    They run from a linear model of a few features, through `pls` and `mave`, to a smooth surface
+    over curves of the features. `among` names those to consider.
+    """
+
+    name = "auto"
+    traits = Traits(
+        classes=True,
+        several=True,
+        whitens=False,
+        linear=False,
+        predicts=True,
+        chooses_components=True,
+        mean_only=True,
+    )
+
+    among: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.among is not None:
+            listed = isinstance(self.among, list | tuple) and len(self.among) > 0
+            object.__setattr__(self, "among", tuple(self.among) if listed else (self.among,))
+            for name in self.among:
+                check_choice("among", name, NAMES)
+
+    def needs(self, response: Response) -> Sequence[Need[Any]]:
+        return [Responses()]
+
+    def max_components(self, problem: Problem) -> int:
+        return min(problem.rank, MOST_COMPONENTS) if one_number(problem) else problem.rank
+
+    def fit(self, problem: Problem) -> Estimate:
+        names, features = self.among or NAMES, np.arange(0)
+        sparse = [name for name in names if name.startswith("sparse")]
+        if sparse:
+            size = np.clip(_SELECTING_VALUES // problem.p, _ROWS, _SELECTING_ROWS)
+            features = _selection(problem, problem.sample(int(size)))
+            # Leaving out a few features gains too little to try every model twice.
+            if len(sparse) < len(names) and 2 * len(features) > problem.n_features:
+                features = features[:0]
+        rivals = candidates(problem, names, len(features))
+        if not rivals and names[0] in sparse and not len(features):
+            rivals = candidates(problem, [name.split()[-1] for name in names], 0)
+        if not rivals:
+            raise InputError(
+                f"None of {list(names)} suits {problem.n_features} features, {problem.n_rows} "
+                "samples and this y. Leave out among=."
+            )
+        race = _race(problem, rivals) if len(rivals) > 1 else None
+        choice = race.choice if race else _first_that_fits(problem, rivals, features)
+        used = features if choice.sparse else None
+        trial = choice.fit(problem, features=used)
+        notes, details = _report(problem, choice, race, used)
+        return replace(
+            _estimate(problem, trial, used),
+            notes=notes,
+            details=details,
+            settled=replace(self, among=(choice.name,)),
+        )
+
+
+def _selection(problem: Problem, rows: Block) -> Array:
+    """The features that `select=True` keeps on these rows, with all the levels of a category."""
+    everything = np.arange(problem.n_features) if problem.mixes_features else None
+    variables = problem.features.variables
+    try:
+        found = problem.fit_other(Ridge(), _in_order(rows), features=everything, select=True)
+    except InputError:
+        return variables[:0]
+    return np.flatnonzero(np.isin(variables, variables[found.selected]))
+
+
+def _in_order(rows: Block) -> Block:
+    return rows[np.argsort(rows.row, kind="stable")]
+
+
+def _race(problem: Problem, rivals: list[Candidate]) -> Race[Candidate] | None:
+    """The rivals' held-out losses, or None if the rows are too few to hold any out."""
+    rows = _in_order(problem.sample(_ROWS))
+    negligible = _LUCK / problem.n if problem.response.n_classes else _ROUNDING
+    race = Race(inflation=max(1.0, len(rows) / problem.n), negligible=negligible, running=rivals)
+    for train, test in iterations(problem.splits(rows, _FOLDS), "fold"):
+        if losses := _fold(problem, race, rows, train, test):
+            race.add_fold(losses, rows.w[test])
+        if len(race.running) == 1 or len(race.weight) >= _ENOUGH * race.inflation:
+            break
+    return race if race.losses else None
+
+
+def _fold(
+    problem: Problem, race: Race[Candidate], rows: Block, train: Array, test: Array
+) -> dict[Candidate, Array]:
+    """The losses of each rival that can be fitted to these rows. They share one selection."""
+    few, losses = rows, dict[Candidate, Array]()
+    if any(rival.sparse for rival in race.running):
+        few = _with_features(problem, rows, _selection(problem, rows[train]))
+    for rival in race.running:
+        if not race.losses and _past_its_best(rival, losses, rows.w[test]):
+            continue
+        own = few if rival.sparse and few.x.size else rows
+        with contextlib.suppress(InputError):
+            predicted = rival.fit(problem, own[train]).predict(own.x[test])
+            losses[rival] = _losses(problem, predicted, own.y[test])
+    return losses
+
+
+def _past_its_best(rival: Candidate, losses: dict[Candidate, Array], weight: Array) -> bool:
+    """Whether the last component that was added to this kind of model did not help."""
+    fewer = [float(weight @ own) for other, own in losses.items() if other.name == rival.name]
+    return len(fewer) > 1 and fewer[-1] >= fewer[-2]
+
+
+def _with_features(problem: Problem, rows: Block, features: Array) -> Block:
+    """The same rows with only these features."""
+    if not (problem.mixes_features and len(features)):
+        return replace(rows, x=rows.x[:, features])
+    found = problem.features.table_of(features).gather()
+    assert found is not None
+    return replace(rows, x=found.x[np.searchsorted(found.row, rows.row)])
+
+
+def _losses(problem: Problem, predicted: Array, y: Array) -> Array:
+    """Each row's log loss, or its squared error in the standard responses."""
+    if problem.response.n_classes:
+        probability = predicted[np.arange(len(y)), y[:, 0].astype(np.intp)]
+        return np.asarray(-np.log(np.maximum(probability, _LEAST_PROBABILITY)))
+    standard = problem.standard_y()
+    return np.asarray(((standard(predicted) - standard(y)) ** 2).mean(axis=1))
+
+
+def _first_that_fits(problem: Problem, rivals: list[Candidate], features: Array) -> Candidate:
+    """With nothing to compare, the simplest rival that gives the components asked for."""
+    for rival in rivals[:-1]:
+        with contextlib.suppress(InputError):
+            rival.fit(problem, features=features if rival.sparse else None)
+            return rival
+    return rivals[-1]
+
+
+def _estimate(problem: Problem, trial: Trial, features: Array | None) -> Estimate:
+    """A fit to these features, or else to the working coordinates, as the problem's answer."""
+    first, *rest = trial.scores
+    assert isinstance(first, Affine)
+    matrix, selected = first.matrix, None
+    if features is not None:
+        matrix = np.zeros((problem.n_features, matrix.shape[1]))
+        matrix[features] = first.matrix
+        selected = np.isin(np.arange(problem.n_features), features)
+    found = Estimate(predictor=trial.predictor, selected=selected)
+    if rest:
+        return replace(found, embedding=(Affine(matrix, first.bias), *rest))
+    return replace(found, basis=matrix, original=features is not None)
+
+
+def _report(
+    problem: Problem, choice: Candidate, race: Race[Candidate] | None, features: Array | None
+) -> tuple[list[str], dict[str, Any]]:
+    """The notes and the details that say what was chosen, and how the others did."""
+    chosen = f"auto chose '{choice}'"
+    if features is not None:
+        count, total = (len(set(problem.features.variables[at])) for at in (features, slice(None)))
+        chosen += f", on {count} of {total} features"
+    if race is None:
+        return [f"{chosen}, with no comparison."], {"chosen": str(choice)}
+    # Rivals that left early saw fewer rows, so each is placed by its gap to the choice on those.
+    loss = np.array([race.loss(choice) + race.excess(rival, choice)[0] for rival in race.losses])
+    if problem.response.n_classes:
+        rates = problem.moments(Responses()).mean
+        words, score, no_skill = "log loss", loss, float(-rates @ np.log(rates + 1e-300))
+    else:
+        words, score, no_skill = "R^2", 1 - loss, 1.0
+    notes = [
+        f"{chosen}: the simplest candidate that did about as well as any, on "
+        f"{len(race.weight)} held-out samples."
+    ]
+    ranked = [f"{list(race.losses)[at]} {score[at]:.3f}" for at in np.argsort(loss, kind="stable")]
+    notes.append(f"Held-out {words}: {', '.join(ranked)}.")
+    if race.loss(choice) >= no_skill:
+        notes.append("It did no better than ignoring x, so its components may be noise.")
+    scores = xr.DataArray(score, {"candidate": [str(rival) for rival in race.losses]})
+    return notes, {"chosen": str(choice), "held_out_score": scores}

@@ -1,0 +1,105 @@
+"""The models that `auto` chooses among, simplest first, and how each is fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sdrx.plugin import Affine, Array, Block, Predictor, Problem, Trial, joined
+from sdrx_plugins.forward.auto_ridge import Ridge
+from sdrx_plugins.forward.mave import MAVE
+from sdrx_plugins.linear.pls import PLS
+
+#: The most components for one numeric y, and the most that `mave` is tried with.
+MOST_COMPONENTS = 4
+NAMES = (
+    "sparse linear",
+    "linear",
+    "pls",
+    "sparse mave",
+    "mave",
+    "sparse curves",
+    "curves",
+    "sparse surface",
+    "surface",
+)
+# Past so many columns or responses, only linear models are tried.
+_MOST_COLUMNS, _MOST_RESPONSES = 200, 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """One of `NAMES`, with a number of components unless it settles that itself."""
+
+    name: str
+    count: int | None
+
+    def __str__(self) -> str:
+        return self.name if self.kind != "mave" else f"{self.name} {self.count}"
+
+    @property
+    def sparse(self) -> bool:
+        """Whether it is fitted to the selected features alone."""
+        return self.name.startswith("sparse")
+
+    @property
+    def kind(self) -> str:
+        return self.name.split()[-1]
+
+    def fit(
+        self, problem: Problem, rows: Block | None = None, features: Array | None = None
+    ) -> Trial:
+        """The arguments are those of `problem.fit_other`."""
+        if self.kind == "mave":
+            return problem.fit_other(
+                MAVE(), rows, features=features, n_components=self.count, link="smooth"
+            )
+        if self.kind == "pls" and one_number(problem) and self.count in (None, 1):
+            return _as_one_score(problem.fit_other(PLS(), rows, features=features))
+        method = PLS() if self.kind == "pls" else Ridge(shape=self.kind)
+        return problem.fit_other(method, rows, features=features, n_components=self.count)
+
+
+def one_number(problem: Problem) -> bool:
+    """Whether y is a single numeric response."""
+    return problem.response.size == 1 and not problem.response.n_classes
+
+
+def candidates(problem: Problem, names: Sequence[str], selected: int) -> list[Candidate]:
+    """Those of the names that suit the problem, if so many features were selected."""
+    found, asked = [], None if problem.auto else problem.n_components
+    for name in sorted(set(names), key=NAMES.index):
+        candidate = Candidate(name=name, count=asked)
+        columns = selected if candidate.sparse else problem.p
+        large = columns > _MOST_COLUMNS or problem.response.size > _MOST_RESPONSES
+        # Curves are of single features, which principal scores cannot give back.
+        bends_scores = candidate.kind in ("curves", "surface") and problem.mixes_features
+        if not columns or bends_scores or (large and candidate.kind not in ("linear", "pls")):
+            continue
+        if name == "pls" and problem.response.n_classes and problem.auto and "linear" in names:
+            # Its probabilities, from discriminant analysis, are rash when few rows err.
+            continue
+        if candidate.kind == "mave" and asked is None:
+            # Where a few features stand out, further components are sought among those.
+            most = 1 if selected and not candidate.sparse else min(MOST_COMPONENTS, columns)
+            found += [replace(candidate, count=count) for count in range(1, most + 1)]
+        else:
+            found.append(candidate)
+    return found
+
+
+def _as_one_score(trial: Trial) -> Trial:
+    """A linear fit whose one score is its prediction, less the mean."""
+    assert trial.predictor is not None
+    (link,) = trial.predictor.chain
+    assert isinstance(link, Affine)
+    size = float(np.linalg.norm(link.matrix))
+    direction = link.matrix / size if size else np.eye(len(link.matrix), 1)
+    return replace(
+        trial,
+        scores=joined(trial.scores, (Affine(direction),)),
+        n_components=1,
+        predictor=Predictor((Affine(np.array([[size]]), link.bias),)),
+    )

@@ -1,0 +1,122 @@
+"""The columns that a penalised regression is linear in: x, curves of each feature, and bumps."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from sdrx.plugin import (
+    Affine,
+    Array,
+    Block,
+    Chain,
+    Curves,
+    Gaussian,
+    covering_rows,
+    prior_root,
+    ramps,
+    run,
+)
+from sdrx_plugins.forward.auto_kernel import ROWS, learn_scales
+
+_RAMPS = 5
+# A ramp's coefficient is expected to be so many times that of a standardised feature.
+_RAMP_SCALE = 2.0
+_MOST_LANDMARKS, _LANDMARKS_PER_ROOT = 768, 14
+# The kernel's first scales have squares that add up to this, and some of it is shared out evenly.
+_FIRST_REACH, _EVEN = 2.0, 0.3
+_ROUGH_RIDGE = 0.05
+# A value this small passes through a Gaussian stage without moving its bumps.
+_UNSEEN = 1e-5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """Columns of x. With `root`, their coefficients are independent and of equal variance."""
+
+    #: Gives the ramps and then x; or nothing, for x alone.
+    bend: Chain = ()
+    #: From the bent columns to the kernel's inputs, and the landmarks among those.
+    inputs: Array | None = None
+    landmarks: Array | None = None
+    root: Array
+
+    def __call__(self, x: Array) -> Array:
+        """Any bumps, and then the bent columns."""
+        bent = run(self.bend, x)
+        if self.landmarks is None:
+            return bent
+        return np.hstack([Gaussian(self.landmarks)(bent @ self.inputs), bent])
+
+    def times(self, matrix: Array) -> Chain:
+        """The chain that gives the columns times a matrix."""
+        if self.inputs is None or self.landmarks is None:
+            return (*self.bend, Affine(matrix))
+        (m, k), d = self.landmarks.shape, matrix.shape[1]
+        small = _UNSEEN / max(np.abs(matrix[m:]).max(), 1.0)
+        return (
+            *self.bend,
+            Affine(np.hstack([self.inputs, small * matrix[m:]])),
+            Gaussian(np.pad(self.landmarks, ((0, 0), (0, d))), keep_input=True),
+            Affine(np.vstack([matrix[:m], np.zeros((k, d)), np.eye(d) / small])),
+        )
+
+
+def curves_of(rows: Block) -> Design:
+    """Each feature and its ramps."""
+    curves, unit = _bend(rows)
+    return Design(bend=(curves,), root=np.diag(unit))
+
+
+def surface_of(rows: Block, y: Array, worth: float) -> Design:
+    """Those, and bumps on the features and their ranks. `y` has the standard responses.
+
+    The rows are in random order, and each is `worth` so many independent ones.
+    """
+    (curves, unit), p = _bend(rows), rows.x.shape[1]
+    bent, ramped = curves(rows.x), np.unique(curves.source)
+    mean = np.average(bent, axis=0, weights=rows.w)
+    # The ramps of a feature add up to its rank, whose deviation is 1 / sqrt(12).
+    ranks = (np.append(curves.source, np.full(p, -1))[:, None] == ramped) * (12**0.5 / _RAMPS)
+    inputs = np.hstack([ranks, np.diag(unit)[:, -p:]])
+    owner = np.append(np.searchsorted(ramped, curves.source), len(ramped) + np.arange(p))
+    centred, y, weight = bent[:ROWS] - mean, y[:ROWS], rows.w[:ROWS]
+    # From equal scales, a sharp effect of one feature among many passes for noise.
+    share = _shares(centred * unit, np.append(curves.source, np.arange(p)), y, weight)
+    share = np.append(share[ramped], share) + _EVEN / p
+    scales = learn_scales(
+        inputs=centred @ inputs,
+        start=np.sqrt(_FIRST_REACH * share / share.sum()),
+        curves=centred * unit,
+        owner=owner,
+        y=y,
+        weight=weight,
+        worth=worth,
+    )
+    inputs = inputs * scales.inputs
+    points = bent[: 2 * ROWS] @ inputs
+    count = min(_MOST_LANDMARKS, int(_LANDMARKS_PER_ROOT * math.sqrt(len(rows))), len(points))
+    landmarks = points[covering_rows(points, np.eye(points.shape[1]), count)]
+    root = block_diag(prior_root(landmarks), np.diag(unit * scales.curves))
+    return Design(bend=(curves,), inputs=inputs, landmarks=landmarks, root=root)
+
+
+def _shares(columns: Array, feature: Array, y: Array, weight: Array) -> Array:
+    """Each feature's share in the variance of a rough sum of curves."""
+    weighted = columns.T * (weight / weight.sum())
+    scatter = weighted @ columns
+    slopes = np.linalg.solve(scatter + _ROUGH_RIDGE * np.eye(len(scatter)), weighted @ y)
+    own = scatter * (feature[:, None] == feature)
+    variance = np.bincount(feature, (slopes * (own @ slopes)).sum(axis=1))
+    return np.asarray(variance / (variance.sum() + 1e-300))
+
+
+def _bend(rows: Block) -> tuple[Curves, Array]:
+    """The ramps, and what brings each of their columns to its usual size."""
+    curves, share = ramps(rows.x, rows.w, _RAMPS), rows.w / rows.w.sum()
+    deviation = np.sqrt(share @ (rows.x - share @ rows.x) ** 2)
+    unit = 1 / np.where(deviation > 1e-8 * deviation.max(), deviation, np.inf)
+    return curves, np.append(np.full(len(curves.source), _RAMP_SCALE), unit)

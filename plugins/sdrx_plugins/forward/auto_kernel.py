@@ -1,0 +1,106 @@
+"""Learns how much each feature matters, alone and jointly, by a Gaussian process's likelihood.
+
+The process is a sum of curves of single features, a Gaussian kernel with a scale for each of its
+inputs, and noise. Its likelihood is taken over small groups of neighbouring rows, as if the groups
+were independent, so the cost is linear in the rows.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from sdrx.plugin import Array, Gaussian, minimize
+
+_GROUP_ROWS = 256
+#: The rows that the scales are learned on.
+ROWS = 2048
+# The groups are formed again after each round, from the scales that it found.
+_ROUNDS, _STEPS = 2, 12
+# The variances of the logs of the scales: about their mean, and of that about its first guess.
+_OWN_VARIANCE, _SHARED_VARIANCE = 1.0, 4.0
+# This keeps the kernel positive definite when y has no noise.
+_LEAST_NOISE = 1e-4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scales:
+    """What the kernel's inputs are multiplied by, and the curves' columns, for a kernel of 1."""
+
+    inputs: Array
+    curves: Array
+
+
+def learn_scales(
+    *,
+    inputs: Array,
+    start: Array,
+    curves: Array,
+    owner: Array,
+    y: Array,
+    weight: Array,
+    worth: float,
+) -> Scales:
+    """The likeliest scales, for centred columns of about unit size.
+
+    The inputs' scales are sought from `start`.
+    Columns of `curves` with one `owner` share a scale. Each row is `worth` so many independent.
+    """
+    sizes = [inputs.shape[1], int(owner.max()) + 1, 1, 1]
+    guess = np.repeat(np.log([0.5 / sizes[0], 0.25 / sizes[1], 0.5, 0.2]) / 2, sizes)
+    family = np.repeat(np.arange(len(sizes)), sizes)
+    logs = np.append(np.log(start), guess[len(start) :])
+    noise = weight.mean() / weight
+
+    def objective(groups: list[Array], logs: Array) -> tuple[float, Array]:
+        reach, height, (size,), (deviation,) = np.split(np.exp(logs), np.cumsum(sizes)[:-1])
+        value, gradient = 0.0, np.zeros(len(logs))
+        for rows in groups:
+            u, bent = inputs[rows] * reach, curves[rows] * height[owner]
+            kernel, own = size**2 * Gaussian(u)(u), deviation**2 * noise[rows]
+            cost, pull = _likelihood(kernel + bent @ bent.T, own + _LEAST_NOISE, y[rows])
+            kernel *= pull
+            by_input = 2 * ((kernel @ u) * u).sum(axis=0) - 2 * kernel.sum(axis=0) @ u**2
+            by_curve = 2 * np.bincount(owner, ((pull @ bent) * bent).sum(axis=0))
+            value += cost
+            gradient += np.r_[by_input, by_curve, 2 * kernel.sum(), 2 * pull.diagonal() @ own]
+        shared = (np.bincount(family, logs - guess) / sizes)[family]
+        prior = (logs - guess - shared) / _OWN_VARIANCE
+        prior += shared / _SHARED_VARIANCE / np.repeat(sizes, sizes)
+        return worth * value + float(prior @ (logs - guess)) / 2, worth * gradient + prior
+
+    for _ in range(_ROUNDS):
+        groups = _neighbourhoods(inputs * np.exp(logs[: sizes[0]]), np.arange(len(y)))
+        logs = minimize(
+            functools.partial(objective, groups),
+            logs,
+            steps=_STEPS,
+            first_step=1.0,
+            max_step=3.0,
+            negligible=1.0,
+        ).point
+    reach, height, size, _ = np.split(np.exp(logs), np.cumsum(sizes)[:-1])
+    return Scales(inputs=reach, curves=height[owner] / size)
+
+
+def _likelihood(signal: Array, noise: Array, y: Array) -> tuple[float, Array]:
+    """Minus the log likelihood of the columns of y, and its gradient in their covariance."""
+    root = np.linalg.cholesky(signal + np.diag(noise))
+    lower = lapack.dpotri(root, lower=True)[0]
+    inverse = lower + lower.T - np.diag(lower.diagonal())
+    solved, q = inverse @ y, y.shape[1]
+    cost = np.vdot(y, solved) / 2 + q * np.log(root.diagonal()).sum()
+    return float(cost), (q * inverse - solved @ solved.T) / 2
+
+
+def _neighbourhoods(points: Array, rows: Array) -> list[Array]:
+    """The rows, halved along their widest direction until the parts are small."""
+    if len(rows) <= _GROUP_ROWS:
+        return [rows]
+    centred = points[rows] - points[rows].mean(axis=0)
+    along = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1]
+    halves = np.array_split(rows[np.argsort(along, kind="stable")], 2)
+    return [group for half in halves for group in _neighbourhoods(points, half)]

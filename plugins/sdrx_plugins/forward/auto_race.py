@@ -1,0 +1,76 @@
+"""Compares rivals fold by fold, and drops each as soon as it cannot be chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from sdrx.plugin import Array
+
+Rival = TypeVar("Rival", bound=Hashable)
+
+# A rival ties with the best if its loss is within a standard error. As a share of the best loss,
+# that margin is kept between these: a gain may be certain and still not worth a harder model.
+_LEAST_MARGIN, _MOST_MARGIN = 0.005, 0.015
+# A rival is dropped when it is behind by so many standard errors, and by one more for each time
+# that the held-out rows go into this number: a few rows miss the rare large losses.
+_CLEAR, _FEW_ROWS = 2.0, 100
+
+
+@dataclass(kw_only=True)
+class Race(Generic[Rival]):
+    """Each rival's loss on each held-out row so far. Rivals are entered simplest first."""
+
+    #: How many rows are worth one independent row.
+    inflation: float
+    #: A difference in loss that never counts.
+    negligible: float
+    running: list[Rival] = field(default_factory=list)
+    losses: dict[Rival, Array] = field(default_factory=dict)
+    weight: Array = field(default_factory=lambda: np.zeros(0))
+
+    def add_fold(self, losses: dict[Rival, Array], weight: Array) -> None:
+        """Record a fold. A rival with no losses in it is out, and so are those clearly behind."""
+        self.weight = np.append(self.weight, weight)
+        for rival, own in losses.items():
+            self.losses[rival] = np.append(self.losses.get(rival, []), own)
+        self.running = list(losses)
+        choice = self.choice
+        simpler = self.running[: self.running.index(choice)]
+        least = self._margin(choice, 0.0)
+        clear = _CLEAR + _FEW_ROWS / len(self.weight)
+
+        def in_reach(rival: Rival) -> bool:
+            excess, error = self.excess(rival, choice)
+            return excess - clear * error <= (least if rival in simpler else -least)
+
+        self.running = [rival for rival in self.running if rival == choice or in_reach(rival)]
+
+    @property
+    def choice(self) -> Rival:
+        """The simplest rival that ties with the best."""
+        best = min(self.running, key=self.loss)
+        gaps = {rival: self.excess(rival, best) for rival in self.running}
+        return next(
+            rival for rival, (gap, error) in gaps.items() if gap <= self._margin(best, error)
+        )
+
+    def loss(self, rival: Rival) -> float:
+        """The mean on the rows that it was tried on."""
+        own = self.losses[rival]
+        return float(np.average(own, weights=self.weight[: len(own)]))
+
+    def excess(self, rival: Rival, other: Rival) -> tuple[float, float]:
+        """How much more it loses than the other on its own rows, and the standard error of that."""
+        rows = len(self.losses[rival])
+        gaps = self.losses[rival] - self.losses[other][:rows]
+        share = self.weight[:rows] / self.weight[:rows].sum()
+        mean = float(share @ gaps)
+        return mean, float(np.linalg.norm(share * (gaps - mean)) * self.inflation**0.5)
+
+    def _margin(self, best: Rival, error: float) -> float:
+        loss = self.loss(best)
+        return float(np.clip(error, _LEAST_MARGIN * loss, _MOST_MARGIN * loss)) + self.negligible

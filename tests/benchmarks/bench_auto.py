@@ -1,0 +1,93 @@
+"""`auto` beside LightGBM, a linear model and `mave` on tables, and beside `pls` on fields.
+
+SDRX_TABLES may name a folder of further tables, as CSV files whose response is the column `y`.
+Each score is the mean over some random quarters that were held out.
+"""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn import datasets
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics import log_loss, r2_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import sdrx
+from tests.benchmarks.harness import peer, row, table
+from tests.reference import fields
+
+
+def tables():
+    """Each table's name, x and y. Classes are strings."""
+    if folder := os.environ.get("SDRX_TABLES"):
+        for path in sorted(Path(folder).glob("*.csv*")):
+            if "y" in (frame := pd.read_csv(path)):
+                yield path.name.split(".")[0], frame.drop(columns="y"), frame["y"].to_numpy()
+    numbers = {
+        "diabetes": datasets.load_diabetes(return_X_y=True),
+        "Friedman 1": datasets.make_friedman1(1333, noise=1.0, random_state=0),
+        "Friedman 3, large": datasets.make_friedman3(26_667, noise=0.1, random_state=0),
+    }
+    classes = {
+        "breast cancer": datasets.load_breast_cancer(return_X_y=True),
+        "wine": datasets.load_wine(return_X_y=True),
+        "digits": datasets.load_digits(return_X_y=True),
+        "sphere": datasets.make_hastie_10_2(2000, random_state=0),
+        "moons": datasets.make_moons(800, noise=0.25, random_state=0),
+        "clusters": datasets.make_classification(
+            2000, n_informative=6, n_clusters_per_class=4, random_state=0
+        ),
+    }
+    for name, (x, y) in (numbers | classes).items():
+        yield name, pd.DataFrame(x).add_prefix("x"), y.astype(str) if name in classes else y
+
+
+def held_out(fit, x, y, seeds):
+    """The mean R^2 or log loss, and the least seconds for a fit."""
+    scores, times = [], []
+    for seed in range(seeds):
+        test, train = np.split(np.random.default_rng(seed).permutation(len(y)), [len(y) // 4])
+        start = time.perf_counter()
+        model = fit(x.iloc[train].reset_index(drop=True), y[train])
+        times.append(time.perf_counter() - start)
+        if y.dtype.kind in "iuf":
+            scores.append(r2_score(y[test], model.predict(x.iloc[test])))
+        else:
+            scores.append(log_loss(y[test], model.predict_proba(x.iloc[test])))
+    return float(np.mean(scores)), min(times)
+
+
+def mave(x, y):
+    return sdrx.fit(x, y, method="mave", link="smooth")
+
+
+def compare(name, x, y, lightgbm, seeds):
+    numeric, coded = y.dtype.kind in "iuf", pd.get_dummies(x, dtype=float)
+    linear = RidgeCV(np.logspace(-3, 4, 15)) if numeric else LogisticRegression(max_iter=1000)
+    own, seconds = held_out(sdrx.fit, x, y, seeds)
+    trees = tree_seconds = np.nan
+    if lightgbm:
+        boosted = (lightgbm.LGBMRegressor if numeric else lightgbm.LGBMClassifier)(verbose=-1)
+        trees, tree_seconds = held_out(boosted.fit, coded, y, seeds)
+    line = held_out(make_pipeline(StandardScaler(), linear).fit, coded, y, seeds)[0]
+    scores = own, trees, line, held_out(mave, x, y, seeds)[0]
+    row(name, len(y), "R^2" if numeric else "log loss", *scores, seconds, seconds / tree_seconds)
+
+
+def main(most_seeds=5):
+    lightgbm = peer("lightgbm")
+    methods = "auto", "LightGBM", "linear", "mave"
+    table("Tables", "table", "rows", "score", *methods, "auto's seconds", "in LightGBM fits")
+    for name, x, y in tables():
+        compare(name, x, y, lightgbm, min(most_seeds, 5 if len(y) < 2000 else 2))
+    table("Held-out R^2 on real fields", "field", "auto", "pls")
+    for name, source in (fields.TUNED_ON | fields.FRESH).items():
+        row(name, *fields.skills(fields.load(*source), ["auto", "pls"], 0.5, most_seeds))
+
+
+if __name__ == "__main__":
+    main()
