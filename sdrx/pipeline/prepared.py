@@ -64,7 +64,7 @@ class Prepared(Method):
         own = self.inner.traits
         linear = own.linear and not self.steps
         return replace(
-            own, moments=False, whitens=False, nested=False, linear=linear, reducible=linear
+            own, moments=False, whitens=False, nested=False, linear=linear, reducible=bool(linear)
         )
 
     def options(self) -> dict[str, Any]:

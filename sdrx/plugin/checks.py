@@ -72,8 +72,9 @@ def _map_fault(method: Method, problem: Problem, estimate: Estimate) -> str | No
     basis, predictor = estimate.basis, estimate.predictor
     if (basis is None) == (not estimate.embedding):
         return "must give either a basis or an embedding"
-    if basis is None and method.traits.linear:
-        return "gave an embedding, so it needs Traits(linear=False)"
+    if (basis is None) == method.traits.linear:
+        gave = "an embedding" if basis is None else "a basis"
+        return f"gave {gave}, so it needs Traits(linear={basis is not None})"
     if basis is not None:
         rows = problem.n_features if estimate.original else problem.p
         if np.ndim(basis) != 2 or len(basis) != rows:

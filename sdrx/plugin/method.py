@@ -52,8 +52,8 @@ class Traits:
     standardize: bool = True
     #: Scores are made uncorrelated with unit variance.
     unit_scores: bool = True
-    #: Scores are always linear in x, so there are directions. Otherwise a fit may give either.
-    linear: bool = True
+    #: Scores are linear in x, so there are directions. None says that it depends on the fit.
+    linear: bool | None = True
     #: It predicts without `link=`: with its own predictor, or else by a linear link.
     predicts: bool = False
     #: `n_components` is "auto" by default, and then the method chooses it from `Folds`. Its

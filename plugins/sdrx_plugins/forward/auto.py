@@ -60,7 +60,7 @@ class Auto(Method):
         classes=True,
         several=True,
         whitens=False,
-        linear=False,
+        linear=None,
         predicts=True,
         chooses_components=True,
         mean_only=True,

@@ -48,7 +48,7 @@ class Ridge(Method):
         classes=True,
         several=True,
         whitens=False,
-        linear=False,
+        linear=None,
         predicts=True,
         chooses_components=True,
         mean_only=True,
