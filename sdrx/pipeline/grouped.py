@@ -1,0 +1,158 @@
+"""Calls a public function once for each group of `by=`, so that a bad group spoils no other."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sdrx import engine
+from sdrx.data.groups import (
+    XARRAY,
+    Groups,
+    Membership,
+    arguments_of,
+    axes_of,
+    find_groups,
+    inputs_of,
+    predictors_in,
+)
+from sdrx.data.parts import Parts
+from sdrx.data.stacking import Interleaving
+from sdrx.errors import InputError, quiet
+from sdrx.pipeline.arguments import RESERVED, MethodLike, Methods, data_of, parse
+from sdrx.plugin import Method
+
+OK = "ok"
+# About how many numbers' worth of memory a group's result takes, and each feature within it.
+_PER_GROUP, _PER_FEATURE = 2000, 10
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outcomes:
+    """For each group in the order of the grid, its result, or the words for why it has none."""
+
+    groups: Groups
+    parts: Parts
+    results: list[Any]
+
+
+def portable_methods(
+    methods: MethodLike | Methods, options: Mapping[str, Any]
+) -> tuple[dict[str, Method], dict[str, Any]]:
+    """The methods, configured so that a process without their plugin can run them; and the rest."""
+    parse(methods, options)
+    own = {name: value for name, value in options.items() if name not in RESERVED}
+    return parse(methods, own)[0], {k: v for k, v in options.items() if k not in own}
+
+
+def attempt(function: Callable[..., Any], /, **arguments: Any) -> Any:
+    """The function's result, or else why this data has none."""
+    try:
+        return function(**arguments)
+    except (InputError, np.linalg.LinAlgError) as error:
+        return str(error)
+
+
+def for_each_group(
+    function: Callable[..., Any], x: Any, y: Any, *, by: Any, options: Mapping[str, Any]
+) -> Outcomes:
+    """`function(x=, y=, **options)` on each group's part of x, y and any options that are data."""
+    given = {name: value for name, value in options.items() if value is not None}
+    groups, members, inputs = find_groups(by, inputs_of(x, given | {"y": y, "progress": False}))
+    whole = [dim for dim in groups.grid.dims if dim not in members]
+    if "dim" in inputs:
+        inputs["dim"] = _without(inputs["dim"], whole)
+    parts = Parts.of(inputs, groups.grid, members)
+    _check_data(parts, whole)
+    absent = dict(parts.absent)
+    for number in range(groups.grid.size if members else 0):
+        if not all(map(len, parts.rows(number).values())):
+            absent[number] = "This group has no samples."
+    wanted = [number for number in range(groups.grid.size) if number not in absent]
+    with engine.reporting("by", options.get("progress")):
+        found = parts.each(functools.partial(attempt, function), wanted=wanted, portable=True)
+    results = [value for _, value in sorted((found | absent).items())]
+    check_any(groups, results)
+    return Outcomes(groups=groups, parts=parts, results=results)
+
+
+def check_any(groups: Groups, results: list[Any]) -> None:
+    """Refuse a call in which every group failed, since the cause is then likely the call's."""
+    if all(isinstance(result, str) for result in results):
+        number = results.index(max(dict.fromkeys(results[:1000]), key=results[:1000].count))
+        raise InputError(
+            f"No group could be fitted. At {groups.grid.place(number)}: {results[number]}"
+        )
+
+
+def interleaving(parts: Parts) -> Interleaving:
+    """How to put the parts' results by sample back together."""
+    sizes, coords = axes_of(next(iter(predictors_in(parts.inputs).values())))
+    along = {name: member.dim for name, member in parts.members.items()}
+    return Interleaving(along=along, sizes=sizes, coords=coords, rows=parts.rows)
+
+
+def _without(dim: Any, whole: list[Hashable]) -> Any:
+    """The sample dimensions that are left within a group."""
+    dims = list(dim) if isinstance(dim, list | tuple | set | frozenset) else [dim]
+    if not set(dims) & set(whole):
+        return dim
+    if not (left := [name for name in dims if name not in whole]):
+        raise InputError(
+            f"by has every sample dimension, {dims}, so each group would be one sample. Group by "
+            f'labels along the samples, such as "{dims[0]}.month", or by another dimension.'
+        )
+    return left
+
+
+def _check_data(parts: Parts, whole: list[Hashable]) -> None:
+    """Refuse what would fail alike in every group, and results too large to hold."""
+    corner = dict.fromkeys(whole, 0)
+    one = arguments_of(
+        {
+            role: v.isel(corner, drop=True, missing_dims="ignore") if isinstance(v, XARRAY) else v
+            for role, v in parts.inputs.items()
+        }
+    )
+    if whole and isinstance(one["y"], np.ndarray) and one["y"].ndim > 1:
+        raise InputError(
+            f"y has no dimension names, so it cannot be split along {whole}. Make it a DataArray."
+        )
+    about = {name: one.get(name) for name in ("dim", "align")}
+    try:
+        with quiet():
+            labels = data_of(one["x"], one["y"], about)[0]
+    except InputError:
+        # Along a dimension, the fault may be that of this group alone.
+        if not whole:
+            raise
+        return
+    assert labels.samples is not None
+    for name, member in parts.members.items():
+        _check_member(name, member, labels.samples.dims, one)
+    engine.check_memory(
+        parts.grid.size * (_PER_GROUP + _PER_FEATURE * labels.x.size),
+        f"The results of {parts.grid.size:,} groups",
+        "Fit a part of the groups at a time.",
+    )
+
+
+def _check_member(
+    name: Hashable, member: Membership, dims: tuple[Hashable, ...], arguments: Mapping[str, Any]
+) -> None:
+    if member.dim not in dims:
+        raise InputError(
+            f"by={name!r} lies along {member.dim!r}, which is not among the sample dimensions "
+            f"{dims}. Group by {member.dim!r} itself, or add it to dim=."
+        )
+    for role, value in arguments.items():
+        plain = getattr(value, "ndim", 0) and not isinstance(value, XARRAY)
+        if len(dims) > 1 and plain and role != "feature_weight":
+            raise InputError(
+                f"With by= and several sample dimensions, {role} must name them. Make it a "
+                "DataArray."
+            )

@@ -1,0 +1,165 @@
+"""The plots of a model of groups: panels that share a scale."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sdrx.data.labelled import COMPONENT
+from sdrx.data.layout import Layout
+from sdrx.errors import InputError, check_count, unknown
+from sdrx.numerics import Array
+from sdrx.parameters import Parameters
+from sdrx.plot import canvas, features, maps, quantities
+from sdrx.plot.accessor import Plots
+
+#: With more groups than this, the panels are of features and not of groups.
+_MOST_GROUPS = 24
+_FEWER = "take fewer groups with sel, or fewer features with variables="
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class GroupedPlots:
+    """The plots of a model fitted with `by=`. Each returns its Axes, and takes yours as `ax`.
+
+    Up to 24 groups get a panel each. More get a panel for each feature, which is a map or a line
+    over the groups. `model.sel(...).plot` has all the plots of one group.
+    """
+
+    grid: Layout
+    models: Mapping[int, Parameters]
+
+    def __repr__(self) -> str:
+        return "<plots: patterns, directions, coefficients, spectrum>"
+
+    def patterns(self, *, component: int = 1, **options: Any) -> Any:
+        """One component's patterns. Other options are those of a plain model's plot."""
+        return self._draw(self._of_component(quantities.patterns, component), **options)
+
+    def directions(self, *, component: int = 1, **options: Any) -> Any:
+        """One component's directions. Other options are those of a plain model's plot."""
+        return self._draw(self._of_component(quantities.directions, component), **options)
+
+    def coefficients(self, **options: Any) -> Any:
+        """A linear model's coefficients. The options are those of a plain model's plot."""
+        found = {k: quantities.coefficients(model) for k, model in self.models.items()}
+        return self._draw(found, **options)
+
+    def spectrum(self, *, ax: Any = None, **options: Any) -> Any:
+        """Each group's eigenvalues."""
+        axes = _panels(ax, len(self.models), (3.6, 2.8))
+        for panel, (number, model) in zip(axes, self.models.items(), strict=True):
+            Plots(model=model).spectrum(ax=panel, **options)
+            canvas.label(panel, title=self.grid.place(number))
+        _share(axes, "ylim")
+        return canvas.handed_back(axes)
+
+    def _of_component(
+        self, quantity: Callable[[Parameters, list[int]], quantities.Quantity], component: int
+    ) -> dict[int, quantities.Quantity]:
+        check_count("component", component)
+        if component > (most := max(model.n_components for model in self.models.values())):
+            raise InputError(f"component must be a number from 1 to {most}, not {component}.")
+        having = {k: model for k, model in self.models.items() if model.n_components >= component}
+        return {number: quantity(model, [component]) for number, model in having.items()}
+
+    def _draw(
+        self,
+        found: Mapping[int, quantities.Quantity],
+        *,
+        variables: Any = None,
+        select: Mapping[Hashable, Any] | None = None,
+        standardize: bool | None = None,
+        ax: Any = None,
+        **style: Any,
+    ) -> Any:
+        if self.grid.size <= _MOST_GROUPS:
+            rows = []
+            for number, quantity in found.items():
+                model, place = self.models[number], self.grid.place(number)
+                view = features.FeatureView(model=model, quantity=quantity, standardize=standardize)
+                for row in view.rows(variables, select or {}):
+                    rows.append(replace(row, title=", ".join(filter(None, [place, row.title]))))
+        elif select:
+            raise InputError('With a panel for each feature, name them as in variables=["t2m"].')
+        else:
+            rows = self._by_feature(found, variables, standardize is not False)
+        rows = [
+            replace(row, values=row.values[i : i + 1])
+            for row in rows
+            for i in range(row.values.sizes[COMPONENT])
+        ]
+        axes = _panels(ax, len(rows), (4.6, 3.2))
+        # Panels share a scale if they show the same quantity, in the same units.
+        for key in dict.fromkeys((row.kind, row.quantity) for row in rows):
+            alike = [i for i, row in enumerate(rows) if (row.kind, row.quantity) == key]
+            scale = {}
+            if key[0] == "map" and "norm" not in style:
+                limit = max(float(abs(rows[i].values).fillna(0).max()) for i in alike) or 1.0
+                scale = {"vmin": -limit, "vmax": limit}
+            for i in alike:
+                features.draw([rows[i]], axes[i], scale | style)
+            if key[0] != "map":
+                _share(axes[alike], "xlim" if key[0] == "bars" else "ylim")
+        return canvas.handed_back(axes)
+
+    def _by_feature(
+        self, found: Mapping[int, quantities.Quantity], variables: Any, standardized: bool
+    ) -> list[features.PanelRow]:
+        """For each feature, its values over the groups."""
+        first, grid = next(iter(found.values())), self.grid
+        if sum(size > 1 for size in grid.shape) > 2:
+            raise InputError(f"The groups {grid.dims} do not lie on a map. Narrow them with sel.")
+        if self.models[next(iter(found))].x.size > _MOST_GROUPS**2:
+            raise InputError(f"There are too many features for a panel each: {_FEWER}.")
+        by_name: dict[str, Array] = {}
+        for number, quantity in found.items():
+            model = self.models[number]
+            values = quantity.standardized() if standardized else quantity.values
+            for feature, own in zip(model.kept, values, strict=True):
+                if (name := model.x.name_of(feature)) not in by_name:
+                    by_name[name] = np.full((len(own), grid.size), np.nan)
+                by_name[name][:, number] = own
+        names = [variables] if isinstance(variables, str) else variables or list(by_name)
+        rows = []
+        for name in names:
+            if name not in by_name:
+                raise unknown("feature", name, by_name)
+            field = grid.coords.label(
+                by_name[name].reshape(-1, *grid.shape), (COMPONENT, *grid.dims)
+            )
+            field = field.squeeze([dim for dim in grid.dims if field.sizes[dim] == 1])
+            plane = maps.plane(field[0])
+            rows.append(
+                features.PanelRow(
+                    kind="map" if len(plane) == 2 or maps.geographic(field[0]) else "line",
+                    values=field.transpose(COMPONENT, *plane).assign_coords(
+                        {COMPONENT: list(first.labels)}
+                    ),
+                    title=name,
+                    quantity=first.caption(None, standardized),
+                    series=first.series,
+                )
+            )
+        return rows
+
+
+def _panels(ax: Any, count: int, size: tuple[float, float]) -> Array:
+    """So many axes in a flat array: the user's, or new ones in a nearly square grid."""
+    if ax is not None:
+        return canvas.panels(ax, 1, count, way=_FEWER).ravel()
+    columns = math.ceil(math.sqrt(count))
+    axes = canvas.panels(None, -(-count // columns), columns, size, _FEWER).ravel()
+    for spare in axes[count:]:
+        spare.remove()
+    return axes[:count]
+
+
+def _share(axes: Array, limits: str) -> None:
+    ends = [getattr(panel, f"get_{limits}")() for panel in axes]
+    for panel in axes:
+        panel.set(**{limits: (np.min(ends), np.max(ends))})
