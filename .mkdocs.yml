@@ -20,6 +20,7 @@ nav:
   - Wide data and regularisation: wide.md
   - Selecting and bending features: selection.md
   - Side variables: partial.md
+  - One fit for each group: groups.md
   - Inference: inference.md
   - Prediction: prediction.md
   - Cross-validation: validation.md

@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from sdrx.inference.validation import cross_validate
     from sdrx.model import Model
     from sdrx.model.distance import subspace_distance
+    from sdrx.model.grouped import GroupedModel
     from sdrx.plugin.registry import method, methods
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "GroupedModel",
     "InputError",
     "Model",
     "SDRWarning",
@@ -54,6 +56,7 @@ _HOMES = {
     "select_dimension": "inference.dimension",
     "significance": "inference.significance",
     "subspace_distance": "model.distance",
+    "GroupedModel": "model.grouped",
     "Model": "model",
     "Statistics": "data.statistics",
 }

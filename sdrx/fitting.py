@@ -12,10 +12,12 @@ from sdrx.data import storage
 from sdrx.data.blocks import period
 from sdrx.data.statistics import Statistics
 from sdrx.errors import InputError
-from sdrx.model import Model, saving
+from sdrx.model import Model, grouped_saving, saving
+from sdrx.model.grouped import GroupedModel, fit_each
 from sdrx.pipeline.arguments import MethodLike, Methods, data_of, parse, running
 from sdrx.pipeline.assemble import assemble
 from sdrx.pipeline.fit import fit_rows
+from sdrx.pipeline.grouped import for_each_group, portable_methods
 from sdrx.pipeline.tall import first_needs, first_pass
 from sdrx.plugin.method import DEFAULT_METHOD
 from sdrx.steps import Step
@@ -34,6 +36,7 @@ def fit(
     repeats: Any = None,
     blocks: Any = None,
     given: Any = None,
+    by: Any = None,
     align: Literal["year", "month", "day"] | None = None,
     classes: bool = False,
     feature_weight: Any = None,
@@ -47,7 +50,7 @@ def fit(
     seed: int = 0,
     progress: bool | None = None,
     **options: Any,
-) -> Model:
+) -> Model | Any:
     """Find the few combinations of x that hold what it says about y.
 
     Parameters
@@ -79,6 +82,9 @@ def fit(
         the data.
     given
         Side variables, by name or paired by label, to condition on and not reduce.
+    by
+        Fit once for each label, and give a `GroupedModel`. It names dimensions of x or y, such as
+        `["lat", "lon"]`, or labels along the samples, such as "site" or "time.month".
     align
         Pair dates that fall in the same year, month or day, however each is stamped.
     classes
@@ -140,7 +146,7 @@ def fit(
         "seed": seed,
         "progress": progress,
     }
-    (model,) = fit_many(x, y, methods=[method], **options).values()
+    (model,) = fit_many(x, y, methods=[method], by=by, **options).values()
     return model
 
 
@@ -149,13 +155,16 @@ def fit_many(
     y: Any = None,
     *,
     methods: Methods,
+    by: Any = None,
     **options: Any,
-) -> dict[str, Model]:
+) -> dict[str, Model | Any]:
     """Fit several methods. Those that need only moments share the reads of one.
 
     `methods` is a list, or a mapping from your own labels. The options are those of `fit`, and a
     method's option goes to each method that has it. The models come back by label.
     """
+    if by is not None:
+        return _fit_groups(x, y, methods=methods, by=by, options=options)
     chosen, parsed = parse(methods, options)
     labels, table, statistics = data_of(x, y, options)
     with running(", ".join(map(str, chosen)), labels, table, parsed):
@@ -164,6 +173,20 @@ def fit_many(
         )
         models = map(Model, assemble([calibrated(fit) for fit in fits]))
         return dict(zip(chosen, models, strict=True))
+
+
+def _fit_groups(
+    x: Any, y: Any, *, methods: Methods, by: Any, options: dict[str, Any]
+) -> dict[str, Any]:
+    chosen, shared = portable_methods(methods, options)
+    fit_one = functools.partial(fit_each, fit_many, chosen)
+    found = for_each_group(fit_one, x, y, by=by, options=shared)
+    return {
+        label: GroupedModel(
+            found.groups, [r if isinstance(r, str) else r[label] for r in found.results]
+        )
+        for label in chosen
+    }
 
 
 def moments(
@@ -216,6 +239,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         if tree["kind"] == "statistics":
             return Statistics.from_tree(tree)
+        if tree["kind"] == grouped_saving.KIND:
+            return GroupedModel(*grouped_saving.grouped_from(tree))
         return Model(saving.model_from(tree))
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is truncated or damaged: {error!r}") from error

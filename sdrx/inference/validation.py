@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from sdrx.data.coords import Coords
 from sdrx.errors import InputError, check_choice
 from sdrx.inference.validation_fits import Trial
 from sdrx.inference.validation_folds import Scheme
+from sdrx.inference.validation_groups import by_group
 from sdrx.inference.validation_metrics import metric_for, scores_of
 from sdrx.inference.validation_predictions import check_room, with_predictions
 from sdrx.pipeline.arguments import MethodLike, Methods, data_of, parse, running
@@ -32,6 +34,7 @@ def cross_validate(
     gap: int | Sequence[int] | None = None,
     metric: str | None = None,
     predictions: bool = False,
+    by: Any = None,
     **options: Any,
 ) -> xr.Dataset:
     """Score methods and dimensions on samples that they were not fitted to.
@@ -63,6 +66,9 @@ def cross_validate(
         "log_loss" or "auc" for classes.
     predictions
         Whether to give each sample's held-out prediction too.
+    by
+        As in `fit`. Each group is validated alone, and the result gains the groups' dimensions and
+        their `status`.
     **options
         Those of `fit`. Methods that do not predict get `link="smooth"` unless `link` is given.
 
@@ -88,6 +94,10 @@ def cross_validate(
     check_choice("predictions", predictions, (False, True))
     methods, parsed = parse(method, options)
     scheme = Scheme.of(folds, groups=groups, gap=gap, seed=parsed.seed)
+    if by is not None:
+        own: Any = {"n_components": counts, "gap": gap, "metric": metric}
+        one = functools.partial(cross_validate, predictions=predictions, **own)
+        return by_group(one, x, y, by=by, method=method, scheme=scheme, options=options)
     labels, table, _ = data_of(x, y, options, groupings=scheme.groupings)
     if table is None or labels.y is None:
         raise InputError("cross_validate scores predictions, so it needs a response. Pass x and y.")

@@ -83,7 +83,7 @@ def test_a_bad_group_is_nan_and_says_why(field, model, tmp_path):
     assert (model.status == "ok").values.ravel().tolist() == [False] + [True] * 5
     assert model.directions[0, 0].isnull().all() and model.predict(field[0])[0, 0].isnull().all()
     assert model.status[0, 0].item() in model.summary()
-    with pytest.raises(sdrx.InputError, match="lat=10.0, lon=1.0 has no fit"):
+    with pytest.raises(sdrx.InputError, match=r"lat=10\.0, lon=1\.0 has no fit"):
         model.sel(lat=10, lon=1)
     model.to_dataset().to_netcdf(tmp_path / "results.nc")
 
@@ -96,7 +96,7 @@ def test_groups_are_matched_by_label(field, model):
     some = {"lon": [3.0, 2.0], "lat": [20.0]}
     same(model.predict(x.sel(some).T), model.predict(x).sel(some))
     same(model.predict(x.sel(lat=20)), model.predict(x).sel(lat=20))
-    with pytest.raises(sdrx.InputError, match="no group lon=11.0"):
+    with pytest.raises(sdrx.InputError, match="no group lon=11"):
         model.predict(x.assign_coords(lon=x.lon + 10))
     with pytest.raises(sdrx.InputError, match="lacks the dimension 'lat'"):
         model.predict(x.sel(lat=20, drop=True))
