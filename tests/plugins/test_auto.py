@@ -75,6 +75,12 @@ def test_a_sparse_truth_in_wide_data_is_found_with_exact_zeros():
     assert r2_score(z[:, 3] - z[:, 70] + z[:, 399], model.predict(x)) > 0.99
 
 
+def test_selection_never_needs_the_covariance_of_very_wide_data():
+    x = normal(60, 30_000)
+    model = sdrx.fit(x, x[:, 7] + 0.1 * normal(60, seed=1), among="sparse linear")
+    assert np.flatnonzero(model.selected).tolist() == [7]
+
+
 def test_spectra_are_predicted_as_well_as_by_pls():
     peaks = np.exp(-(((np.arange(200) - np.linspace(10, 190, 12)[:, None]) / 15) ** 2))
     amounts = normal(460, 12)
@@ -113,7 +119,7 @@ def test_classes_in_rings_are_told_apart():
     x = normal(1400, 3)
     y = np.array(list("abc"))[np.digitize((x**2).sum(axis=1), [1.5, 3.5])]
     model = sdrx.fit(x[:400], y[:400], among=["linear", "surface"])
-    assert log_loss(y[400:], model.predict_proba(x[400:])) < 0.35
+    assert log_loss(y[400:], model.predict_proba(x[400:])) < 0.3
 
 
 def test_the_linear_candidate_agrees_with_scikit_learn():

@@ -25,8 +25,8 @@ NAMES = (
     "sparse surface",
     "surface",
 )
-# Past so many columns or responses, only linear models are tried.
-_MOST_COLUMNS, _MOST_RESPONSES = 200, 32
+# Past so many columns or responses, or under so many rows, only linear models are tried.
+_MOST_COLUMNS, _MOST_RESPONSES, _FEWEST_ROWS = 200, 32, 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,9 +74,10 @@ def candidates(problem: Problem, names: Sequence[str], selected: int) -> list[Ca
         candidate = Candidate(name=name, count=asked)
         columns = selected if candidate.sparse else problem.p
         large = columns > _MOST_COLUMNS or problem.response.size > _MOST_RESPONSES
+        only_linear = large or problem.n_rows < _FEWEST_ROWS
         # Curves are of single features, which principal scores cannot give back.
         bends_scores = candidate.kind in ("curves", "surface") and problem.mixes_features
-        if not columns or bends_scores or (large and candidate.kind not in ("linear", "pls")):
+        if not columns or bends_scores or (only_linear and candidate.kind not in ("linear", "pls")):
             continue
         if name == "pls" and problem.response.n_classes and problem.auto and "linear" in names:
             # Its probabilities, from discriminant analysis, are rash when few rows err.

@@ -37,6 +37,9 @@ _ROUNDING = 1e-11
 _RIDGES = np.logspace(-11, 3, 57)
 # The rounds that settle a logistic fit's ridge, and its steps over rows that are not in memory.
 _ROUNDS, _PASSES = 8, 5
+# MacKay's ridge is too strong for classes that all but separate, and calibration can only make
+# probabilities less sure. So this share of it is used.
+_LOOSENED = 1 / 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,18 +47,21 @@ class Ridge(Method):
     """A penalised regression. Its components span its predictions, or the logits of classes."""
 
     name = "ridge"
-    traits = Traits(
-        classes=True,
-        several=True,
-        whitens=False,
-        linear=None,
-        predicts=True,
-        chooses_components=True,
-        mean_only=True,
-    )
 
     #: "linear", "curves" or "surface".
     shape: str = "linear"
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            classes=True,
+            several=True,
+            whitens=False,
+            linear=self.shape == "linear",
+            predicts=True,
+            chooses_components=True,
+            mean_only=True,
+        )
 
     def needs(self, response: Response) -> Sequence[Need[Any]]:
         return [Responses()]
@@ -169,8 +175,8 @@ def _logistic(problem: Problem, rows: Block, axes: _Axes) -> tuple[Array, Chain]
         probability = Softmax()(columns @ slopes)
         return np.asarray(squares.T @ (w[:, None] * probability * (1 - probability)))
 
+    loss = functools.partial(_log_loss, columns, y, w)
     for _ in range(_ROUNDS):
-        loss = functools.partial(_log_loss, columns, y, w)
         slopes = _descend(loss, slopes, curvature(), ridge * penalised, steps=25)
         # The same may be added to every class's logit, so one class's slopes are not free.
         free = 1 - 1 / len(present)
@@ -181,6 +187,8 @@ def _logistic(problem: Problem, rows: Block, axes: _Axes) -> tuple[Array, Chain]
         if abs(np.log(wanted / ridge + 1e-300)) < 0.2:
             break
         ridge = float(np.clip(wanted, ridge / 10, ridge * 10))
+    ridge *= _LOOSENED
+    slopes = _descend(loss, slopes, curvature(), ridge * penalised, steps=40)
     if len(rows) < problem.n_rows:
         unit = problem.n / problem.total_weight
 
