@@ -18,6 +18,7 @@ from sdrx.pipeline.arguments import MethodLike, Methods, data_of, parse, running
 from sdrx.pipeline.assemble import assemble
 from sdrx.pipeline.fit import fit_rows
 from sdrx.pipeline.grouped import for_each_group, portable_methods
+from sdrx.pipeline.leading import for_response
 from sdrx.pipeline.tall import first_needs, first_pass
 from sdrx.plugin.method import DEFAULT_METHOD
 from sdrx.steps import Step
@@ -40,6 +41,7 @@ def fit(
     align: Literal["year", "month", "day"] | None = None,
     classes: bool = False,
     feature_weight: Any = None,
+    response_weight: Any = None,
     standardize: bool | None = None,
     missing: Literal["raise", "drop_samples", "drop_features"] = "raise",
     max_rank: int | None = None,
@@ -61,7 +63,8 @@ def fit(
         may take the place of both x and y.
     y
         The response, paired with x by label, or the name of a variable of x. Strings, booleans and
-        categoricals are classes. Samples where it is NaN are dropped.
+        categoricals are classes. Samples where it is NaN are dropped. Numbers may be a field, with
+        any further dimensions or a Dataset, and with a mask.
     method
         A name from `methods()`, or a configured `method(...)`. The default, "auto", chooses a
         model by its error on held-out samples.
@@ -91,6 +94,8 @@ def fit(
         Whether the numbers in y are codes of classes.
     feature_weight
         A weight on each feature's variance, such as cell area, applied after standardising.
+    response_weight
+        The same for several responses, or the cells of a y that is a field.
     standardize
         Whether to give each feature unit variance first. The default is the method's.
     missing
@@ -136,6 +141,7 @@ def fit(
         "align": align,
         "classes": classes or None,
         "feature_weight": feature_weight,
+        "response_weight": response_weight,
         "standardize": standardize,
         "missing": missing,
         "max_rank": max_rank,
@@ -167,6 +173,7 @@ def fit_many(
         return _fit_groups(x, y, methods=methods, by=by, options=options)
     chosen, parsed = parse(methods, options)
     labels, table, statistics = data_of(x, y, options)
+    chosen = for_response(chosen, labels, table)
     with running(", ".join(map(str, chosen)), labels, table, parsed):
         fits = fit_rows(
             labels, table, list(chosen.values()), parsed, choose=automatic, statistics=statistics

@@ -48,6 +48,8 @@ class Parameters:
     weights: Array
     embedding: Chain
     patterns: Array
+    #: The same for a numeric y, with a row for each response.
+    response_patterns: Array | None = None
     eigenvalues: Array | None
     predictor: Predictor | None
     errors: Errors | None
@@ -97,15 +99,22 @@ class Parameters:
         """What standardises each kept feature: 0 for those that had no part in the fit."""
         return np.asarray(1 / np.where(self.deviation > 0, self.deviation, np.inf))
 
-    def linear(self) -> tuple[Array, Array]:
-        """The coefficients of the kept features, and the prediction at their mean."""
+    def linear(self, row: Array | None = None) -> tuple[Array, Array]:
+        """The kept features' coefficients, or `row` times them; and the prediction at the mean."""
         stage, *rest = (None,) if self.predictor is None else self.predictor.chain
         if rest or not isinstance(stage, Affine):
             raise InputError(
                 'Only a linear prediction of numbers has coefficients. Fit with link="linear".'
             )
-        on_scores = stage.matrix[: self.n_components]
-        slopes = self.directions @ on_scores if self.slopes is None else self.slopes
+        slopes = self.directions if self.slopes is None else self.slopes
+        slopes = slopes if row is None else row @ slopes
+        if self.slopes is None:
+            engine.check_memory(
+                3 * slopes.size // self.n_components * stage.matrix.shape[1],
+                f"The coefficients of {len(self.kept)} features for each response",
+                "Use directions and response_patterns, which have them a component at a time.",
+            )
+            slopes = slopes @ stage.matrix[: self.n_components]
         return slopes, np.asarray(stage.bias)
 
     def components(self, count: int | None = None) -> Coords:
@@ -155,6 +164,8 @@ def caption(name: Hashable, attrs: Mapping[Any, Any], default: str = "") -> str:
 
 def response_names(target: Layout, most: int) -> list[str]:
     """The captions of the first few responses."""
+    if target.is_field or target.kept is not None:
+        return [target.place(cell) for cell in range(min(most, target.cells))]
     if not target.dims:
         return [caption(target.first.name, target.first.attrs, "y")]
     (dim,), shown = target.dims, range(min(most, target.cells))

@@ -146,14 +146,14 @@ class SDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     def predict(self, X: Any) -> Array:
         """y in its own units and shape, or the likeliest class."""
         x = self._predictors(X)
-        values = self.model_.predict(x).values
+        values: Array = self.model_.predict(x).values
         return values[:, None] if self._column else values
 
     @available_if(_classifies)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`."""
         x = self._predictors(X)
-        return self.model_.predict_proba(x).values
+        return np.asarray(self.model_.predict_proba(x))
 
     @available_if(_predicts)  # type: ignore[untyped-decorator]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -29,6 +29,7 @@ from sdrx.data.labelled import (
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Field, Layout, kept_attrs
 from sdrx.data.leaks import without_response
+from sdrx.data.response_grid import flattened
 from sdrx.data.stamps import is_undecoded
 from sdrx.data.table import Table
 from sdrx.data.weights import feature_weights
@@ -73,7 +74,9 @@ def align(
     if classes and y is None:
         raise InputError("classes=True says what y holds, but there is no y.")
     response = None if y is None else _responses(y, classes)
-    dims = _sample_dims(source, response, dim)
+    dims, grid = _sample_dims(source, response, dim), None
+    if response is not None:
+        response, grid = flattened(response, dims) or (_stacked(response), None)
     plain = [a for a in (y, sample_weight, repeats) if a is not None and not hasattr(a, "dims")]
     if plain and isinstance(dim, list | tuple) and tuple(dim) != dims:
         raise InputError(
@@ -112,7 +115,7 @@ def align(
     weight, lowered = sides.weights(beside, sample_weight, "sample_weight", samples, not declared)
     labels = Labels(
         x=layout,
-        y=target,
+        y=grid or target,
         given=side,
         samples=samples,
         cases=cases,
@@ -158,7 +161,6 @@ def _dims_among(fields: Fields, y: Any, dim: Any) -> Collection[Hashable]:
 
 
 def _responses(y: Any, classes: bool) -> Labelled:
-    """y as one variable. A Dataset's variables go along a new dimension."""
     response = labelled(y, "y", RESPONSE)
     if classes:
         # Having declared levels, however few, is what makes numbers count as categories.
@@ -167,10 +169,15 @@ def _responses(y: Any, classes: bool) -> Labelled:
             for v in response.variables
         ]
         response = replace(response, variables=as_classes)
-    if len(response.variables) == 1:
-        return response
     if not response.variables:
         raise InputError("y has no variables.")
+    return response
+
+
+def _stacked(response: Labelled) -> Labelled:
+    """y as one variable. A Dataset's variables go along a new dimension."""
+    if len(response.variables) == 1:
+        return response
     for variable in response.variables:
         if variable.categorical:
             raise InputError(
@@ -213,10 +220,10 @@ def _encoded(
     (variable,) = y.variables
     extra = [dim for dim in variable.dims if dim not in samples.dims]
     wide = [dim for dim in extra if variable.sizes[dim] != 1]
-    if len(wide) > 1 or (wide and (variable.categorical or not variable.sizes[wide[0]])):
+    if wide and (variable.categorical or not variable.sizes[wide[0]]):
         raise InputError(
-            f"Besides the samples, y has the dimensions {tuple(wide)}. Numbers may have one, for "
-            "several responses, and classes none. Stack them, or add them to dim=."
+            f"Besides the samples, y has the dimensions {tuple(wide)}. Classes may have none, and "
+            "none may be empty. Select along it, or add it to dim=."
         )
     array = variable.array(samples.dims, [*(d for d in extra if d not in wide), *(wide or [None])])
     array = array[(slice(None),) * len(samples.dims) + (0,) * (len(extra) - len(wide))]

@@ -10,7 +10,7 @@ import xarray as xr
 
 from sdrx import engine
 from sdrx.data.coords import Coords
-from sdrx.data.labelled import SAMPLE
+from sdrx.data.labelled import RESPONSE, SAMPLE
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Field, Layout
 from sdrx.data.table import Table, read_only, refuse_few_rows
@@ -54,7 +54,9 @@ def labelled_dataset(labels: Labels, table: Table) -> xr.Dataset:
 
     attrs["predictors"] = add(labels.x, arrays, "x")
     if (target := labels.y) is not None:
-        y = rows.y.reshape(len(rows), *target.shape)
+        y = target.unmasked(rows.y)
+        target = Layout.of([RESPONSE], [target.size], Coords()) if target.several else target
+        y = y.reshape(len(rows), *target.shape)
         if target.levels is not None:
             y = np.append(target.levels.astype(object), np.nan)[
                 np.nan_to_num(y, nan=-1).astype(int)

@@ -23,6 +23,7 @@ from sdrx.numerics.series import (
     correlation_time,
     noise_of,
     persists,
+    some_columns,
     standard_columns,
     unbiased,
 )
@@ -83,7 +84,7 @@ def inflation_of(blocks: Blocks, row: Array, x: Array, noise: Array) -> Array:
 
 def _response(labels: Labels, rows: Block) -> Array:
     """A few standardised responses or indicators of classes. Without y, x takes its place."""
-    y = rows.x if labels.y is None else rows.y[:, :_RESPONSES]
+    y = rows.x if labels.y is None else some_columns(rows.y, _RESPONSES)
     if labels.y is not None and labels.y.levels is not None:
         y = y == np.argsort(-np.bincount(y[:, 0].astype(np.intp)))[:_RESPONSES]
     return standard_columns(y)

@@ -55,10 +55,17 @@ class Labels:
     #: The gap between each feature's possible values, if any was packed. See `with_rounding`.
     step: Array | None = None
     feature_weight: Array | None = None
+    #: A weight on the variance of each response that is not masked.
+    response_weight: Array | None = None
     #: What the summary says about how the data was treated.
     notes: tuple[str, ...] = ()
     #: How many of the rows have a label that y lacks.
     unpaired: int = 0
+
+    @property
+    def y_is_field(self) -> bool:
+        """Whether only methods that take fields can be handed y as it is."""
+        return self.y is not None and (self.y.is_field or self.response_weight is not None)
 
     def place(self, row: int) -> str:
         """A sample as it reads in a message."""

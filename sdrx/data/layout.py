@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ from sdrx.numerics import Array
 
 # Features are named one by one, in `basis`, up to this many.
 _NAMED_FEATURES = 10_000
+#: With more responses than this, no matrix of responses by responses is made.
+MANY_RESPONSES = 128
 
 
 def kept_attrs(attrs: Mapping[Any, Any]) -> dict[str, str]:
@@ -83,6 +85,8 @@ class Layout:
     coords: Coords
     #: Whether results are Datasets.
     several: bool = False
+    #: For a y with a mask, the numbers of the cells that are its responses.
+    kept: Array | None = None
 
     @classmethod
     def of(cls, dims: Sequence[Hashable], shape: Sequence[int], coords: Coords) -> Layout:
@@ -100,7 +104,7 @@ class Layout:
 
     @property
     def first(self) -> Field:
-        """The first field, which for the samples and the responses is the only one."""
+        """The first field, which for the samples is the only one."""
         return self.fields[0]
 
     @property
@@ -113,15 +117,30 @@ class Layout:
 
     @property
     def cells(self) -> int:
-        """The first field's cells, however many levels each has: the number of responses."""
-        return math.prod(self.shape)
+        """The cells that are not masked, however many levels each has: the number of responses."""
+        if self.kept is not None:
+            return len(self.kept)
+        return sum(math.prod(item.shape) for item in self.fields)
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers are predicted for a sample: one for each class, or each response."""
+        return self.cells if self.levels is None else len(self.levels)
+
+    @property
+    def is_field(self) -> bool:
+        """Whether a y is a grid, a Dataset of grids, or many numbers."""
+        return self.several or len(self.dims) > 1 or math.prod(self.shape) > MANY_RESPONSES
 
     @property
     def levels(self) -> Array | None:
         return self.first.levels
 
     def place(self, cell: int) -> str:
-        """A cell of the first field as it reads in a message, such as `time=2001, member=3`."""
+        """One of the `cells` as it reads in a message, such as `time=2001, member=3`."""
+        cell = cell if self.kept is None else int(self.kept[cell])
+        if self.several:
+            return self.name_of(cell)
         return ", ".join(self.coords.place(self.dims, self.shape, cell))
 
     def locate(self, column: int) -> tuple[Field, int, int]:
@@ -159,8 +178,23 @@ class Layout:
             arrays[item.name] = labels.label(data, order, name, item.attrs if in_units else None)
         return xr.Dataset(arrays) if self.several else arrays[self.fields[0].name]
 
-    def label_cells(self, values: Any, dims: Sequence[Hashable], coords: Coords) -> xr.DataArray:
+    def unmasked(self, values: Any) -> Any:
+        """An array whose last axis is the `cells`, with NaN put in for those that are masked."""
+        if self.kept is None:
+            return values
+        return engine.map_rows(functools.partial(_placed, self.kept, self.size), values, self.size)
+
+    def label_cells(self, values: Any, dims: Sequence[Hashable], coords: Coords) -> Any:
         """Values like y's, in its units, from an array whose last axis is its cells."""
+        values = self.unmasked(values)
+        if self.is_field:
+            # A scalar that came with x, such as its one level, says nothing of y's grid.
+            own = {dim for item in self.fields for dim in item.dims}
+            coords = replace(
+                coords, others={k: v for k, v in coords.others.items() if k not in own}
+            )
+        if self.several:
+            return self.label(values, None, dims, coords, features_first=False, in_units=True)
         shaped = values.reshape(values.shape[:-1] + self.shape) if self.dims else values[..., 0]
         name, attrs = self.first.name, self.first.attrs
         return (coords | self.coords).label(shaped, (*dims, *self.dims), name, attrs)
@@ -210,6 +244,8 @@ class Layout:
                 ("units", units[0], units[0] if same_units(*units) else units[1]),
             ):
                 return found
+        if _listed(self.kept) != _listed(other.kept):
+            return "their masks differ"
         for dim in {*self.coords.indexes, *other.coords.indexes}:
             left, right = self.coords.indexes.get(dim), other.coords.indexes.get(dim)
             if left is None or right is None or not left.equals(right):
@@ -217,6 +253,12 @@ class Layout:
         along = {d: np.arange(n) for f in self.fields for d, n in zip(f.dims, f.shape, strict=True)}
         name = self.coords.other_grid(other.coords, along)
         return None if name is None else f"the coordinate {name!r} differs"
+
+
+def _placed(kept: Array, size: int, values: Array) -> Array:
+    full = np.full((len(values), size), np.nan)
+    full[:, kept] = values
+    return full
 
 
 def _first_difference(who: str, *pairs: tuple[str, Any, Any]) -> str | None:

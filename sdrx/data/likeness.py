@@ -94,17 +94,19 @@ def _members(labels: Labels, rows: Block) -> Array | None:
     Those are far more alike in x than rows whose y is the next value up. Whole numbers are left
     out, since they may be codes for classes.
     """
-    if labels.y is None or not (rows.y[:, 0] % 1).any():
+    # Members share every response, where any one cell of a field may have ties of its own.
+    y = rows.y.sum(axis=1)
+    if labels.y is None or not (y % 1).any():
         return None
     # Tied rows come in no order, or else those of a sorted table would be alike.
-    order = np.lexsort((uniform(rows.row, 0), rows.y[:, 0]))
-    tied = np.diff(rows.y[order, 0]) == 0
+    order = np.lexsort((uniform(rows.row, 0), y))
+    tied = np.diff(y[order]) == 0
     if not 1 / 3 < tied.mean() < 1 - 5 / len(tied):
         return None
     distances = (np.diff(standard_columns(rows.x)[order], axis=0) ** 2).sum(axis=1)
     if np.median(distances[tied]) >= np.median(distances[~tied]) / 3:
         return None
-    return np.asarray(np.unique(rows.y[:, 0], return_inverse=True)[1])
+    return np.asarray(np.unique(y, return_inverse=True)[1])
 
 
 def _pairs(

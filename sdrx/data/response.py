@@ -14,13 +14,25 @@ import numpy as np
 from sdrx.data.distribution import GATHER_LIMIT, Pick, distribution, resolve
 from sdrx.data.folds import folds_while_reading
 from sdrx.data.labels import Labels
+from sdrx.data.layout import MANY_RESPONSES
+from sdrx.data.response_components import ResponseComponents, response_scale
 from sdrx.data.table import Block, Table, read_only, required
 from sdrx.errors import InputError, check_count
 from sdrx.numerics import Array
+from sdrx.numerics.linalg import inverse_root
 from sdrx.numerics.slicing import Atoms, slice_count, slice_numbers, slice_targets
 
 #: The quantile table has this many steps.
 STEPS = 256
+#: How many leading components stand for a y that is a field.
+LEADING = 10
+# Folds are dealt out by one of the first few responses.
+_DEALING = 8
+
+
+def can_slice_jointly(count: int, responses: int, rows: int) -> bool:
+    """Whether so many slices of each response, within those of the last, can be filled."""
+    return bool(int(count) ** int(responses) <= min(max(count**2, rows / 2), 4096))
 
 
 def check_slices(slices: Any) -> None:
@@ -58,6 +70,37 @@ class Response:
         #: All that has been worked out. It is saved with statistics, and `like=` reuses it.
         self.learned = dict(learned or {})
         self._first: Atoms | None = None
+        self._components: dict[tuple[int, bool], ResponseComponents] = {}
+        #: Whether the responses are too many for their covariances with each other to be gathered.
+        self.many = self.size > MANY_RESPONSES
+        #: The weight on each response's variance.
+        self.weight = read_only(
+            np.ones(self.size) if labels.response_weight is None else labels.response_weight
+        )
+
+    def scale(self, variance: Array, standardize: bool) -> Array:
+        """What weighs, and if asked standardises, responses of these variances. 0 if constant."""
+        return response_scale(variance, self.weight, standardize)
+
+    def components(self, count: int, standardize: bool) -> ResponseComponents:
+        """Up to `count` leading principal components of the scaled responses."""
+        key = count, standardize
+        if key not in self._components:
+            self._components[key] = ResponseComponents.of(
+                self.rows(), count, self.weight, standardize
+            )
+        return self._components[key]
+
+    def whitening(self, covariance: Array, standardize: bool) -> Array:
+        """Weights that give uncorrelated scores of unit variance: for a field, the leading ones."""
+        if self.labels.y_is_field and self.size > LEADING:
+            return self.components(LEADING, standardize).weights
+        return self.exact_whitening(covariance)
+
+    def exact_whitening(self, covariance: Array) -> Array:
+        """The same for all the responses that have any weight, which must not be `many`."""
+        used = self.weight > 0
+        return inverse_root(covariance if used.all() else covariance * np.outer(used, used))
 
     def quantiles(self, column: int = 0) -> Array:
         """The exact weighted quantiles of one response at 0, 1/256, ..., 1."""
@@ -85,7 +128,8 @@ class Response:
 
     def folds(self, count: int) -> Callable[[Block], Array]:
         """A function that gives a block's folds as x is read, whatever the order of the rows."""
-        quantiles = (self.quantiles(j) for j in range(0 if self.n_classes else self.size))
+        columns = range(0 if self.n_classes else min(self.size, _DEALING))
+        quantiles = map(self.quantiles if self.size == 1 else self._quantiles_alone, columns)
         return folds_while_reading(self.labels, self.rows(), quantiles, count)
 
     def slice_key(self, slices: int | Sequence[float]) -> str:
@@ -144,6 +188,14 @@ class Response:
             self._first = atoms
         return atoms, at
 
+    def _quantiles_alone(self, column: int) -> Array:
+        """As `quantiles`, without a pass for every other response."""
+        if "quantiles" in self.learned:
+            return self.quantiles(column)
+        return np.asarray(
+            self._learn(f"quantiles={column}", lambda: [self._tabulate(column)])[0][0]
+        )
+
     def _tables(self) -> list[Array]:
         return self._learn("quantiles", lambda: [self._tabulate(j) for j in range(self.size)])
 
@@ -160,7 +212,7 @@ class Response:
         if self.size > 1:
             varying = [bool(table[0, 0] < table[0, -1]) for table in self._tables()]
             count = max(2, math.ceil(count ** (1 / max(1, sum(varying))) - 1e-9))
-            if count ** sum(varying) > min(max(count**2, self.rows().size / 2), 4096):
+            if not can_slice_jointly(count, sum(varying), self.rows().size):
                 raise InputError(
                     f"Slicing {sum(varying)} responses jointly gives {count}^{sum(varying)} "
                     "slices, which is too many. Use fewer responses, or a method without slices."

@@ -72,7 +72,8 @@ def drawn_from(table: Table) -> Callable[[Block], Block]:
 
     Unlike a `Draw`, it costs nothing for the rows that it passes over.
     """
-    if table.numbers is not None or table.size <= max(DRAWN_ROWS, _WHOLE_VALUES // table.width):
+    width = max(table.width, 0 if table.y is None else table.y.shape[-1])
+    if table.numbers is not None or table.size <= max(DRAWN_ROWS, _WHOLE_VALUES // width):
         return functools.partial(_rows_among, None)
     rows = np.random.default_rng(0).choice(table.size, DRAWN_ROWS, replace=False)
     return functools.partial(_rows_among, np.sort(rows))

@@ -16,6 +16,7 @@ from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table, refuse_few_rows
 from sdrx.errors import InputError
 from sdrx.numerics import Array
+from sdrx.numerics.cross_moments import CrossMoments
 from sdrx.numerics.moments import Moments, accumulate
 
 #: The name of the side variables' columns, which every scan gathers.
@@ -32,6 +33,8 @@ class Plan:
     labels: Callable[[Block], Array] | None = None
     size: int = 1
     covariances: bool = False
+    #: How many responses to gather `CrossMoments` for: in each group, or else over all rows.
+    crossed: int = 0
     #: A function of y that multiplies the weights, for this statistic alone.
     tilt: Callable[[Array], Array] | None = None
     #: A function of a block, giving the y that the others are to see in place of its own.
@@ -48,7 +51,8 @@ def working_values(width: int, plans: Mapping[str, Plan]) -> int:
     k = width + sum(plan.size for plan in plans.values() if plan.columns)
     matrices = 1 + sum(plan.size for plan in plans.values() if plan.covariances)
     rows = sum(plan.size for plan in plans.values() if plan.labels)
-    return (6 * matrices + 4) * k * k + 6 * rows * k
+    crossed = sum(plan.size * plan.crossed for plan in plans.values())
+    return (6 * matrices + 4) * k * k + 6 * rows * k + 3 * crossed * k
 
 
 def scan(
@@ -63,10 +67,13 @@ def scan(
 
     It is refused if its matrices would not fit. `width` counts the features, if some are masked.
     """
+    responses = max((plan.crossed for plan in plans.values()), default=0)
     engine.check_memory(
         working_values(width or table.width, plans),
-        f"The moments of {width or table.width} features",
-        "Pass max_rank= to work on that many principal components, or use fewer slices.",
+        f"The moments of {width or table.width} features"
+        + (f" and {responses} responses" if responses else ""),
+        "Pass max_rank= to work on that many principal components, or use fewer "
+        + ("responses." if responses else "slices."),
     )
     function = functools.partial(_scan_block, dict(sorted(plans.items())), inspect, keep)
     values = max(min(2**23, 2**17 * table.width), min(2 * table.width**2, 2**26))
@@ -104,6 +111,22 @@ def _finite(statistics: Statistics, columns: int | None = None) -> bool:
     return bool(np.isfinite(statistics.total.products[0].diagonal()[:columns]).all())
 
 
+def _crosses(plans: Mapping[str, Plan], block: Block, extra: Array) -> dict[str, CrossMoments]:
+    """By the plan's name, which for a group is followed by `:` and its number."""
+    found = {}
+    for key, plan in plans.items():
+        if plan.crossed:
+            x, y, w = np.hstack([block.x, extra]), plan.seen(block).y, block.w
+            if plan.labels is None:
+                found[key] = CrossMoments.of(x, y, w)
+                continue
+            group = plan.labels(plan.seen(block))
+            for number in np.unique(group):
+                rows = group == number
+                found[f"{key}:{number}"] = CrossMoments.of(x[rows], y[rows], w[rows])
+    return found
+
+
 @np.errstate(all="ignore")
 def _statistics(plans: Mapping[str, Plan], block: Block, features: Array) -> Statistics:
     columns, spans, end = [np.empty((len(block), 0))], {}, 0
@@ -132,6 +155,7 @@ def _statistics(plans: Mapping[str, Plan], block: Block, features: Array) -> Sta
         features=features,
         total=total,
         groups=groups,
+        crosses=_crosses(plans, block, extra),
         spans=spans,
         bounds=bounds,
         suspect_x=frozenset(features[suspects(block.x, bounds)].tolist()),

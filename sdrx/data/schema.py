@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ def layout_from(tree: dict[str, Any]) -> Layout:
 def target_tree(target: Layout | None) -> dict[str, Any] | None:
     if target is None:
         return None
+    if target.is_field or target.kept is not None:
+        return layout_tree(target) | {"kept": target.kept}
     tree = {name: getattr(target.first, name) for name in ("name", "attrs", "levels")}
     dim = target.dims[0] if target.dims else None
     return tree | {"dim": dim, "size": target.cells, "coords": _coords_tree(target.coords)}
@@ -40,6 +43,8 @@ def target_tree(target: Layout | None) -> dict[str, Any] | None:
 def target_from(tree: dict[str, Any] | None) -> Layout | None:
     if tree is None:
         return None
+    if "fields" in tree:
+        return replace(layout_from(tree), kept=tree["kept"])
     dims, shape = ((), ()) if tree["dim"] is None else ((tree["dim"],), (tree["size"],))
     own = {name: tree[name] for name in ("name", "attrs", "levels")}
     return Layout(

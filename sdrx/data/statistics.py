@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from sdrx.data.labels import Labels
 from sdrx.data.table import read_only
 from sdrx.errors import InputError
 from sdrx.numerics import Array
+from sdrx.numerics.cross_moments import CrossMoments
 from sdrx.numerics.moments import Moments
 
 #: The names of the groups that are folds start with this.
@@ -36,6 +37,8 @@ class Statistics:
     features: Array
     total: Moments
     groups: Mapping[str, Moments]
+    # For many responses, which are not among those functions: their moments with every column.
+    crosses: Mapping[str, CrossMoments] = field(default_factory=dict)
     # Where each function of y has its columns, counting from the end of x.
     spans: Mapping[str, tuple[int, int]]
     # Two rows: bounds on x that hold any value far from the rest of its feature.
@@ -80,7 +83,8 @@ class Statistics:
 
     @property
     def nbytes(self) -> int:
-        return self.total.nbytes + sum(group.nbytes for group in self.groups.values())
+        crossed = sum(cross.products.nbytes for cross in self.crosses.values())
+        return crossed + self.total.nbytes + sum(group.nbytes for group in self.groups.values())
 
     def span(self, key: str) -> slice:
         """Where a function of y is among the columns of the moments."""
@@ -98,6 +102,7 @@ class Statistics:
             features=features,
             total=self.total.columns(index),
             groups={key: group.columns(index) for key, group in self.groups.items()},
+            crosses={key: cross.columns(index) for key, cross in self.crosses.items()},
             bounds=self.bounds[:, own],
         )
 
@@ -108,7 +113,11 @@ class Statistics:
         whole[:used, :count], whole[p:, count:] = matrix, np.eye(size - p)
         groups = {key: group.times(whole) for key, group in self.groups.items()}
         return replace(
-            self, features=np.arange(count), total=self.total.times(whole), groups=groups
+            self,
+            features=np.arange(count),
+            total=self.total.times(whole),
+            groups=groups,
+            crosses={key: cross.times(whole) for key, cross in self.crosses.items()},
         )
 
     def __add__(self, other: Statistics) -> Statistics:
@@ -126,8 +135,15 @@ class Statistics:
             else group + b.groups[key]
             for key, group in a.groups.items()
         }
+        if successive and any(key.startswith(FOLDS) for key in a.crosses):
+            raise InputError(
+                "With so many responses, the folds of successive periods cannot be joined. Gather "
+                "the periods together, or for a method that does not choose its own components."
+            )
+        both = {key: cross + b.crosses[key] for key, cross in a.crosses.items() if key in b.crosses}
         return replace(
             a,
+            crosses={**a.crosses, **b.crosses, **both},
             n_samples=a.n_samples + b.n_samples,
             square_weight=a.square_weight + b.square_weight,
             total=a.total + b.total,
@@ -157,9 +173,11 @@ class Statistics:
     def _difference(self, other: Statistics, a: Labels, b: Labels) -> str | None:
         if len(odd := np.setxor1d(self.features, other.features)):
             return f"{a.x.mention(int(odd[0]))} is missing from one"
-        weights = [np.zeros(1) if s.feature_weight is None else s.feature_weight for s in (a, b)]
-        if not np.array_equal(weights[0], weights[1], equal_nan=True):
-            return "their feature weights differ"
+        for kind in ("feature", "response"):
+            own = [getattr(side, f"{kind}_weight") for side in (a, b)]
+            weights = [np.zeros(1) if weight is None else weight for weight in own]
+            if not np.array_equal(weights[0], weights[1], equal_nan=True):
+                return f"their {kind} weights differ"
         for key in sorted({*self.signatures, *other.signatures}):
             if key not in self.signatures or key not in other.signatures:
                 return f"only one has {key}"
@@ -205,6 +223,8 @@ class Statistics:
             "high": self.bounds[1],
             "total": _moments_tree(self.total),
             "groups": {key: _moments_tree(groups) for key, groups in self.groups.items()},
+            "crosses": {key: asdict(cross) for key, cross in self.crosses.items()},
+            "response_weight": labels.response_weight,
         }
         tree |= {name: getattr(labels, name) for name in _SAVED_LABELS}
         storage.write(tree | {name: getattr(self, name) for name in _SAVED}, path)
@@ -214,6 +234,7 @@ class Statistics:
         labels = Labels(
             x=schema.layout_from(tree["layout"]),
             y=schema.target_from(tree["target"]),
+            response_weight=tree.get("response_weight"),
             **{name: tree[name] for name in _SAVED_LABELS},
         )
         return cls(
@@ -222,6 +243,7 @@ class Statistics:
             bounds=np.stack([tree["low"], tree["high"]]),
             total=Moments(**tree["total"]),
             groups={key: Moments(**groups) for key, groups in tree["groups"].items()},
+            crosses={key: CrossMoments(**own) for key, own in tree.get("crosses", {}).items()},
             **{name: tree[name] for name in _SAVED},
         )
 

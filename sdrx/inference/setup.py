@@ -14,6 +14,7 @@ from sdrx.data.layout import Layout
 from sdrx.errors import InputError, check_count, check_number
 from sdrx.numerics import Array
 from sdrx.pipeline.arguments import MethodLike, data_of, parse, running
+from sdrx.pipeline.leading import for_response
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.routes import prepare
 from sdrx.plugin import Method, Problem
@@ -32,8 +33,8 @@ def prepared(
     if resamples is not None:
         check_count("resamples", resamples, 10)
     methods, options = parse([method], keywords)
-    (chosen,) = methods.values()
     labels, table, statistics = data_of(x, y, keywords, block_length=block_length)
+    (chosen,) = for_response(methods, labels, table).values()
     with running(chosen.name, labels, table, options):
         yield prepare(labels, table, [chosen], options, statistics=statistics)[0], chosen, options
 

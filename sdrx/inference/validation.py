@@ -18,6 +18,7 @@ from sdrx.inference.validation_groups import by_group
 from sdrx.inference.validation_metrics import metric_for, scores_of
 from sdrx.inference.validation_predictions import check_room, with_predictions
 from sdrx.pipeline.arguments import MethodLike, Methods, data_of, parse, running
+from sdrx.pipeline.leading import for_response
 from sdrx.pipeline.options import Options
 from sdrx.plugin.method import DEFAULT_METHOD
 from sdrx.tuning.sweep import Count
@@ -101,6 +102,7 @@ def cross_validate(
     labels, table, _ = data_of(x, y, options, groupings=scheme.groupings)
     if table is None or labels.y is None:
         raise InputError("cross_validate scores predictions, so it needs a response. Pass x and y.")
+    methods = for_response(methods, labels, table)
     for chosen in methods.values():
         parsed.check(chosen, labels)
     measure = metric_for(metric, classes=labels.y.levels is not None)
@@ -116,7 +118,7 @@ def cross_validate(
             "limit comes from the rank of x and from the response. Lower n_components."
         )
     observed = trial.observed()
-    scores = scores_of(measure, observed, totals, kept)
+    scores = scores_of(measure, observed, totals, kept, labels.response_weight)
     attrs = {"long_name": f"held-out {measure.name}", "metric": measure.name}
     attrs["better"] = measure.better
     fits = Coords(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -153,14 +154,21 @@ def metric_for(name: str | None, *, classes: bool) -> Metric:
     return _METRICS[name]
 
 
-def scores_of(metric: Metric, observed: Observed, totals: Array, kept: Kept) -> Skill:
-    """From the totals of each method, count and fold. The standard error is the jackknife's."""
+def scores_of(
+    metric: Metric, observed: Observed, totals: Array, kept: Kept, weight: Array | None = None
+) -> Skill:
+    """From the totals of each method, count and fold. The standard error is the jackknife's.
+
+    The mean over the responses has any `weight`.
+    """
     folds = len(observed.rows)
     runs = min(folds, _RUNS)
     # All the folds, and then all but each run of them.
     sets = np.arange(folds) * runs // folds != np.arange(-1, runs)[:, None]
     together, terms = observed.combined(sets), np.moveaxis(totals, -2, 0)
     used = together.spread[0] > 0 if metric.relative else np.full(totals.shape[-1], True)
+    used = used if weight is None else used & (weight > 0)
+    mean = functools.partial(np.average, axis=-1, weights=None if weight is None else weight[used])
     if not used.any():
         raise InputError("y is constant on the held-out samples, so there is nothing to score.")
     definition = metric.definition
@@ -173,8 +181,8 @@ def scores_of(metric: Metric, observed: Observed, totals: Array, kept: Kept) -> 
             by_fold = 1 - _ratio(
                 terms[0], observed.weight / together.weight[0] * together.spread[0]
             )
-        by_fold = by_fold[..., used].mean(axis=-1)
-        by_set = metric.from_totals(sets @ terms, together)[..., used].mean(axis=-1)
+        by_fold = mean(by_fold[..., used])
+        by_set = mean(metric.from_totals(sets @ terms, together)[..., used])
     else:
         assert metric.from_rows is not None
         by_fold, by_set = (np.full((*totals.shape[:2], n), np.nan) for n in (folds, runs + 1))

@@ -69,6 +69,7 @@ def can_pool(labels: Labels, table: Table, method: Method) -> bool:
     return (
         method.traits.moments
         and not method.traits.unlabelled
+        and not Response(labels, table).many
         and table.width <= min(table.size, EXACT_LIMIT)
         and all(need == Responses() for need in method.needs(Response(labels, table)))
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,17 +36,17 @@ def with_predictions(
     samples, target = labels.samples, labels.y
     assert samples is not None and target is not None
     shape = [len(index) for index in fits.indexes.values()]
-    values = np.full((*shape, samples.size, target.size), np.nan)
+    values = np.full((*shape, samples.size, target.outputs), np.nan)
     for place, parts in kept.items():
         values[place] = _by_row(Block.joined(parts), samples.size)
     rows = labelled_rows(table)
     observed = _by_row(replace(rows, x=rows.y), samples.size).reshape(*samples.shape, -1)
-    values = values.reshape(*shape, *samples.shape, target.size)
+    values = values.reshape(*shape, *samples.shape, target.outputs)
     # A coordinate such as "fold" may have given the folds, and the result has its own.
     taken = {*result.variables, "class", "observed", "prediction", "probability"}
     others = {name: own for name, own in samples.coords.others.items() if name not in taken}
     coords = replace(samples.coords, others=others)
-    if clash := taken.intersection([*samples.dims, *target.dims]):
+    if clash := taken.intersection([*samples.dims, *(d for f in target.fields for d in f.dims)]):
         raise ValueError(f"the data has a dimension called {clash.pop()!r}")
     dims, found = (*fits.indexes, *samples.dims), {}
     if (levels := target.levels) is not None:
@@ -55,7 +56,10 @@ def with_predictions(
         values, observed = _named(levels, likeliest[..., None]), _named(levels, observed)
     found["prediction"] = target.label_cells(values, dims, fits | coords)
     found["observed"] = target.label_cells(observed, samples.dims, coords)
-    if target.first.name is not None:
+    if target.several:
+        own: Any = found
+        found = {f"{kind}_{name}": own[kind][name] for kind in own for name in own[kind]}
+    elif target.first.name is not None:
         for name in ("prediction", "observed"):
             found[name].attrs.setdefault("long_name", str(target.first.name))
     return result.assign(found)

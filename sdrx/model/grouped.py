@@ -71,6 +71,7 @@ class GroupedModel:
     directions = _of_each("directions")
     basis = _of_each("basis")
     patterns = _of_each("patterns")
+    response_patterns = _of_each("response_patterns")
     coefficients = _of_each("coefficients")
     intercept = _of_each("intercept")
     details = _of_each("details")

@@ -20,6 +20,7 @@ from sdrx.data.matching import Matched, match
 from sdrx.data.portable import portable
 from sdrx.errors import InputError, check_number
 from sdrx.model import saving, uncertainty
+from sdrx.model.responses import on_response_axes
 from sdrx.model.sides import beside_given
 from sdrx.model.summary import Summary, summarize
 from sdrx.numerics import Array
@@ -90,6 +91,18 @@ class Model:
         return self._fitted.labelled("patterns")
 
     @property
+    def response_patterns(self) -> xr.DataArray | xr.Dataset:
+        """Like y, plus `component`: the regression of each response on the scores."""
+        target, values = self._fitted.y, self._fitted.response_patterns
+        if target is None or values is None:
+            raise InputError(
+                f"This {self.method} model has no response patterns: it had no numeric y, or was "
+                "saved in format 1. Fit it with a numeric y."
+            )
+        values = target.unmasked(values.T).T.copy()
+        return target.label(values, "response_patterns", [COMPONENT], self._fitted.components())
+
+    @property
     def selected(self) -> xr.DataArray | xr.Dataset:
         """Booleans like x: the features that the scores depend on, which new data must have."""
         own = self._fitted
@@ -108,21 +121,16 @@ class Model:
     @property
     def coefficients(self) -> xr.DataArray | xr.Dataset:
         """For a linear predictor: `predict(x)` is `x . coefficients + intercept`."""
-        target, values = self._target(), self._fitted.on_grid(self._fitted.linear()[0])
-        if not target.dims:
-            return self._fitted.x.label(values[:, 0], "coefficients")
-        dim, coords = self._response_axis()
-        return self._fitted.x.label(values, "coefficients", [dim], coords)
+        self._target()
+        values, dims, coords = self._by_response(self._fitted.on_grid(self._fitted.linear()[0]))
+        return self._fitted.x.label(values, "coefficients", dims, coords)
 
     @property
     def intercept(self) -> xr.DataArray:
         """See `coefficients`."""
-        slopes, at_centre = self._fitted.linear()
-        dim, coords = self._response_axis()
-        values = at_centre - self._fitted.mean @ slopes
-        if not self._target().dims:
-            return xr.DataArray(values[0], name="intercept")
-        return coords.label(values, [dim], "intercept")
+        at_mean, at_centre = self._fitted.linear(self._fitted.mean)
+        values, dims, coords = self._by_response(at_centre - at_mean)
+        return coords.label(values, dims, "intercept")
 
     @property
     def details(self) -> xr.Dataset:
@@ -140,13 +148,9 @@ class Model:
                     found[name] = layout.label(values, name, dims[1:], coords)
                     continue
                 coords |= layout.flat_coords()
-            if RESPONSE in dims and not self._target().dims:
-                values, dims = (
-                    values.squeeze(dims.index(RESPONSE)),
-                    [d for d in dims if d != RESPONSE],
-                )
-            elif RESPONSE in dims:
-                dims[dims.index(RESPONSE)], labels = self._response_axis()
+            if RESPONSE in dims:
+                axis = dims.index(RESPONSE)
+                values, dims[axis : axis + 1], labels = self._by_response(values, axis)
                 coords |= labels
             if len(dims) == 1 and not coords.indexes:
                 coords = Coords(indexes={dims[0]: pd.RangeIndex(1, len(values) + 1)})
@@ -180,8 +184,8 @@ class Model:
         name, coords = self._fitted.x.fields[0].name, source.coords.along(dims, scalars=True)
         return self._fitted.x.label(values, name, dims, coords, features_first=False, in_units=True)
 
-    def predict(self, x: Any, *, given: Any = None) -> xr.DataArray:
-        """y in its own units, or the likeliest class. Lazy if x is.
+    def predict(self, x: Any, *, given: Any = None) -> Any:
+        """y in its own units and on its own grid, or the likeliest class. Lazy if x is.
 
         A model with side variables finds them in x by name, or else takes them as `given`.
         """
@@ -205,7 +209,7 @@ class Model:
 
     def predict_proba(
         self, x: Any, edges: Sequence[float] | None = None, *, given: Any = None
-    ) -> xr.DataArray:
+    ) -> Any:
         """The probability of each class, along `class`. Lazy if x is.
 
         For a numeric y, the classes are the bins that ascending `edges` make, from below the first
@@ -221,7 +225,7 @@ class Model:
         coords = data.coords | Coords(indexes={"class": pd.Index(levels)})
         return coords.label(values, (*data.dims, "class"), "probability")
 
-    def predict_interval(self, x: Any, level: float = 0.9, *, given: Any = None) -> xr.DataArray:
+    def predict_interval(self, x: Any, level: float = 0.9, *, given: Any = None) -> Any:
         """Limits that hold y with probability `level`, along `bound`: "lower" and "upper".
 
         They come from the errors on held-out blocks, and widen away from the training data.
@@ -264,6 +268,11 @@ class Model:
             and "score_coefficients" in self._fitted.details
             and not self._fitted.embedding
         )
+        if (own := self._fitted.response_patterns) is not None and self._target().is_field:
+            # They take the place of the coefficients, which have a map of x for each cell of y.
+            values, dims, coords = self._by_response(own.copy(), 0)
+            coords |= self._fitted.components()
+            found["response_patterns"], linear = coords.label(values, [*dims, COMPONENT]), False
         names = ["mean", "patterns"] + ["directions"] * (not self._fitted.embedding)
         names += ["selected"] * (self._fitted.selected is not None)
         for name in names + ["coefficients", "intercept"] * linear:
@@ -302,23 +311,8 @@ class Model:
             )
         return self._fitted.y
 
-    def _response_axis(self) -> tuple[Hashable, Coords]:
-        """The responses' dimension and labels, renamed if the features have names like theirs."""
-        target, grid = self._target(), self._fitted.x.coords
-        own = target.dims[0] if target.dims else None
-        index = target.coords.indexes.get(own)
-        levels = [] if index is None or index.nlevels == 1 else index.names
-        taken = {
-            COMPONENT,
-            *grid.others,
-            *(d for field in self._fitted.x.fields for d in field.dims),
-        }
-        if taken.isdisjoint([own, *levels, *target.coords.others]):
-            return own, target.coords
-        dim = f"{RESPONSE}_{own}" if own in taken else own
-        if index is not None and levels:
-            index = index.set_names([f"{RESPONSE}_{name}" for name in levels])
-        return dim, Coords(indexes={} if index is None else {dim: index})
+    def _by_response(self, values: Array, axis: int = -1) -> tuple[Array, list[Hashable], Coords]:
+        return on_response_axes(self._target(), self._fitted.x, values, axis)
 
     def _predictor(self) -> Predictor:
         if self._fitted.predictor is None:

@@ -45,6 +45,7 @@ def model_tree(model: Parameters) -> dict[str, Any]:
     tree |= {"kind": "model", "embedding": _chain_tree(model.embedding), "predictor": None}
     tree |= {"layout": schema.layout_tree(model.x), "target": schema.target_tree(model.y)}
     tree["given"] = None if model.given is None else schema.layout_tree(model.given)
+    tree["response_patterns"] = model.response_patterns
     tree["errors"] = None if model.errors is None else asdict(model.errors)
     if (predictor := model.predictor) is not None:
         tree["predictor"] = {
@@ -58,6 +59,7 @@ def model_from(tree: dict[str, Any]) -> Parameters:
     tree = tree if "errors" in tree else _from_version_1(tree)
     fields = {name: tree[key] for name, key in _KEYS.items()}
     fields |= {"embedding": _chain_from(tree["embedding"]), "predictor": None}
+    fields["response_patterns"] = tree.get("response_patterns")
     fields["x"] = schema.layout_from(tree["layout"])
     fields["y"] = schema.target_from(tree["target"])
     if (saved := tree["predictor"]) is not None:

@@ -72,7 +72,13 @@ def _overview(model: Parameters) -> Section:
     ]
     if target is not None:
         response = ", ".join(response_names(target, _DOWN))
-        if target.cells > _DOWN:
+        if target.several or len(target.dims) > 1:
+            dims = dict.fromkeys(dim for item in target.fields for dim in item.dims)
+            names = ", ".join(
+                "y" if item.name is None else str(item.name) for item in target.fields
+            )
+            response = f"{target.cells} cells of {names}, along {', '.join(map(str, dims))}"
+        elif target.cells > _DOWN:
             response += f", ... ({target.cells} in all)"
         if target.levels is not None:
             response += f", in {len(target.levels)} classes: {words(target.levels)}"

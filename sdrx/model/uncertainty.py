@@ -21,15 +21,13 @@ from sdrx.numerics.stages import Chain, Predictor, run, with_given
 from sdrx.parameters import Parameters
 
 
-def interval(model: Parameters, x: Any, level: float, given: Any) -> xr.DataArray:
+def interval(model: Parameters, x: Any, level: float, given: Any) -> Any:
     """The lower and upper limits of y."""
     limits = functools.partial(_errors(model).limits, np.array([1 - level, 1 + level]) / 2)
     return _labelled(model, x, given, limits, "bound", ["lower", "upper"])
 
 
-def bin_probabilities(
-    model: Parameters, x: Any, edges: Sequence[float] | None, given: Any
-) -> xr.DataArray:
+def bin_probabilities(model: Parameters, x: Any, edges: Sequence[float] | None, given: Any) -> Any:
     """The probability that y falls in each bin."""
     if edges is None:
         raise InputError(
@@ -44,6 +42,8 @@ def bin_probabilities(
     found = _labelled(
         model, x, given, functools.partial(_errors(model).shares, cuts), "class", names
     )
+    if isinstance(found, xr.Dataset):
+        return found.map(xr.DataArray.drop_attrs, deep=False, keep_attrs=False)
     return found.rename("probability").drop_attrs(deep=False)
 
 
@@ -63,7 +63,7 @@ def _labelled(
     summarise: Callable[[Array, Array], Array],
     dim: str,
     labels: list[str],
-) -> xr.DataArray:
+) -> Any:
     """One read of x. `summarise` takes the centre and scale of y to (rows, labels, responses)."""
     model = model.needed
     assert model.y is not None

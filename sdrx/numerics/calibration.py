@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 from scipy.special import log_softmax, ndtr, ndtri, stdtrit
 
@@ -39,6 +41,7 @@ def power_of(spread: Array, errors: Array, share: Array) -> Array:
     return np.asarray(_POWERS[losses.argmin(axis=0)])
 
 
+@functools.lru_cache(8)
 def student(n: float) -> Array:
     """The quantiles of a new normal value, in deviations that were measured on n others."""
     return np.asarray(stdtrit(max(n - 1, 1), PROBABILITIES))

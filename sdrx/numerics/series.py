@@ -17,6 +17,16 @@ _LOST_TIMES = 5
 _PERSISTENCES = 1 - np.geomspace(1, 0.01, 12)
 
 
+def some_columns(values: Array, count: int) -> Array:
+    """Up to `count` columns, spread evenly among those that vary. A map's corner may be idle."""
+    if values.shape[1] <= count:
+        return values
+    varying = np.flatnonzero(np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0))
+    if len(varying) > count:
+        varying = varying[(2 * np.arange(count) + 1) * len(varying) // (2 * count)]
+    return values[:, varying]
+
+
 def standard_columns(values: Array, together: bool = False) -> Array:
     """The complete columns that vary, centred and with unit variance: each, or all `together`."""
     centred = values - values.mean(axis=0, dtype=np.float64)

@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 from sdrx import engine
 from sdrx.data.align import align
 from sdrx.data.labels import Labels
+from sdrx.data.response_grid import without_mask
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Table
-from sdrx.data.weights import feature_weights
+from sdrx.data.weights import feature_weights, response_weights
 from sdrx.errors import InputError, check_choice, check_count, unknown
 from sdrx.pipeline.conditioned import Conditioned
 from sdrx.pipeline.options import Options, public_fields
@@ -24,7 +25,16 @@ MethodLike: TypeAlias = str | Method | type[Method]
 Methods: TypeAlias = Sequence[MethodLike] | Mapping[str, MethodLike]
 
 _THREADED_SIZE = 1000
-_ABOUT_ROWS = ("dim", "sample_weight", "repeats", "given", "blocks", "align", "classes")
+_ABOUT_ROWS = (
+    "dim",
+    "sample_weight",
+    "repeats",
+    "given",
+    "blocks",
+    "align",
+    "classes",
+    "response_weight",
+)
 _DATA = (*_ABOUT_ROWS, "feature_weight")
 _OPTIONS = tuple(field.name for field in public_fields())
 _DEFAULTS = Options()
@@ -90,7 +100,12 @@ def data_of(
     blocks, groupings = about.pop("blocks", True), dict(groupings or {})
     if not isinstance(blocks, bool):
         groupings["blocks"] = blocks
+    response_weight = about.pop("response_weight", None)
     labels, table = align(x, y, groupings=groupings, like=like, declared=declared, **about)
+    with labels.naming_cells():
+        labels, table = without_mask(labels, table, keywords.get("missing", "raise"))
+    if response_weight is not None:
+        labels = replace(labels, response_weight=response_weights(labels.y, response_weight))
     if blocks is False or block_length is not None:
         labels = replace(labels, independent=blocks is False, block_length=block_length)
     return labels, table, None

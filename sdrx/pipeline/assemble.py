@@ -12,7 +12,7 @@ from sdrx.numerics import Array
 from sdrx.numerics.linalg import leading_signs, solve_covariance
 from sdrx.numerics.stages import Affine, joined
 from sdrx.parameters import Parameters
-from sdrx.pipeline.links import labelled_statistics
+from sdrx.pipeline.links import labelled_statistics, linear_slopes
 from sdrx.pipeline.ordinary import usual_distances
 from sdrx.pipeline.solve import Fit, on_features
 from sdrx.plugin import Problem
@@ -76,6 +76,7 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
         weights=np.array(weights) if embedding else weights * signs,
         embedding=embedding,
         patterns=patterns,
+        response_patterns=_response_patterns(fit, signs),
         eigenvalues=None if estimate.eigenvalues is None else np.array(estimate.eigenvalues),
         predictor=predictor,
         errors=fit.errors and fit.errors.signed(signs),
@@ -85,6 +86,15 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
         usual_distances=usual_distances(fit, precision),
         details=details,
     )
+
+
+def _response_patterns(fit: Fit, signs: Array) -> Array | None:
+    """The regression of each numeric response on the scores."""
+    if fit.problem.response.n_classes or not fit.problem.response.size:
+        return None
+    # With no feature selected, the scores are 0.
+    any_feature = fit.estimate.selected is None or fit.estimate.selected.any()
+    return np.asarray(linear_slopes(fit.scores).T * signs * any_feature)
 
 
 def _signs(fit: Fit, patterns: Array) -> Array:

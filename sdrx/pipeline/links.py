@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from sdrx import engine
+from sdrx.data.response_components import ResponseComponents
 from sdrx.data.scan import GIVEN
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table, required
@@ -22,6 +23,7 @@ from sdrx.numerics.hashing import uniform
 from sdrx.numerics.linalg import independent_columns, inverse_root
 from sdrx.numerics.logistic import classify
 from sdrx.numerics.smoothing import MOST_LANDMARKS, PILOT_ROWS, Pilot, smooth_rows
+from sdrx.numerics.stages import joined
 from sdrx.pipeline.solve import Fit, check_response
 from sdrx.plugin import Affine, Chain, Predictor, Problem, Responses, Slices, Softmax
 from sdrx.plugin.needs import response_need
@@ -30,6 +32,8 @@ from sdrx.plugin.needs import response_need
 FITTED_ROWS = 2**17
 # However many classes there are, the pilot holds about this many rows of each that has them.
 _CLASS_ROWS = 32
+# Of many responses, the smooth link fits so many leading components.
+_SMOOTHED_COMPONENTS = 32
 
 
 def with_link(fit: Fit) -> Fit:
@@ -47,6 +51,9 @@ def with_link(fit: Fit) -> Fit:
         return fit
     check_response(fit.problem)
     regress = linear_link if link == "linear" else smooth_link
+    if link == "smooth" and fit.problem.response.many:
+        leading = fit.scores.response.components(_SMOOTHED_COMPONENTS, fit.scores.standardized)
+        fit = replace(fit, notes=(*fit.notes, f"The smooth link predicts {leading}."))
     if side is None:
         return replace(fit, predictor=regress(fit.scores), link=link)
     # The link's inputs are the scores, and independent combinations of the side variables.
@@ -86,8 +93,7 @@ def linear_link(scores: Problem) -> Predictor:
     labelled = labelled_statistics(scores)
     covariance = scores.projection.covariance(labelled.covariance)
     if not scores.response.n_classes:
-        y, root = scores.moments(Responses()), inverse_root(covariance)
-        slopes = root @ (root.T @ y.cross)
+        y, slopes = scores.moments(Responses()), linear_slopes(scores)
         centre = scores.projection.working(labelled.mean - scores.statistics.mean)
         return Predictor((Affine(slopes, y.mean - centre @ slopes),))
     classes = scores.moments(Slices())
@@ -104,6 +110,12 @@ def linear_link(scores: Problem) -> Predictor:
     return Predictor((Affine(matrix, bias), Softmax()))
 
 
+def linear_slopes(scores: Problem) -> Array:
+    """(scores, responses): the least squares coefficients of a numeric y."""
+    root = inverse_root(scores.projection.covariance(labelled_statistics(scores).covariance))
+    return np.asarray(root @ (root.T @ scores.moments(Responses()).cross))
+
+
 def smooth_link(scores: Problem) -> Predictor:
     """A linear trend plus Gaussian bumps: for the mean of numbers, or the logits of classes."""
     labelled, classes = labelled_statistics(scores), scores.response.n_classes
@@ -113,13 +125,18 @@ def smooth_link(scores: Problem) -> Predictor:
         counts = table.reduce(functools.partial(_class_counts, classes))
     drawn, overall = _shares(counts, PILOT_ROWS), min(1.0, FITTED_ROWS / labelled.n_samples)
     fitted = np.maximum(_shares(counts, FITTED_ROWS), overall)
-    width, outputs = MOST_LANDMARKS + scores.p, scores.response.size
+    width, outputs, leading = MOST_LANDMARKS + scores.p, scores.response.size, None
+    if scores.response.many:
+        leading = scores.response.components(_SMOOTHED_COMPONENTS, scores.standardized)
+        outputs = len(leading.share)
     engine.check_memory(
         4 * classes * width**2 + 6 * (drawn @ counts) * (width + classes + outputs),
         f"A smooth link from {scores.p} components to {classes or outputs} outputs",
         'Pass link="linear", or use fewer classes or components.',
     )
-    block = Block.joined(scores.reduce(functools.partial(_draw, fitted, scores.seed)))
+    block = Block.joined(
+        scores.reduce(functools.partial(_draw, fitted, scores.seed, leading=leading))
+    )
     block = block[np.argsort(block.row)]
     (pilot,) = _draw(drawn, scores.seed, block)
     # Rare classes are drawn more fully, so their rows count for less.
@@ -138,7 +155,7 @@ def smooth_link(scores: Problem) -> Predictor:
     )
     if classes:
         return Predictor(classify(rows, drawn, labelled.weight * overall))
-    return Predictor(smooth_rows(rows))
+    return Predictor(joined(smooth_rows(rows), () if leading is None else (leading.back,)))
 
 
 def labelled_statistics(scores: Problem) -> Statistics:
@@ -164,7 +181,10 @@ def _share_of(shares: Array, block: Block) -> Array:
     return shares[block.y[:, 0].astype(np.intp)] if len(shares) > 1 else shares
 
 
-def _draw(shares: Array, seed: int, block: Block) -> list[Block]:
+def _draw(
+    shares: Array, seed: int, block: Block, leading: ResponseComponents | None = None
+) -> list[Block]:
     """A share of the labelled rows of each class, or one share of all, drawn by row number."""
     block = block[~np.isnan(block.y).any(axis=1)]
+    block = block if leading is None else replace(block, y=leading.scores(block))
     return [block[uniform(block.row, seed) < _share_of(shares, block)]]

@@ -94,8 +94,15 @@ class Options:
         if self.ridge and not traits.whitens:
             raise InputError(f"{name} does not whiten, so ridge does not apply. Try max_rank.")
         if self.standardize is None and not traits.standardize:
-            _check_one_unit(name, labels)
+            _check_one_unit(name, labels.x)
+            if traits.needs_y and labels.y is not None and labels.y.several:
+                _check_one_unit(name, labels.y)
         self.check_response(method, labels.y)
+        if labels.y_is_field and not traits.takes_fields:
+            raise InputError(
+                f"{name} cannot take a y that is a field here, as it must first find its leading "
+                'components. Fit on x and y, pass a few components as y, or use method="pls".'
+            )
 
     def check_response(self, method: Method, target: Layout | None) -> None:
         """Refuse a response, or the lack of one, that the method cannot use."""
@@ -110,8 +117,9 @@ class Options:
                 + (f" {traits.instead}" if traits.instead else "")
             )
         elif traits.needs_y and target.cells > 1 and not traits.several:
+            along = ", ".join(repr(dim) for item in target.fields for dim in item.dims)
             raise InputError(
-                f"{name} takes one response, but y has {target.cells} along {target.dims[0]!r}. "
+                f"{name} takes one response, but y has {target.cells} along {along}. "
                 "Fit them one at a time, or use a method that takes several."
             )
 
@@ -121,9 +129,9 @@ def public_fields() -> list[Field[Any]]:
     return [field for field in fields(Options) if field.name != "held"]
 
 
-def _check_one_unit(name: str, labels: Labels) -> None:
+def _check_one_unit(name: str, layout: Layout) -> None:
     """Refuse to add up variances in different units."""
-    numeric = [field for field in labels.x.fields if field.levels is None]
+    numeric = [field for field in layout.fields if field.levels is None]
     stated = [field for field in numeric if "units" in field.attrs]
     dates = [field for field in numeric if is_date_number(field.attrs)]
     pairs = [(stated[0], field) for field in stated if other_units(stated[0].attrs, field.attrs)]
@@ -132,6 +140,6 @@ def _check_one_unit(name: str, labels: Labels) -> None:
         a, b = (f"{field.name!r} ({field.attrs.get('units', 'no units')})" for field in pairs[0])
         raise InputError(
             f"{name} compares the variances of {a} and {b}, so the one with the larger "
-            "numbers would decide the result. Leave out any variable that is not a predictor, or "
+            "numbers would decide the result. Leave out any variable that does not belong, or "
             "pass standardize=True; standardize=False keeps their scales."
         )

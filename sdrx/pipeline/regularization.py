@@ -6,7 +6,7 @@ import numpy as np
 
 from sdrx.data.projection import Shrinkage
 from sdrx.numerics import Array
-from sdrx.numerics.linalg import EPS, inverse_root
+from sdrx.numerics.linalg import EPS
 from sdrx.pipeline.options import SAMPLES_PER_FEATURE, Options
 from sdrx.pipeline.solve import check_response
 from sdrx.plugin import Method, Problem, Slices
@@ -77,6 +77,6 @@ def signal_along(problem: Problem, vectors: Array | None) -> Array:
         factor = factor / np.sqrt(factor.shape[1] - 1)
     else:
         y = problem.moments(RESPONSES)
-        factor = y.cross @ inverse_root(y.covariance)
+        factor = y.cross @ problem.response.whitening(y.covariance, problem.standardized)
         factor = factor / np.sqrt(factor.shape[1])
     return np.asarray(factor if vectors is None else vectors.T @ factor)

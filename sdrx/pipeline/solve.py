@@ -88,7 +88,11 @@ def check_response(problem: Problem) -> None:
     if problem.response.n_classes:
         varies = np.count_nonzero(found.groups["classes"].weight) > 1
     else:
-        varies = found.joint_covariance.diagonal()[found.span("y")].any()
+        varies = (
+            found.crosses["y"].squares.any()
+            if "y" in found.crosses
+            else found.joint_covariance.diagonal()[found.span("y")].any()
+        )
     if not varies:
         raise InputError("y is constant on the samples used, so there is nothing to explain.")
 

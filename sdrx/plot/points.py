@@ -19,6 +19,7 @@ from sdrx.data.labelled import split_off
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
 from sdrx.data.matching import Matched, match
+from sdrx.data.response_grid import without_mask
 from sdrx.data.sampling import Draw
 from sdrx.data.sides import named_groupings
 from sdrx.data.table import Block, Table
@@ -110,7 +111,7 @@ def sample_points(
     y = split_off(x, y, "y")[1]
     groupings = named_groupings(x, {} if hue is None else {"hue": hue})[1]
     matched = match(model.x, x, model.kept)
-    paired, table = _paired(x, matched, y, groupings)
+    paired, table = without_mask(*_paired(x, matched, y, groupings), "raise")
     if hue is not None:
         codes, labels = paired.groupings["hue"]
         table = table.weighted(functools.partial(np.take, codes >= 0))

@@ -30,6 +30,11 @@ class Traits:
     classes: bool = False
     #: It takes several responses.
     several: bool = False
+    #: From its moments, it takes any number of responses, and heeds `response.weight`. Any other
+    #: method that takes several is handed the leading components of a y that is a field.
+    fields: bool = False
+    #: It reduces a y that is a field for itself, from the rows.
+    reduces_y: bool = False
     #: It conditions on the side variables in `block.given` itself. Any other method is handed
     #: what they leave of x and y.
     given: bool = False
@@ -65,6 +70,11 @@ class Traits:
     mean_only: bool = False
     #: A sentence that points to a better method, for the error when classes are refused.
     instead: str = ""
+
+    @property
+    def takes_fields(self) -> bool:
+        """Whether it can be handed a y that is a field, as it is."""
+        return not self.needs_y or self.reduces_y or (self.fields and self.moments)
 
 
 @dataclass(frozen=True, kw_only=True)

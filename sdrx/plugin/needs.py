@@ -6,10 +6,11 @@ import abc
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 
+from sdrx.data.layout import MANY_RESPONSES
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response, as_columns
 from sdrx.data.scan import Plan
@@ -17,6 +18,7 @@ from sdrx.data.statistics import FOLDS, Statistics
 from sdrx.data.table import Block
 from sdrx.errors import InputError
 from sdrx.numerics import Array
+from sdrx.numerics.cross_moments import CrossMoments
 from sdrx.numerics.moments import Moments
 
 T_co = TypeVar("T_co", covariant=True)
@@ -41,7 +43,7 @@ class Need(abc.ABC, Generic[T_co]):
 
     def met_by(self, found: Statistics, response: Response) -> bool:
         key = self.key(response)
-        return key in found.spans or key in found.groups
+        return key in found.spans or key in found.groups or key in found.crosses
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,30 @@ class FeatureMoments:
     cross: Array
 
 
+class _DiagonalOnly:
+    """Stands for the covariance of many responses, of which only the diagonal is gathered."""
+
+    def __init__(self, variance: Array) -> None:
+        self._variance = variance
+
+    def diagonal(self) -> Array:
+        return self._variance
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(
+            f"This needs the covariances between the {len(self._variance)} responses, and the "
+            f"limit is {MANY_RESPONSES}. Use fewer, such as the leading principal components of y."
+        )
+
+    __array__ = __getitem__ = _refuse
+
+
+def _with_responses(own: CrossMoments, origin: CrossMoments, view: Projection) -> tuple[Array, Any]:
+    """The products of x with many responses, and of those with themselves, about some means."""
+    products, squares = own.about(origin)
+    return view.working(products).T, _DiagonalOnly(squares)
+
+
 class _Columns(Need[FeatureMoments]):
     def read(
         self, found: Statistics, first: Statistics, projection: Projection, response: Response
@@ -146,15 +172,28 @@ class _Columns(Need[FeatureMoments]):
 
 @dataclass(frozen=True)
 class Responses(_Columns):
-    """The responses themselves, or an indicator for each class."""
+    """The responses themselves, or an indicator for each class.
+
+    If they are `response.many`, their covariance has only its `diagonal()`.
+    """
 
     def key(self, response: Response) -> str:
         return "y"
 
     def plans(self, response: Response) -> dict[str, Plan]:
+        if response.many:
+            return {"y": Plan(crossed=response.size)}
         classes = response.n_classes
         columns = functools.partial(as_columns, classes)
         return {"y": Plan(columns=columns, size=classes or response.size)}
+
+    def read(
+        self, found: Statistics, first: Statistics, projection: Projection, response: Response
+    ) -> FeatureMoments:
+        if (own := found.crosses.get("y")) is None:
+            return super().read(found, first, projection, response)
+        cross, covariance = _with_responses(own, own, projection)
+        return FeatureMoments(own.y_mean, covariance, cross)
 
 
 RESPONSES = Responses()
@@ -237,26 +276,41 @@ class Folds(Need[list[tuple[Joint, Joint]]]):
         return f"{FOLDS}{self.count}"
 
     def plans(self, response: Response) -> dict[str, Plan]:
-        plan = Plan(labels=response.folds(self.count), size=self.count, covariances=True)
+        plan = Plan(
+            labels=response.folds(self.count),
+            size=self.count,
+            covariances=True,
+            crossed=response.size * response.many,
+        )
         return {self.key(response): plan, **RESPONSES.plans(response)}
 
     def read(
         self, found: Statistics, first: Statistics, projection: Projection, response: Response
     ) -> list[tuple[Joint, Joint]]:
-        groups, span = found.groups[self.key(response)], found.span("y")
+        key = self.key(response)
+        groups = found.groups[key]
         used = np.flatnonzero(groups.weight)
 
-        def joint(moments: Moments, origin: Moments, own: Projection) -> Joint:
+        def pooled(folds: Array) -> tuple[Moments, CrossMoments | None]:
+            parts = [found.crosses[f"{key}:{fold}"] for fold in folds if found.crosses]
+            return groups.pooled(folds), CrossMoments.pooled(parts) if parts else None
+
+        def joint(rows: Any, others: Any, own: Projection) -> Joint:
+            (moments, crossed), (origin, crossed_origin) = rows, others
             offset = moments.mean(origin=origin)
             second = moments.covariance() + offset[:, None] * offset
             fraction = float(moments.weight[0] / found.weight)
-            xy = own.working(second[span]).T
-            return Joint(fraction, own.covariance(second), xy, second[span, span])
+            if crossed is None:
+                span = found.span("y")
+                xy, yy = own.working(second[span]).T, second[span, span]
+            else:
+                xy, yy = _with_responses(crossed, crossed_origin, own)
+            return Joint(fraction, own.covariance(second), xy, yy)
 
         splits = []
         for fold in used if len(used) > 1 else ():
-            train, test = groups.pooled(used[used != fold]), groups.pooled(np.array([fold]))
-            own = projection.standardized_on(train.covariance())
+            train, test = pooled(used[used != fold]), pooled(np.array([fold]))
+            own = projection.standardized_on(train[0].covariance())
             splits.append((joint(train, train, own), joint(test, train, own)))
         return splits
 

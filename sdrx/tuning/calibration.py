@@ -29,6 +29,7 @@ from sdrx.tuning.held_out import (
 ROWS_PER_PARAMETER = 20
 # About how many numbers a smooth link fits, once its ridge is counted.
 _SMOOTH_PARAMETERS = 40
+_RESPONSES_AT_ONCE = 64
 
 
 def calibrated(fit: Fit) -> Fit:
@@ -117,20 +118,34 @@ def _errors(fit: Fit, folds: list[tuple[Fit, Predicted]]) -> Errors:
     own, mean = on_own_rows(fit), _mean(fit)
     if not folds and fit.predictor.noise is not None:
         return replace(Errors.of_noise(fit.predictor.noise), reach=_reach(fit, own))
-    found = _joined([_standardised(*pair) for pair in folds or [(fit, own)]])
-    share = found.share
-    n = worth_by_errors(fit, found.rows, found.rows.y - found.values) if folds else worth(fit)
-    trust = calibration.trust_in(found.values, found.rows.y, share, n)
-    errors = (found.rows.y - trust * found.values) * (1 if folds else np.sqrt(_optimism(fit)))
-    power = calibration.power_of(found.spread, errors, share)
-    errors = errors / (found.spread * _usual_spread(own)) ** power
+    reach, usual = _reach(fit, own), _usual_spread(own)
+    parts = [
+        (_mean(part), _with_relative_spread(part, found)) for part, found in folds or [(fit, own)]
+    ]
+    n, optimism = worth(fit), np.sqrt(_optimism(fit))
+    if folds:
+        errors = [replace(part.rows, y=part.rows.y - part.values) for _, part in parts]
+        rows = Block.joined([replace(part, x=part.x[:, :0]) for part in errors])
+        n, optimism = worth_by_errors(fit, rows, rows.y), 1
+    usual = usual * np.ones(len(mean))
+    trust, power = np.empty((2, len(mean)))
+    quantiles = np.empty((len(calibration.PROBABILITIES), len(mean)))
+    for start in range(0, len(mean), _RESPONSES_AT_ONCE):
+        some = slice(start, start + _RESPONSES_AT_ONCE)
+        found = _joined([_about(centre, part, some) for centre, part in parts])
+        y, values, share = found.rows.y, found.values, found.share
+        trust[some] = calibration.trust_in(values, y, share, n)
+        left = (y - trust[some] * values) * optimism
+        power[some] = calibration.power_of(found.spread, left, share)
+        left = left / (found.spread * usual[some]) ** power[some]
+        quantiles[:, some] = np.transpose([calibration.quantiles_of(e, share, n) for e in left.T])
     return Errors(
         mean=mean,
         trust=trust,
         power=power,
         probabilities=calibration.PROBABILITIES,
-        quantiles=np.transpose([calibration.quantiles_of(e, share, n) for e in errors.T]),
-        reach=_reach(fit, own),
+        quantiles=quantiles,
+        reach=reach,
     )
 
 
@@ -189,13 +204,20 @@ def _usual_spread(own: Predicted) -> Array:
     return np.asarray(np.exp(own.share @ np.log(own.spread)))
 
 
-def _standardised(fit: Fit, found: Predicted) -> Predicted:
-    """y and its prediction about the training mean, and the spread over the training rows' own."""
+def _with_relative_spread(fit: Fit, found: Predicted) -> Predicted:
+    """The spread over the training rows' own."""
     assert fit.predictor is not None
-    mean = _mean(fit)
     usual = 1.0 if fit.predictor.spread is None else _usual_spread(on_own_rows(fit))
-    rows = replace(found.rows, y=found.rows.y - mean)
-    return Predicted(rows=rows, values=found.values - mean, spread=found.spread / usual)
+    return replace(found, spread=found.spread / usual)
+
+
+def _about(mean: Array, found: Predicted, some: slice) -> Predicted:
+    """Some responses and their predictions, about the training mean."""
+    return Predicted(
+        rows=replace(found.rows, y=found.rows.y[:, some] - mean[some]),
+        values=found.values[:, some] - mean[some],
+        spread=found.spread if found.spread.shape[1] == 1 else found.spread[:, some],
+    )
 
 
 def _joined(parts: list[Predicted]) -> Predicted:

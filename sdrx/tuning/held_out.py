@@ -17,7 +17,7 @@ from sdrx.errors import InputError, quiet
 from sdrx.numerics import Array
 from sdrx.numerics.calibration import logits_of
 from sdrx.numerics.hashing import uniform
-from sdrx.numerics.series import standard_columns
+from sdrx.numerics.series import some_columns, standard_columns
 from sdrx.numerics.stages import run, with_given
 from sdrx.pipeline.fit import fit_rows
 from sdrx.pipeline.links import labelled_statistics
@@ -115,7 +115,7 @@ def worth(fit: Fit, rows: Block | None = None) -> float:
 
 def worth_by_errors(fit: Fit, rows: Block, errors: Array) -> float:
     """As `worth`, but no more than the persistence of these held-out errors allows."""
-    blocks, errors = _spaced(fit.problem.blocks), standard_columns(errors[:, :_RESPONSES])
+    blocks, errors = _spaced(fit.problem.blocks), standard_columns(some_columns(errors, _RESPONSES))
     if not (blocks.ordered and errors.size):
         return worth(fit, rows)
     inflation = inflation_of(blocks, rows.row, errors, errors).mean()
@@ -174,7 +174,8 @@ def _predicted(fit: Fit, rows: Block) -> Predicted:
     """From rows whose x is the columns times the fit's weights, and then any slopes of its own."""
     predictor, classes = fit.predictor, fit.problem.response.n_classes
     assert predictor is not None
-    rows = rows[~np.isnan(rows.y).any(axis=1)]
+    known = ~np.isnan(rows.y).any(axis=1)
+    rows = rows if known.all() else rows[known]
     linear, direct = np.split(rows.x, [fit.weights.shape[1]], axis=1)
     scores = run(fit.embedding, linear)
     inputs = with_given(scores, rows.given)

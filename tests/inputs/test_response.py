@@ -133,7 +133,7 @@ def test_several_responses_are_sliced_one_within_the_other():
 
 def test_too_many_responses_to_slice():
     with pytest.raises(sdrx.InputError, match="too many"):
-        fit("sir", X, np.random.default_rng(0).standard_normal((len(X), 20)))
+        sdrx.moments(X, np.random.default_rng(0).standard_normal((len(X), 20)), methods=["sir"])
 
 
 def test_several_responses_keep_their_labels():

@@ -6,7 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sdrx.plugin import Estimate, Method, Need, Problem, Response, Responses, Traits, inverse_root
+from sdrx.plugin import (
+    Array,
+    Estimate,
+    InputError,
+    Method,
+    Need,
+    Problem,
+    Response,
+    Responses,
+    Traits,
+)
+
+_MOST_COEFFICIENTS = 2**27
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,17 +31,35 @@ class OLS(Method):
 
     name = "ols"
     traits = Traits(
-        classes=True, several=True, moments=True, shrinks=True, predicts=True, nested=True
+        classes=True,
+        several=True,
+        fields=True,
+        moments=True,
+        shrinks=True,
+        predicts=True,
+        nested=True,
     )
 
     def needs(self, response: Response) -> Sequence[Need[Any]]:
         return [Responses()]
 
     def max_components(self, problem: Problem) -> int:
-        return len(inverse_root(problem.moments(Responses()).covariance).T)
+        return int(_whitening(problem).shape[1])
 
     def fit(self, problem: Problem) -> Estimate:
         y = problem.moments(Responses())
         # x is whitened, so the coefficients are the covariances.
         coefficients = None if problem.response.n_classes else y.cross
-        return Estimate.from_factor(y.cross @ inverse_root(y.covariance), coefficients=coefficients)
+        whitening, response, notes = _whitening(problem), problem.response, []
+        if problem.n_features * response.size > _MOST_COEFFICIENTS:
+            raise InputError(
+                f"ols would keep coefficients of {problem.n_features} features for each of "
+                f'{response.size} responses, which is too many. Use method="pls" or method="cca".'
+            )
+        if problem.labels.y_is_field and whitening.shape[1] < response.size:
+            notes = [f"The components of ols come from {whitening.shape[1]} leading ones of y."]
+        return Estimate.from_factor(y.cross @ whitening, coefficients=coefficients, notes=notes)
+
+
+def _whitening(problem: Problem) -> Array:
+    return problem.response.whitening(problem.moments(Responses()).covariance, problem.standardized)

@@ -17,6 +17,7 @@ class PCR(Method):
     traits = Traits(
         classes=True,
         several=True,
+        fields=True,
         moments=True,
         whitens=False,
         standardize=False,

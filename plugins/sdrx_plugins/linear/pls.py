@@ -38,6 +38,7 @@ class PLS(Method):
     traits = Traits(
         classes=True,
         several=True,
+        fields=True,
         moments=True,
         whitens=False,
         unit_scores=False,
@@ -53,8 +54,8 @@ class PLS(Method):
         y, covariance = problem.moments(Responses()), problem.covariance
         variance = y.covariance.diagonal()
         scale = np.ones(len(variance))
-        if problem.standardized and not problem.response.n_classes:
-            scale = np.where(variance > 0, variance, 1) ** -0.5
+        if not problem.response.n_classes:
+            scale = problem.response.scale(variance, problem.standardized)
 
         def components(train: Joint, most: int) -> Array:
             return _rotations(train.xx, train.xy * scale, most)[0]
@@ -84,6 +85,9 @@ def _rotations(
 
     When y is fitted before `count` is reached this stops, or with `fill` goes on by variance.
     """
+    if cross.shape[1] > len(cross):
+        # Only `cross @ cross.T` matters, so a square factor stands for any number of responses.
+        cross = np.asarray(np.linalg.qr(cross.T, mode="r")).T
     rotations, loadings, weights = np.zeros((3, count, len(covariance)))
     negligible = 1e-13 * np.linalg.norm(cross)
     rest: list[Array] = []
@@ -109,9 +113,7 @@ def _rotations(
 
 
 def _leading_direction(cross: Array) -> Array:
-    """Along the first left singular vector, found on the matrix's shorter side."""
+    """Along the first left singular vector."""
     if cross.shape[1] == 1:
         return cross[:, 0]
-    if cross.shape[1] > len(cross):
-        return eigen(cross @ cross.T)[1][:, 0]
     return np.asarray(cross @ eigen(cross.T @ cross)[1][:, 0])

@@ -23,10 +23,12 @@ def cross_validated(
     errors = np.zeros(most)
     splits = problem.moments(Folds())
     variance = sum(test.fraction * test.yy.diagonal() for _, test in splits)
-    # Each response counts alike, whatever its units.
+    # Each response counts alike, whatever its units, or as the user weighs it.
     weight = np.divide(
         1, variance, out=np.zeros(np.shape(variance)), where=np.asarray(variance) > 0
     )
+    counted = problem.response.weight if not problem.response.n_classes else 1.0
+    weight, total = weight * counted, np.sum((weight > 0) * counted)
     for train, test in splits:
         basis = components(train, most)
         spread = np.einsum("ij,ij->j", basis, train.xx @ basis)
@@ -35,6 +37,6 @@ def cross_validated(
         overlap = (basis.T @ test.xx @ basis) * ((slopes * weight) @ slopes.T)
         changes = 2 * np.tril(overlap).sum(axis=1) - overlap.diagonal() - gains
         path = test.yy.diagonal() @ weight + np.cumsum(np.pad(changes, (0, most - len(changes))))
-        errors += test.fraction * path / np.count_nonzero(weight)
+        errors += test.fraction * path / total
     count = int(np.argmax(errors <= errors.min() + _TIE * abs(errors.min()) + 1e-12)) + 1
     return count, {"cv_error": ("n_components", errors)}
