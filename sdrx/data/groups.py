@@ -120,6 +120,10 @@ def find_groups(
         if dim in sizes:
             raise InputError(f"by has {dim!r} twice. Name each grouping once.")
         sizes[dim] = size
+    if isinstance(inputs.get("y"), str) and inputs["y"] in names.values():
+        raise InputError(
+            f"{inputs['y']!r} is both y and by, so y is constant in each group. Change one."
+        )
     if "x" in inputs:
         named = {str(dim): name for dim, name in names.items() if name is not None}
         inputs["x"] = named_groupings(inputs["x"], named)[0]
@@ -165,6 +169,8 @@ def membership(key: Any, inputs: Mapping[Any, Any]) -> tuple[Hashable, pd.Index,
     x = next(iter(predictors_in(inputs).values()))
     sizes, coords = axes_of(x)
     labels, name = key, getattr(key, "name", None) or "group"
+    if isinstance(key, str) and isinstance(x, pd.Series) and key in x.index:
+        raise InputError("To find its group, one row must be a table. Use .iloc[[i]] for it.")
     if isinstance(key, str):
         labels = named_groupings(x, {"by": key})[1]["by"]
         known = key in getattr(x, "columns", ()) or key in getattr(x, "coords", ())

@@ -18,6 +18,7 @@ from sdrx.data.groups import XARRAY, Membership, arguments_of, axes_of, in_order
 from sdrx.data.layout import Layout
 from sdrx.data.lookup import keys
 from sdrx.engine import many
+from sdrx.engine.progress import current
 from sdrx.errors import warn
 from sdrx.numerics import Array
 
@@ -153,23 +154,28 @@ class Parts:
             for box in engine.split([len(own) for own in lengths], max(1, together))
         ]
 
-    def _cut_by_position(self) -> dict[Any, list[Hashable]]:
-        """By role, the sample dimensions along which an input is in the order of x.
+    def _cut_by_position(self) -> dict[Any, dict[Hashable, Hashable]]:
+        """By role, the sample dimensions along which an input is in the order of x, by its names.
 
         One with other labels stays whole, and the fit pairs it with the group's samples.
         """
-        found: dict[Any, list[Hashable]] = {role: [] for role in self.inputs}
+        found: dict[Any, dict[Hashable, Hashable]] = {role: {} for role in self.inputs}
         if not self.members:
             return found
-        sizes, coords = axes_of(next(iter(predictors_in(self.inputs).values())))
+        x = next(iter(predictors_in(self.inputs).values()))
+        sizes, coords = axes_of(x)
         for (role, value), dim in itertools.product(self.inputs.items(), self._rows):
             listed = isinstance(value, list | tuple) or bool(getattr(value, "shape", ()))
             if isinstance(value, XARRAY) or (role in _BY_SAMPLE and listed):
                 own_sizes, own = axes_of(value, dim)
-                both = keys(coords, own, dim)
+                name = dim
+                if role in _BY_SAMPLE and not isinstance(x, XARRAY) and dim not in own_sizes:
+                    # The rows of a table or an array go with the other's first dimension.
+                    name = next((d for d in own_sizes if d not in self.grid.dims), dim)
+                both = keys(coords, own.renamed(name, dim), dim)
                 alike = both is None or both[0].index.equals(both[1].index)
-                if alike and own_sizes.get(dim) == sizes[dim]:
-                    found[role].append(dim)
+                if alike and own_sizes.get(name) == sizes[dim]:
+                    found[role][name] = dim
         return found
 
     def _gathered(self, outcomes: Iterable[many.Outcome], count: int) -> dict[int, Any]:
@@ -178,6 +184,7 @@ class Parts:
         counter = engine.iterations(range(count), "group")
         for ((number, result), caught), _ in zip(outcomes, counter, strict=True):
             results[number] = result
+            current().update(len(results) / count)
             for warning in caught:
                 said.setdefault(type(warning), {}).setdefault(number, warning)
         for kind, by_group in said.items():
@@ -191,7 +198,7 @@ class Parts:
 
 
 def _parts(
-    by_position: Mapping[Any, list[Hashable]],
+    by_position: Mapping[Any, Mapping[Hashable, Hashable]],
     places: Iterable[
         tuple[int, Mapping[Hashable, int], Mapping[Hashable, Array], Mapping[str, Any]]
     ],
@@ -199,7 +206,7 @@ def _parts(
 ) -> Iterator[Part]:
     for number, cell, rows, beside in places:
         own = {
-            role: _taken(value, cell, {dim: rows[dim] for dim in by_position[role]})
+            role: _taken(value, cell, {name: rows[dim] for name, dim in by_position[role].items()})
             for role, value in inputs.items()
         }
         yield number, arguments_of(own) | dict(beside)

@@ -14,6 +14,7 @@ import xarray as xr
 from sdrx import engine
 from sdrx.data.coords import Coords, distinct_names
 from sdrx.data.layout import Layout
+from sdrx.errors import InputError
 from sdrx.numerics import Array
 
 
@@ -46,6 +47,22 @@ def stacked(results: Mapping[int, Any], grid: Layout, samples: Interleaving | No
     arrays = {k: v.drop_vars((dims - set(v.dims)) & set(v.coords)) for k, v in arrays.items()}
     aligned = xr.align(*arrays.values(), join="outer", copy=False)
     return xr.Dataset(dict(zip(arrays, aligned, strict=True)), attrs=_common_attrs(results))
+
+
+def where_possible(member: Callable[[Any], Any], models: Mapping[int, Any]) -> dict[int, Any]:
+    """A member of each model that has it, as only the linear ones have coefficients.
+
+    If none has, the first one's error says why.
+    """
+    found, refusal = {}, None
+    for number, model in models.items():
+        try:
+            found[number] = member(model)
+        except InputError as error:
+            refusal = refusal or error
+    if refusal is not None and not found:
+        raise refusal
+    return found
 
 
 def absent_classes_as_zero(probability: xr.DataArray) -> xr.DataArray:

@@ -18,7 +18,8 @@ from sdrx.data.groups import Groups, inputs_of, match_groups, single_labels
 from sdrx.data.labelled import COMPONENT
 from sdrx.data.layout import Layout
 from sdrx.data.parts import Parts
-from sdrx.data.stacking import absent_classes_as_zero, stacked
+from sdrx.data.portable import portable
+from sdrx.data.stacking import absent_classes_as_zero, stacked, where_possible
 from sdrx.errors import InputError, unknown
 from sdrx.model import grouped_saving
 from sdrx.model.model import Model, parameters_of
@@ -88,8 +89,9 @@ class GroupedModel:
 
     @property
     def link(self) -> str | None:
-        """How it predicts."""
-        return self._first.link
+        """How it predicts: `Model.link`, or "mixed" if the groups differ in that."""
+        links = {model.link for model in self._fitted.values()}
+        return links.pop() if len(links) == 1 else "mixed"
 
     @property
     def status(self) -> xr.DataArray:
@@ -190,7 +192,8 @@ class GroupedModel:
         found.attrs.pop("n_samples", None)
         if "selected" in found:
             found["selected"] = found["selected"] == 1
-        return found.assign(status=self.status.astype(str), n_samples=self.n_samples)
+        own = {"status": self.status.variable, "n_samples": self.n_samples.variable}
+        return portable(found.assign(own))
 
     def summary(self) -> Summary:
         """An account of the groups. `sel(...).summary()` has the whole of one."""
@@ -251,7 +254,7 @@ class GroupedModel:
         return tuple(f"In {n:,} of {len(self._models):,}: {text}" for text, n in counts)
 
     def _stack(self, member: Callable[[Model], Any]) -> Any:
-        found = {k: v for k, model in self._fitted.items() if (v := member(model)) is not None}
+        found = {k: v for k, v in where_possible(member, self._fitted).items() if v is not None}
         return stacked(found, self._groups.grid) if found else None
 
     def _apply(self, member: Callable[..., Any], x: Any, by: Any, **beside: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from sdrx.data.labelled import COMPONENT
 from sdrx.data.layout import Layout
+from sdrx.data.stacking import where_possible
 from sdrx.errors import InputError, check_count, unknown
 from sdrx.numerics import Array
 from sdrx.parameters import Parameters
@@ -46,8 +47,7 @@ class GroupedPlots:
 
     def coefficients(self, **options: Any) -> Any:
         """A linear model's coefficients. The options are those of a plain model's plot."""
-        found = {k: quantities.coefficients(model) for k, model in self.models.items()}
-        return self._draw(found, **options)
+        return self._draw(where_possible(quantities.coefficients, self.models), **options)
 
     def spectrum(self, *, ax: Any = None, **options: Any) -> Any:
         """Each group's eigenvalues."""
@@ -65,7 +65,7 @@ class GroupedPlots:
         if component > (most := max(model.n_components for model in self.models.values())):
             raise InputError(f"component must be a number from 1 to {most}, not {component}.")
         having = {k: model for k, model in self.models.items() if model.n_components >= component}
-        return {number: quantity(model, [component]) for number, model in having.items()}
+        return where_possible(lambda model: quantity(model, [component]), having)
 
     def _draw(
         self,

@@ -10,6 +10,7 @@ from tests.benchmarks.harness import row, seconds, table
 def main(cells=(200, 20_000)):
     table("Cells of 480 x 8, in seconds", "method", "cells", "by", "loop", "directions", "predict")
     for method in "sir", "pls":
+        sdrx.fit(np.eye(50, 3), np.arange(50.0), method=method)  # pays for the imports
         for count in cells:
             values = np.random.default_rng(0).standard_normal((count, 480, 9))
             x = xr.DataArray(values[..., 1:], dims=("cell", "time", "driver"))

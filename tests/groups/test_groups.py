@@ -143,6 +143,7 @@ def test_plain_arrays_take_labels(table):
     x, y, site = table[list("abc")].to_numpy(), table.y.to_numpy(), table.site.to_numpy()
     model = sdrx.fit(x, y, by=site, method="ols")
     assert abs(model.predict(x, by=site) - y).max() < 0.1
+    same(sdrx.fit(x, xr.DataArray(y), by=site, method="ols").directions, model.directions)
     with pytest.raises(sdrx.InputError, match="Pass them as by="):
         model.predict(x)
 
@@ -154,6 +155,24 @@ def test_a_class_that_a_group_never_saw_has_no_probability(table):
     np.testing.assert_allclose(found.sum("class", skipna=False), 1)
     assert (found.sel({"class": "low"})[(table.site != "north").values] == 0).all()
     assert (model.predict(table).values == label).mean() > 0.9
+
+
+def test_only_the_linear_groups_have_coefficients(table):
+    y = table.a.where(table.site == "north", table.a**2) + 0.01 * table.y
+    some = table.site != "west"
+    model = sdrx.fit(table[some].drop(columns="y"), y[some].rename("z"), by="site", method="auto")
+    assert model.coefficients.notnull().all("feature").values.tolist() == [False, True]
+    assert abs(model.predict(table[some]).values - y[some]).median() < 0.1
+    with pytest.raises(sdrx.InputError, match="Only a linear"):
+        _ = sdrx.fit(table, "y", by="site", method="sir", link="smooth").coefficients
+
+
+def test_stacked_cells(field, model, tmp_path):
+    x, y = (a.stack(cell=CELLS) for a in field)
+    sdrx.fit(x, y, by="cell", **LINEAR).save(tmp_path / "model.nc")
+    found = sdrx.load(tmp_path / "model.nc")
+    same(found.predict(x).unstack().transpose(*CELLS, ...), model.predict(field[0]))
+    found.to_dataset().to_netcdf(tmp_path / "results.nc")
 
 
 def test_seasons_within_cells(field):
