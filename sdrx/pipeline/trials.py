@@ -46,8 +46,13 @@ def fit_trial(
     labels = replace(labels, independent=problem.blocks.kind == "rows")
     if select is not False or steps:
         method = Prepared(inner=method, select=select, steps=tuple(steps), inner_options=options)
+
+    def share_blocks(own: Problem, _: Method, options: Options) -> tuple[Options, tuple[str, ...]]:
+        own.take_blocks_from(problem)
+        return options, ()
+
     with quiet():
-        (fit,) = fit_rows(labels, table, [method], options)
+        (fit,) = fit_rows(labels, table, [method], options, choose=share_blocks)
     first, view, selected = linear_part(fit, table.width), fit.problem.projection, None
     if fit.estimate.selected is not None:
         selected = np.isin(np.arange(table.width), view.kept[view.varying][fit.estimate.selected])

@@ -146,6 +146,13 @@ class Problem:
         blocks: Blocks = self._of_rows["blocks"]
         return blocks
 
+    def take_blocks_from(self, whole: Problem) -> None:
+        # For some of another problem's rows, whose derived columns may hide what belongs together.
+        # The fewer they are, the fewer of its neighbours each row has among them.
+        blocks, share = whole.blocks, self.n_rows / whole.n_rows
+        inflation, memory = (1 + (own - 1) * share for own in (blocks.inflation, blocks.memory))
+        self._of_rows["blocks"] = replace(blocks, inflation=inflation, memory=memory)
+
     @property
     def dataset(self) -> xr.Dataset:
         """The original x, y and weights of these rows, with their coordinates. Lazy if they are.

@@ -59,6 +59,26 @@ def test_wide_data_is_fitted_on_its_features():
     np.testing.assert_allclose(inside(x, y, predicted)[:, 0], direct, atol=1e-6)
 
 
+def test_it_knows_what_the_rows_are_worth_though_its_columns_are_principal_scores():
+    trend = np.linspace(-2, 2, 100)
+    x = np.outer(trend, RNG.standard_normal(300)) + RNG.standard_normal((100, 300))
+    sizes = []
+
+    @dataclass(frozen=True, kw_only=True)
+    class Guest(Method):
+        name = "guest"
+
+        def fit(self, problem):
+            sizes.append(problem.n)
+            return Estimate(basis=np.eye(problem.p))
+
+    def worth(problem):
+        problem.fit_other(Guest())
+        return problem.n
+
+    assert [inside(x, trend + 0.5 * RNG.standard_normal(100), worth)] == pytest.approx(sizes)
+
+
 def test_the_splits_of_a_series_are_stretches():
     x = pd.DataFrame(RNG.standard_normal((100, 3)), pd.date_range("2000", periods=100))
 

@@ -131,8 +131,13 @@ def _race(problem: Problem, rivals: list[Candidate]) -> Race[Candidate] | None:
     rows = _in_order(problem.sample(_ROWS))
     negligible = _LUCK / problem.n if problem.response.n_classes else _ROUNDING
     race = Race(inflation=max(1.0, len(rows) / problem.n), negligible=negligible, running=rivals)
+    few = None
     for train, test in iterations(problem.splits(rows, _FOLDS), "fold"):
-        if losses := _fold(problem, race, rows, train, test):
+        sparse = [rival.sparse for rival in race.running]
+        # Once only sparse rivals are left, a selection that saw these rows favours none of them.
+        if any(sparse) and (few is None or not all(sparse)):
+            few = _with_features(problem, rows, _selection(problem, rows[train]))
+        if losses := _fold(problem, race, rows, few or rows, train, test):
             race.add_fold(losses, rows.w[test])
         if len(race.running) == 1 or len(race.weight) >= _ENOUGH * race.inflation:
             break
@@ -140,12 +145,10 @@ def _race(problem: Problem, rivals: list[Candidate]) -> Race[Candidate] | None:
 
 
 def _fold(
-    problem: Problem, race: Race[Candidate], rows: Block, train: Array, test: Array
+    problem: Problem, race: Race[Candidate], rows: Block, few: Block, train: Array, test: Array
 ) -> dict[Candidate, Array]:
-    """The losses of each rival that can be fitted to these rows. They share one selection."""
-    few, losses = rows, dict[Candidate, Array]()
-    if any(rival.sparse for rival in race.running):
-        few = _with_features(problem, rows, _selection(problem, rows[train]))
+    """The losses of each rival that can be fitted. `few` is the rows with the selected features."""
+    losses: dict[Candidate, Array] = {}
     for rival in race.running:
         if not race.losses and _past_its_best(rival, losses, rows.w[test]):
             continue
