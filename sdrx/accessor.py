@@ -39,5 +39,6 @@ class Accessor:
     moments = _Forward()
     select_dimension = _Forward()
     predictor_tests = _Forward()
+    significance = _Forward()
     bootstrap = _Forward()
     cross_validate = _Forward()

@@ -119,6 +119,11 @@ def _check(problem: Problem, method: Method, options: Options) -> None:
             f"{method.name} gives weight to predictors that say nothing more about y, so it cannot "
             "test them. Use a method that seeks a sufficient reduction, or sdrx.significance."
         )
+    if method.options().get("select"):
+        raise InputError(
+            "Features that select= chose by y would pass any test. Leave it out, or see how often "
+            "each is chosen with sdrx.bootstrap."
+        )
     instead = "sdrx.significance tests each predictor on its own, for any shape of data."
     if options.ridge or options.max_rank is not None or problem.projection.principal is not None:
         raise InputError(

@@ -142,6 +142,11 @@ def test_the_bootstrap_selects_again():
     assert found[2:].mean() < 0.02
 
 
+def test_chosen_features_are_not_tested():
+    with pytest.raises(sdrx.InputError, match="would pass any test"):
+        sdrx.predictor_tests(*sparse(), method="sir", select=True)
+
+
 def test_ranks_are_those_of_the_training_rows():
     x = np.exp(normal(200, 3))
     y = np.log(x[:, 0]) + normal(200, 1, 1)[:, 0]

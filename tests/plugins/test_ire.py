@@ -54,7 +54,7 @@ def test_coordinate_statistics_are_rs():
     np.testing.assert_allclose(marginal.statistic[:5], R_MARGINAL, rtol=1e-7)
     grouped = sdrx.predictor_tests(x, y, method="ire", groups={"last": [3, 4, 5]})
     np.testing.assert_allclose(grouped.statistic, R_LAST_THREE, rtol=1e-7)
-    given = sdrx.predictor_tests(x, y, method="ire", test_dimension=2)
+    given = sdrx.predictor_tests(x, y, method="ire", n_components=2)
     np.testing.assert_allclose(given.statistic[:5], R_GIVEN_TWO, rtol=1e-4)
     assert (marginal.df[0], grouped.df[0], given.df[0]) == (4, 12, 2)
 
@@ -104,8 +104,8 @@ def test_a_predictor_that_gives_the_class_away():
 
 def test_refusals():
     x, y = simulated()
-    with pytest.raises(sdrx.InputError, match="test_dimension must be at most 4"):
-        sdrx.predictor_tests(x, y, method="ire", test_dimension=5)
+    with pytest.raises(sdrx.InputError, match="n_components must be at most 4"):
+        sdrx.predictor_tests(x, y, method="ire", n_components=5)
     x = np.random.default_rng(0).standard_normal((5000, 21))
     with pytest.raises(sdrx.InputError, match="at most 2000"):
         sdrx.fit(x, x[:, 0], method="ire", slices=100)

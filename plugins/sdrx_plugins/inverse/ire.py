@@ -20,7 +20,6 @@ from sdrx.plugin import (
     Theory,
     Traits,
     check_choice,
-    check_count,
     check_slices,
 )
 from sdrx_plugins.inverse.ire_means import Means
@@ -43,14 +42,10 @@ class IRE(Method):
     slices: int | Sequence[float] = 5
     #: Whether to estimate the weights again from the first fit, and fit once more.
     reweight: bool = True
-    #: The dimension that tests of predictors take as known. By default they assume none.
-    test_dimension: int | None = None
 
     def __post_init__(self) -> None:
         check_slices(self.slices)
         check_choice("reweight", self.reweight, (True, False))
-        if self.test_dimension is not None:
-            check_count("test_dimension", self.test_dimension)
 
     def needs(self, response: Response) -> Sequence[Need[Any]]:
         return [Slices(self.slices)]
@@ -75,13 +70,15 @@ class IRE(Method):
         return Estimate(basis=basis, details=details, converged=found.converged)
 
     def theory(self) -> Theory:
-        return Theory(chi2=self._dimensions, coordinates=self._coordinates)
+        return Theory(
+            chi2=self._dimensions, coordinates=self._coordinates, coordinates_given=self._given
+        )
 
     def _dimensions(self, problem: Problem, count: int) -> list[ChiSquare]:
         return dimension_tests(Means.of(problem, self.slices), count, self.reweight)
 
     def _coordinates(self, problem: Problem, spans: Sequence[Array]) -> list[ChiSquare]:
-        means = Means.of(problem, self.slices)
-        if self.test_dimension is None:
-            return marginal_tests(means, spans)
-        return conditional_tests(means, spans, self.test_dimension, self.reweight)
+        return marginal_tests(Means.of(problem, self.slices), spans)
+
+    def _given(self, problem: Problem, spans: Sequence[Array], d: int) -> list[ChiSquare]:
+        return conditional_tests(Means.of(problem, self.slices), spans, d, self.reweight)

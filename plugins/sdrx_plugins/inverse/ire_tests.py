@@ -46,7 +46,7 @@ def conditional_tests(
     most = min(len(means.cross), means.problem.p - max(span.shape[1] for span in spans))
     if d > most:
         raise InputError(
-            f"test_dimension must be at most {most} here, not {d}: the slices, and the predictors "
+            f"n_components must be at most {most} here, not {d}: the slices, and the predictors "
             "outside each group, allow no more. Lower it, or leave it out."
         )
     (fit,) = means.minima([d], reweight)

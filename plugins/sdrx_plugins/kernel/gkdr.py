@@ -17,7 +17,6 @@ from sdrx.plugin import (
     RidgePath,
     Rows,
     Surface,
-    Theory,
     Traits,
 )
 from sdrx_plugins.forward.targets import working_responses
@@ -36,10 +35,6 @@ class GKDR(Method):
 
     name = "gkdr"
     traits = Traits(classes=True, several=True, nested=True)
-
-    def theory(self) -> Theory:
-        # The ridge takes a bootstrap's repeated rows for new evidence, which misleads the ladle.
-        return Theory(default="cv")
 
     def fit(self, problem: Problem) -> Estimate:
         stream = Stream.of(problem, of_y(working_responses(problem, "central", tails=True)))
