@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sdrx import engine
+from sdrx.data.align import align
 from sdrx.data.groups import (
     XARRAY,
     Groups,
@@ -23,7 +24,7 @@ from sdrx.data.groups import (
 from sdrx.data.parts import Parts
 from sdrx.data.stacking import Interleaving
 from sdrx.errors import InputError, quiet
-from sdrx.pipeline.arguments import RESERVED, MethodLike, Methods, data_of, parse
+from sdrx.pipeline.arguments import RESERVED, MethodLike, Methods, parse
 from sdrx.plugin import Method
 
 OK = "ok"
@@ -122,10 +123,10 @@ def _check_data(parts: Parts, whole: list[Hashable]) -> None:
         raise InputError(
             f"y has no dimension names, so it cannot be split along {whole}. Make it a DataArray."
         )
-    about = {name: one.get(name) for name in ("dim", "align")}
+    about: dict[str, Any] = {name: one.get(name) for name in ("dim", "align")}
     try:
         with quiet():
-            labels = data_of(one["x"], one["y"], about)[0]
+            labels = align(one["x"], one["y"], **about)[0]
     except InputError:
         # Along a dimension, the fault may be that of this group alone.
         if not whole:

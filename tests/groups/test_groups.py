@@ -167,6 +167,27 @@ def test_only_the_linear_groups_have_coefficients(table):
         _ = sdrx.fit(table, "y", by="site", method="sir", link="smooth").coefficients
 
 
+def test_a_field_as_y(field):
+    x, y = field[0][:, 1, 0].drop_vars(CELLS), field[1].fillna(0)
+    weight = xr.DataArray([1.0, 2.0, 3.0], {"lon": y.lon})
+    for target in y, xr.Dataset({"rain": y, "square": y**2}):
+        options = LINEAR | {"dim": "time", "response_weight": weight}
+        model = sdrx.fit(x, target, by="lat", **options)
+        plain = sdrx.fit(x, target.sel(lat=20, drop=True), **options)
+        same(model.response_patterns.sel(lat=20), plain.response_patterns)
+        same(model.predict(x).sel(lat=20), plain.predict(x))
+
+
+def test_gaps_in_a_field_of_y_follow_missing(field):
+    x, y = field[0][:, 1, 0].drop_vars(CELLS), field[1][:, 1]
+    model = sdrx.fit(x, y, by="time.season", missing="drop_samples", **LINEAR)
+    assert model.n_samples.sum() == 100
+
+
+def test_every_member_of_a_model_is_here():
+    assert {name for name in dir(sdrx.Model) if name[0] != "_"} <= set(dir(sdrx.GroupedModel))
+
+
 def test_stacked_cells(field, model, tmp_path):
     x, y = (a.stack(cell=CELLS) for a in field)
     sdrx.fit(x, y, by="cell", **LINEAR).save(tmp_path / "model.nc")
