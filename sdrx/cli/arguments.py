@@ -129,7 +129,7 @@ def _add_transform(parser: argparse.ArgumentParser, result: str) -> None:
 def _add_fit(parser: argparse.ArgumentParser, words: list[str]) -> None:
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="PATH", help="NetCDF, or Zarr if it ends in .zarr")
-    add("-m", "--method", required=True, help="see 'sdrx methods'; add --help for its options")
+    add("-m", "--method", default="auto", help="see 'sdrx methods'; add --help for its options")
     add("-y", "--y", **_NAMES, help="a response; repeat it for several")
     _add_fitting(parser, words)
 
@@ -137,7 +137,7 @@ def _add_fit(parser: argparse.ArgumentParser, words: list[str]) -> None:
 def _add_cv(parser: argparse.ArgumentParser, words: list[str]) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="PATH", help="write the held-out predictions here")
-    add("-m", "--method", action="append", required=True, help="repeat it to compare several")
+    add("-m", "--method", action="append", help="auto by default; repeat it to compare several")
     add("-y", "--y", **_NAMES, required=True, help="a response; repeat it for several")
     add("--folds", type=_count_or_name, default=5, help="a count, loo, or a name such as time.year")
     add("--gap", type=_gap, metavar="N", help="steps between training and held-out samples")

@@ -60,6 +60,7 @@ def cv(arguments: Namespace) -> None:
 
     options = _fit_options(arguments)
     counts = options.pop("n_components", None)
+    arguments.method = arguments.method or ["auto"]
     parse(arguments.method, options)
     options |= {name: getattr(arguments, name) for name in ("folds", "gap", "metric")}
     paths, y_paths = _paths(arguments)

@@ -14,6 +14,7 @@ peers <- list(
     as.matrix(lad(X, y, numdir = d, nslices = 5)$Gammahat)
   },
   ire = function(X, y, d) dr::dr.basis(dr::dr(y ~ X, method = "ire", nslices = 5, numdir = d), d),
+  lassosir = function(X, y, d) as.matrix(LassoSIR::LassoSIR(X, y, H = 20, no.dim = d)$beta),
   kdr = function(X, y, d) {
     Z <- scale(X); gaps <- dist(y)
     B <- KDRcpp::kdr_trace_cpp(Z, matrix(y), d, 50, median(dist(Z)) * sqrt(d / ncol(X)),
@@ -22,7 +23,7 @@ peers <- list(
   }
 )
 packages <- c(opg = "MAVE", mave = "MAVE", csopg = "MAVE", csmave = "MAVE", cve = "CVarE",
-              ecve = "CVarE", lad = "ldr", kdr = "KDRcpp", ire = "dr")
+              ecve = "CVarE", lad = "ldr", kdr = "KDRcpp", ire = "dr", lassosir = "LassoSIR")
 
 args <- commandArgs(TRUE)
 if (!suppressMessages(require(packages[[args[1]]], character.only = TRUE))) quit(status = 3)

@@ -357,3 +357,12 @@ def test_features_are_selected_and_bent():
     options = {"method": "sir", "link": "linear", "select": True, "steps": [sdrx.steps.Splines()]}
     expected = sdrx.fit(TABLE, "wage", **options).predict(TABLE)
     np.testing.assert_allclose(sdrx.load("model.nc").predict(TABLE), expected)
+
+
+def test_the_default_method_is_auto(capsys):
+    save(CLEAN)
+    run("fit wage.csv -y wage -o model.nc")
+    expected = sdrx.fit(TABLE, "wage").predict(TABLE)
+    np.testing.assert_allclose(sdrx.load("model.nc").predict(TABLE), expected, rtol=1e-6)
+    run("cv wage.csv -y wage --folds 2")
+    assert "auto" in capsys.readouterr().out

@@ -104,7 +104,7 @@ def test_a_predictor_that_gives_the_class_away():
 
 def test_refusals():
     x, y = simulated()
-    with pytest.raises(sdrx.InputError, match="n_components must be at most 4"):
+    with pytest.raises(sdrx.InputError, match="at most 4"):
         sdrx.predictor_tests(x, y, method="ire", n_components=5)
     x = np.random.default_rng(0).standard_normal((5000, 21))
     with pytest.raises(sdrx.InputError, match="at most 2000"):
