@@ -211,7 +211,7 @@ class Layout:
             indexes={FEATURE: pd.Index([self.name_of(i) for i in range(self.size)], object)}
         )
 
-    def name_of(self, feature: int) -> str:
+    def name_of(self, feature: int, with_level: bool = True) -> str:
         """A feature's short name, such as `weight`, `origin=Japan` or `sst[lat=5.0, lon=10.0]`."""
         item, cell, level = self.locate(feature)
         place = ", ".join(self.coords.place(item.dims, item.shape, cell))
@@ -220,7 +220,7 @@ class Layout:
             name = index[cell] if isinstance(index[cell], str) else place
         if self.several or not place:
             name = f"{'x' if item.name is None else item.name}" + (f"[{place}]" if place else "")
-        return name if item.levels is None else f"{name}={item.levels[level]}"
+        return name if item.levels is None or not with_level else f"{name}={item.levels[level]}"
 
     def mention(self, feature: int) -> str:
         """A feature as it reads in a message."""

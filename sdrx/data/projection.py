@@ -153,6 +153,12 @@ class Projection:
         found: Pieces = required(self.table).reduce_tiles(function, row, "tiles")
         return found.assemble(len(row))
 
+    def columns(self, at: Array, row: Array) -> Array:
+        """One pass: `x - mean` on these rows, for some ascending positions among those kept."""
+        function = functools.partial(_columns_tile, self.mean[at], self.kept[at], len(row))
+        found: Pieces = required(self.table).reduce_tiles(function, row, "tiles")
+        return found.assemble(len(at)).T
+
     def cross(self, columns: Array, row: Array, squares: bool = False) -> Array:
         """One pass: `(x - mean)' @ columns`, which have a value for each of these rows.
 
@@ -209,6 +215,15 @@ def _cross_tile(
     tile, at = _kept_columns(mean, kept, x, features)
     parts = [part.T @ columns[position] for part in ([tile, tile**2] if squares else [tile])]
     return Pieces.of(at, np.hstack(parts)) if len(at) else None
+
+
+def _columns_tile(
+    mean: Array, kept: Array, rows: int, x: Array, position: Array, features: Array
+) -> Pieces | None:
+    tile, at = _kept_columns(mean, kept, x, features)
+    placed = np.zeros((len(at), rows))
+    placed[:, position] = tile.T
+    return Pieces.of(at, placed) if len(at) else None
 
 
 def _times_tile(

@@ -76,7 +76,7 @@ def locally(
 
 def _in_processes(work: Callable[[Any], Any], jobs: Iterable[Any], cores: int) -> Iterator[Outcome]:
     # Unlike those of multiprocessing, joblib's processes do not run the user's script again.
-    import joblib  # type: ignore[import-untyped]
+    import joblib
 
     with joblib.parallel_config("loky", inner_max_num_threads=1):
         pool = joblib.Parallel(cores, return_as="generator", max_nbytes=None)

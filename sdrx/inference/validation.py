@@ -12,7 +12,7 @@ import xarray as xr
 
 from sdrx.data.coords import Coords
 from sdrx.errors import InputError, check_choice
-from sdrx.inference.validation_fits import Trial
+from sdrx.inference.validation_fits import FoldedData
 from sdrx.inference.validation_folds import Scheme
 from sdrx.inference.validation_groups import by_group
 from sdrx.inference.validation_metrics import metric_for, scores_of
@@ -110,7 +110,7 @@ def cross_validate(
         check_room(labels, fits=len(methods) * len(counts))
     scheme = scheme.placed(x, y, options, labels)
     with running("cross_validate", labels, table, parsed):
-        trial = Trial.of(labels, table, list(methods.values()), parsed, scheme)
+        trial = FoldedData.of(labels, table, list(methods.values()), parsed, scheme)
         totals, kept = trial.results(counts, keep=keep)
     if np.isnan(totals).all():
         raise InputError(

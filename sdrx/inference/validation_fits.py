@@ -52,7 +52,7 @@ class _Reading:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Trial:
+class FoldedData:
     """The data with its missing values settled, and the folds that hold any of it."""
 
     labels: Labels
@@ -69,7 +69,7 @@ class Trial:
     @classmethod
     def of(
         cls, labels: Labels, table: Table, methods: list[Method], options: Options, scheme: Scheme
-    ) -> Trial:
+    ) -> FoldedData:
         """One pass over x, which also finds the blocks.
 
         Moments are pooled by fold, so they need the folds first. Where y hints at dependence, the

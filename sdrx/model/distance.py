@@ -46,5 +46,11 @@ def _comparable(a: Any, b: Any) -> bool:
 def _matrix(value: Any) -> Array:
     if isinstance(value, xr.DataArray) and COMPONENT in value.dims:
         value = value.transpose(..., COMPONENT).values.reshape(-1, value.sizes[COMPONENT])
-    basis = np.nan_to_num(np.asarray(value, np.float64))
+    try:
+        basis = np.nan_to_num(np.asarray(value, np.float64))
+    except TypeError:
+        raise InputError(
+            f"A subspace is one model or a basis, not a {type(value).__name__}. For models by "
+            "group, pick one with sel."
+        ) from None
     return basis.reshape(len(basis), -1)

@@ -33,6 +33,8 @@ from sdrx.plugin.problem import CACHE_VALUES
 _STEP_ROWS = 2**14
 # While features are being chosen, the method is asked for no more components than this.
 _TRIAL_COMPONENTS = 3
+# The summary names so many of the chosen features.
+_NAMED = 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,11 +148,12 @@ class Prepared(Method):
             if len(chosen) < min(most, self.inner_options.components or 0) and spare not in chosen:
                 chosen.append(spare)
         selected = np.isin(variable, chosen)
-        return (
-            np.flatnonzero(selected),
-            selected,
-            [f"select= chose {len(chosen)} of {total} features."],
-        )
+        names = [
+            problem.labels.x.name_of(int(first), with_level=False) for first in chosen[:_NAMED]
+        ]
+        listed = ", ".join([*names, "..."][: len(chosen)])
+        note = f"select= chose {len(chosen)} of {total} features: {listed}."
+        return np.flatnonzero(selected), selected, [note]
 
     def _trial_scores(self, problem: Problem, count: int, rows: Block) -> Array:
         """The scores of the method on some rows in memory."""

@@ -25,6 +25,8 @@ from sdrx.plugin.passes import in_working_coordinates, reduce_blocks
 
 T = TypeVar("T")
 
+_HELD_VALUES = 2**25
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class OriginalFeatures:
@@ -105,7 +107,11 @@ class OriginalFeatures:
 
     def table_of(self, positions: Array) -> Table:
         # The rows with only these features.
-        plain = self.projection.unturned()
+        plain, rows = self.projection.unturned(), self.projection.principal
+        if rows is not None and len(rows) * len(positions) <= _HELD_VALUES:
+            # Wide data is read by tiles, since whole rows would cross all of its chunks.
+            columns = plain.columns(plain.used[positions], rows.row) * plain.unit[positions]
+            return Table.of_block(replace(rows, x=columns))
         own = replace(plain, used=plain.used[positions], unit=plain.unit[positions])
         table = in_working_coordinates(required(plain.table), own, plain.kept, plain.mean)
         return replace(table, mapped_width=len(positions))

@@ -46,7 +46,7 @@ def test_two_features_are_found(method, link, p):
     assert {3, 11} <= set(found)
     assert len(found) <= 3
     assert not np.delete(model.directions.values, found, axis=0).any()
-    assert f"select= chose {len(found)} of {p} features." in model.notes
+    assert f"select= chose {len(found)} of {p} features: " in str(model.notes)
 
 
 @pytest.mark.parametrize("method", ["ols", "sir", "kdr", "mkdr", "lsr"])
@@ -101,6 +101,7 @@ def test_a_category_is_one_feature_and_new_data_needs_only_the_chosen(tmp_path):
     model = sdrx.load(tmp_path / "model.nc")
     assert [name for name, mask in model.selected.items() if mask.any()] == ["x3", "site"]
     assert model.selected.site.all()
+    assert "select= chose 2 of 21 features: x3, site." in model.notes
     few = table[["site", "x3"]]
     xr.testing.assert_allclose(model.predict(few), model.predict(table))
     assert np.std(model.predict(few).values - y) < 0.35
