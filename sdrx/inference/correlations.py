@@ -52,10 +52,12 @@ def correlations(rows: Sample) -> tuple[Array, Array]:
 
 def _whitener(problem: Problem, covariance: Array) -> Array:
     """To uncorrelated combinations of the responses. One alone rises with y, or the last class."""
+    most = int(np.clip(problem.n / _SAMPLES_EACH, 1, _MOST_RESPONSES))
+    if problem.labels.y_is_field:
+        return problem.response.components(most, standardize=True).weights
     deviation = np.sqrt(covariance.diagonal())
     scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 0)
     variance, axes = eigen(covariance * scale * scale[:, None])
-    most = int(np.clip(problem.n / _SAMPLES_EACH, 1, _MOST_RESPONSES))
     count = min(most, np.count_nonzero(variance > 1e-10 * variance[0]))
     whitener = scale[:, None] * axes[:, :count] / np.sqrt(variance[:count])
     return np.asarray(whitener * np.sign(whitener[np.flatnonzero(whitener[:, 0])[-1], 0]))

@@ -69,7 +69,7 @@ class OnLeading(Method):
 
     def fit(self, problem: Problem) -> Estimate:
         own = self._reduced(problem).with_components(problem.n_components, auto=problem.auto)
-        found, leading = self.inner.fit(own), _components(problem).first(own.response.size)
+        found, leading = self.inner.fit(own), leading_components(problem).first(own.response.size)
         if own.features_seen:
             problem.features  # noqa: B018  (so that folds are given the features too)
         predictor = found.predictor and Predictor(joined(found.predictor.chain, (leading.back,)))
@@ -85,10 +85,10 @@ class OnLeading(Method):
 
     def _reduced(self, problem: Problem) -> Problem:
         if self not in problem.derived:
-            leading = _components(problem)
+            leading = leading_components(problem)
             few = leading.first(2 + (problem.n_rows >= _ROWS_FOR_THREE))
             rows = problem.response.rows().viewed(few.scores)
-            sliced = _slices(self.inner, Response(_labels(problem, few), rows))
+            sliced = _slices(self.inner, Response(labels_on(problem, few), rows))
             problem.derived[self] = _with_y(problem, few if sliced else leading, self.inner)
         derived = problem.derived[self]
         # Views of these rows in other working coordinates share what was derived.
@@ -98,7 +98,8 @@ class OnLeading(Method):
         )
 
 
-def _components(problem: Problem) -> ResponseComponents:
+def leading_components(problem: Problem) -> ResponseComponents:
+    """The components that stand for a y that is a field."""
     return problem.response.components(LEADING, problem.standardized)
 
 
@@ -109,7 +110,8 @@ def _slices(method: Method, response: Response) -> bool:
     return any(isinstance(need, Slices) for need in method.needs(response))
 
 
-def _labels(problem: Problem, leading: ResponseComponents) -> Labels:
+def labels_on(problem: Problem, leading: ResponseComponents) -> Labels:
+    """The labels of the same rows, whose y is these components."""
     y = Layout.of([RESPONSE], [len(leading.share)], Coords())
     return replace(problem.labels, y=y, response_weight=None)
 
@@ -120,7 +122,7 @@ def _with_y(problem: Problem, leading: ResponseComponents, method: Method) -> Pr
     def seen(block: Block | None) -> Block | None:
         return block and replace(block, y=leading.scores(block))
 
-    labels, projection = _labels(problem, leading), problem.projection
+    labels, projection = labels_on(problem, leading), problem.projection
     table, features = required(problem.table).viewed(leading.scores), problem.statistics.features
     response = Response(labels, table)
     needs = [] if method.traits.unlabelled else [RESPONSES, *method.needs(response)]

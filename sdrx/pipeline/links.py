@@ -26,7 +26,7 @@ from sdrx.numerics.smoothing import MOST_LANDMARKS, PILOT_ROWS, Pilot, smooth_ro
 from sdrx.numerics.stages import joined
 from sdrx.pipeline.solve import Fit, check_response
 from sdrx.plugin import Affine, Chain, Predictor, Problem, Responses, Slices, Softmax
-from sdrx.plugin.needs import response_need
+from sdrx.plugin.needs import response_cross, response_need
 
 #: The smooth link's few hundred coefficients are settled by about this many rows.
 FITTED_ROWS = 2**17
@@ -112,8 +112,9 @@ def linear_link(scores: Problem) -> Predictor:
 
 def linear_slopes(scores: Problem) -> Array:
     """(scores, responses): the least squares coefficients of a numeric y."""
-    root = inverse_root(scores.projection.covariance(labelled_statistics(scores).covariance))
-    return np.asarray(root @ (root.T @ scores.moments(Responses()).cross))
+    labelled = labelled_statistics(scores)
+    root = inverse_root(scores.projection.covariance(labelled.covariance))
+    return np.asarray(root @ (root.T @ response_cross(labelled, scores.projection)))
 
 
 def smooth_link(scores: Problem) -> Predictor:

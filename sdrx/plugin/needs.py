@@ -315,6 +315,13 @@ class Folds(Need[list[tuple[Joint, Joint]]]):
         return splits
 
 
+def response_cross(found: Statistics, projection: Projection) -> Array:
+    """(p, responses): the covariance of x with a numeric y, as `Responses` gives it."""
+    if (own := found.crosses.get("y")) is not None:
+        return _with_responses(own, own, projection)[0]
+    return projection.working(found.joint_covariance[found.span("y")]).T
+
+
 def response_need(response: Response) -> Need[Any]:
     """The statistic that relates x to y: the classes' means, or the responses' moments."""
     return Slices() if response.n_classes else RESPONSES

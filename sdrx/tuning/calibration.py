@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -36,9 +37,9 @@ def calibrated(fit: Fit) -> Fit:
     """The fit with honest probabilities, or with the distribution of its errors."""
     if fit.predictor is None:
         return fit
-    folds = list(held_out(fit)) if _needs_held_out_rows(fit) else []
+    unseen = held_out(fit) if _needs_held_out_rows(fit) else iter(())
     if fit.problem.response.n_classes:
-        prior = base_rates(fit.scores)
+        folds, prior = list(unseen), base_rates(fit.scores)
         power, base = _held_out_power(fit, folds) if folds else (_power_from_moments(fit), prior)
         if power >= 1:
             return fit
@@ -46,7 +47,7 @@ def calibrated(fit: Fit) -> Fit:
         return replace(fit, predictor=replace(fit.predictor, chain=chain))
     if fit.problem.table is None:
         return replace(fit, errors=_errors_from_moments(fit))
-    return replace(fit, errors=_errors(fit, folds))
+    return replace(fit, errors=_errors(fit, unseen))
 
 
 def _parameters(fit: Fit) -> float:
@@ -112,16 +113,16 @@ def _power_from_moments(fit: Fit) -> float:
     return 1.0 if power > 1 - 2 / ROWS_PER_PARAMETER else power
 
 
-def _errors(fit: Fit, folds: list[tuple[Fit, Predicted]]) -> Errors:
+def _errors(fit: Fit, unseen: Iterator[tuple[Fit, Predicted]]) -> Errors:
     """From the held-out rows, or if there are none, from the fit's own with their optimism."""
     assert fit.predictor is not None
+    # Each fold's fit is let go at once, since with many responses it is large.
+    folds = [(_mean(part), _with_relative_spread(part, found)) for part, found in unseen]
     own, mean = on_own_rows(fit), _mean(fit)
     if not folds and fit.predictor.noise is not None:
         return replace(Errors.of_noise(fit.predictor.noise), reach=_reach(fit, own))
     reach, usual = _reach(fit, own), _usual_spread(own)
-    parts = [
-        (_mean(part), _with_relative_spread(part, found)) for part, found in folds or [(fit, own)]
-    ]
+    parts = folds or [(mean, _with_relative_spread(fit, own))]
     n, optimism = worth(fit), np.sqrt(_optimism(fit))
     if folds:
         errors = [replace(part.rows, y=part.rows.y - part.values) for _, part in parts]

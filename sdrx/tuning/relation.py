@@ -150,7 +150,7 @@ def _by_moments(problem: Problem) -> float:
         responses = cross.shape[1] - 1
     else:
         y = problem.moments(RESPONSES)
-        cross = y.cross @ inverse_root(y.covariance)
+        cross = y.cross @ problem.response.whitening(y.covariance, problem.standardized)
         responses = cross.shape[1]
     canonical = inverse_root(problem.covariance).T @ cross
     fewer, more = sorted((len(canonical), responses))

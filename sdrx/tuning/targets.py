@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from sdrx.data.response import Response, as_columns
 from sdrx.data.table import Table
 from sdrx.numerics import Array
+from sdrx.pipeline.leading import labels_on, leading_components
 from sdrx.tuning.refits import Sample
 
 #: More functions than this, as from a field of responses, give way to their principal components.
@@ -35,7 +38,11 @@ def leading_axes(centred: Array, most: int) -> Array:
 
 
 def _functions(rows: Sample, labelled: Array, mean_only: bool) -> Array:
-    y, response = rows.block.y, Response(rows.problem.labels, Table.of_block(rows.block))
+    labels, block = rows.problem.labels, rows.block
+    if labels.y_is_field:
+        leading = leading_components(rows.problem)
+        labels, block = labels_on(rows.problem, leading), replace(block, y=leading.scores(block))
+    y, response = block.y, Response(labels, Table.of_block(block))
     if response.n_classes:
         return as_columns(response.n_classes, y)
     if mean_only:

@@ -269,3 +269,12 @@ def test_each_group_has_its_own_maps():
     xr.testing.assert_allclose(
         model.response_patterns.sel(lead=2, drop=True), alone.response_patterns
     )
+
+
+@pytest.mark.parametrize("method", ["mca", "sir"])
+def test_inference_finds_the_two_factors_and_nothing_in_noise(method):
+    x, y = fields()
+    assert sdrx.fit(x, y, dim="case", method=method, n_components="auto").n_components == 2
+    noise = y + 1000 * np.random.default_rng(1).standard_normal(y.shape)
+    real, none = (sdrx.significance(x, own, dim="case", method=method) for own in (y, noise))
+    assert real.p_value < 0.01 < none.p_value

@@ -38,11 +38,12 @@ class MCA(Method):
         return [Responses()]
 
     def max_components(self, problem: Problem) -> int:
-        return int(np.count_nonzero(problem.response.weight * _variance(problem)))
+        variance = problem.moments(Responses()).covariance.diagonal()
+        return int(np.count_nonzero(problem.response.weight * variance))
 
     def fit(self, problem: Problem) -> Estimate:
-        scale = problem.response.scale(_variance(problem), problem.standardized)
-        cross, count = problem.moments(Responses()).cross * scale, problem.n_components
+        y, count = problem.moments(Responses()), problem.n_components
+        cross = y.cross * problem.response.scale(y.covariance.diagonal(), problem.standardized)
         values, vectors = principal_axes(cross @ cross.T)
         values, basis = values[: min(cross.shape)], vectors[:, :count]
         details = {
@@ -50,7 +51,3 @@ class MCA(Method):
             "squared_covariance_fraction": ("component", values[:count] / (values.sum() or 1)),
         }
         return Estimate(basis=basis, eigenvalues=values, details=details)
-
-
-def _variance(problem: Problem) -> Any:
-    return problem.moments(Responses()).covariance.diagonal()
