@@ -103,6 +103,10 @@ def transform(arguments: Namespace) -> None:
         stack.enter_context(engine.reporting("transform", arguments.progress))
         stack.enter_context(_running(arguments))
         result = getattr(model, RESULTS[arguments.result])(x, **options)
+        if isinstance(result, xr.Dataset):
+            names = {name: f"{arguments.result}_{name}" for name in result.data_vars}
+            _write_fields(result.rename(names).assign_attrs(method=model.method), arguments.output)
+            return
         # The result's own dimensions come after those of the samples.
         own = int(arguments.result != "prediction")
         if fitted.y is not None and arguments.result in ("prediction", "interval"):
@@ -197,8 +201,21 @@ def _scores(found: xr.Dataset) -> str:
     return Section(title=title, table=tabulate("method", names, columns)).text()
 
 
+def _write_fields(found: xr.Dataset, path: str) -> None:
+    """Results for a y of several fields, which only a grid can hold."""
+    if kind_by_name(path) != "grid":
+        raise InputError("Several fields are not a table. Give a name that ends in .nc or .zarr.")
+    engine.check_memory(
+        found.nbytes // 4, "The results for several fields", "Pass fewer samples at a time."
+    )
+    results.write(found.compute(), (), path)
+
+
 def _write_held_out(found: xr.Dataset, y: Any, path: str) -> None:
     """All that was found, or for a table, what each sample has."""
+    if "observed" not in found:
+        _write_fields(found, path)
+        return
     names = [name for name in ("observed", "prediction", "probability") if name in found]
     several = isinstance(y, xr.Dataset) or len(getattr(y, "columns", ())) > 1
     samples = found["observed"].dims[: -1 if several else None]
