@@ -13,9 +13,15 @@ import xarray as xr
 
 import sdrx
 from sdrx.data.storage import FORMAT_VERSION
+from sdrx.steps import Splines
 
 HERE = Path(__file__).parent
 VERSIONS = range(1, FORMAT_VERSION + 1)
+#: Each file, and the first version that has it.
+NAMES = {
+    **dict.fromkeys(["linear.nc", "classes.nc", "interval.nc", "statistics.nc", "linear.zarr"], 1),
+    **dict.fromkeys(["curves_interval.nc", "given_interval.nc", "groups.nc"], 2),
+}
 
 
 def data():
@@ -41,12 +47,14 @@ def results(name, loaded):
     if "classes" in name:
         return found | {"probability": model.predict_proba(x)[:5]}
     found["prediction"] = model.predict(x)[:5]
+    if "curves" in name:
+        found |= {"selected": model.selected.sst, "q_limit": model.diagnostics(x).q_limit}
     return found | ({"interval": model.predict_interval(x)[:5]} if "interval" in name else {})
 
 
-@pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize(
-    "name", ["linear.nc", "classes.nc", "interval.nc", "statistics.nc", "linear.zarr"]
+    ("version", "name"),
+    [(v, name) for name, since in NAMES.items() for v in VERSIONS if v >= since],
 )
 def test_an_old_file_gives_the_results_that_it_gave(version, name, tmp_path):
     folder = HERE / f"v{version}"
@@ -70,6 +78,9 @@ def write():
         "linear.zarr": sdrx.fit(x, y, method="sir", link="linear"),
         "classes.nc": sdrx.fit(x, classes, method="mkdr", n_components=1, link="smooth"),
         "interval.nc": sdrx.fit(x, y, method="lsr"),
+        "curves_interval.nc": sdrx.fit(x, y, method="ols", select=True, steps=[Splines()]),
+        "given_interval.nc": sdrx.fit(x, y, method="sir", given="site", link="linear"),
+        "groups.nc": sdrx.fit(x, y, method="pls", by="site"),
         "statistics.nc": sdrx.moments(x, y, methods=["dr", "pls", "pfc"]),
     }
     expected = {}
