@@ -11,7 +11,7 @@ import numpy as np
 from sdrx.data.blocks import time_axis
 from sdrx.errors import InputError, check_choice, check_count
 from sdrx.parameters import Parameters
-from sdrx.plot import canvas, features, influence, quantities, residuals, scatter
+from sdrx.plot import canvas, curves, features, influence, quantities, residuals, scatter
 from sdrx.plot.points import response_for, sample_points
 
 Components: TypeAlias = int | Sequence[int] | None
@@ -192,6 +192,20 @@ class Plots:
         """
         shown = self._shown(quantities.patterns, components, variables, select, standardize, ax)
         return features.draw(shown, ax, style)
+
+    def curves(
+        self,
+        *,
+        components: Components = None,
+        features: str | Sequence[str] | None = None,
+        ax: Any = None,
+        **style: Any,
+    ) -> Any:
+        """For a model that bends features: the scores along each, with the others at their means.
+
+        `features` are named as in the summary. The default is the twelve that move the scores most.
+        """
+        return curves.draw(self.model, self._components(components, None), features, ax, style)
 
     def coefficients(
         self,
