@@ -17,7 +17,7 @@ from sdrx.cli import commands
 from sdrx.data.stamps import PERIODS
 from sdrx.errors import InputError, unknown
 from sdrx.pipeline.options import public_fields
-from sdrx.plugin.method import option_fields
+from sdrx.plugin.method import DEFAULT_METHOD, option_fields
 from sdrx.plugin.registry import installed
 
 _WORDS = {"true": True, "false": False, "none": None}
@@ -129,7 +129,12 @@ def _add_transform(parser: argparse.ArgumentParser, result: str) -> None:
 def _add_fit(parser: argparse.ArgumentParser, words: list[str]) -> None:
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="PATH", help="NetCDF, or Zarr if it ends in .zarr")
-    add("-m", "--method", default="auto", help="see 'sdrx methods'; add --help for its options")
+    add(
+        "-m",
+        "--method",
+        default=DEFAULT_METHOD,
+        help="see 'sdrx methods'; add --help for its options",
+    )
     add("-y", "--y", **_NAMES, help="a response; repeat it for several")
     _add_fitting(parser, words)
 

@@ -21,7 +21,7 @@ from sdrx.model import Model, parameters_of
 from sdrx.model.report import Section, column, tabulate
 from sdrx.pipeline.arguments import parse
 from sdrx.plugin import registry
-from sdrx.plugin.method import option_fields
+from sdrx.plugin.method import DEFAULT_METHOD, option_fields
 
 #: What `sdrx transform` can write, and the model's function for each.
 RESULTS = {
@@ -60,7 +60,7 @@ def cv(arguments: Namespace) -> None:
 
     options = _fit_options(arguments)
     counts = options.pop("n_components", None)
-    arguments.method = arguments.method or ["auto"]
+    arguments.method = arguments.method or [DEFAULT_METHOD]
     parse(arguments.method, options)
     options |= {name: getattr(arguments, name) for name in ("folds", "gap", "metric")}
     paths, y_paths = _paths(arguments)

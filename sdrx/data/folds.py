@@ -87,14 +87,15 @@ def of_count(
     return dealt(count, cells[order], blocks)
 
 
-def masks_of(rows: Block, blocks: Blocks, seed: int, count: int = 5) -> list[tuple[Array, Array]]:
-    """Each fold's training and held-out rows, in memory. None if they are independent or few."""
-    if blocks.kind == "rows" or len(np.unique(blocks.cell(rows.row))) < 2 * count:
-        return []
-    splits = of_count(count, Table.of_block(rows), blocks, seed=seed)
-    part = splits.part(rows.row)
+def masks_of(
+    rows: Block, blocks: Blocks, seed: int, count: int = 5, by_class: bool = False
+) -> list[tuple[Array, Array]]:
+    """For up to `count` folds of rows in memory, masks of those to train on and to hold out."""
+    count = min(count, len(np.unique(blocks.cell(rows.row))))
+    splits = of_count(count, Table.of_block(rows), blocks, seed=seed, by_class=by_class)
+    part = splits.finest(rows.row)
     masks = [(splits.training(fold)[part], splits.held_out(fold)[part]) for fold in range(count)]
-    return [(training, held_out) for training, held_out in masks if training.sum() > 1]
+    return [(train, test) for train, test in masks if train.sum() > 1 and test.any()]
 
 
 def dealt(count: int, cells: Array, blocks: Blocks) -> Splits:

@@ -36,7 +36,8 @@ def usual_distances(fit: Fit, precision: Array) -> Array:
         x *= projection.scale
     # Directions in the span of few rows hold a part of each.
     spanned = exact and not fit.embedding and fit.feature_weights is None
-    if folds := masks_of(rows, problem.blocks.spaced(), problem.seed):
+    dependent = problem.blocks.kind != "rows"
+    if dependent and (folds := masks_of(rows, problem.blocks.spaced(), problem.seed)):
         values = left_out_by_folds(x, scores, spanned, share, folds)
     else:
         new_scores = without_own_part(x, scores, share) if spanned else scores

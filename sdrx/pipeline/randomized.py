@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from sdrx.data.dependence import find_blocks
-from sdrx.data.folds import of_count
+from sdrx.data.folds import masks_of
 from sdrx.data.labels import Labels
 from sdrx.data.probe import FEATURES
 from sdrx.data.projection import Projection
@@ -95,9 +95,9 @@ def _following_y(projection: Projection, labels: Labels, options: Options) -> Pr
     assert rows is not None
     assert own_dual is not None
     blocks = find_blocks(labels, replace(rows, x=rows.x[:, :FEATURES]), principal=True)
-    splits = of_count(5, Table.of_block(rows), blocks, seed=options.seed)
-    part, known = splits.finest(rows.row), np.isfinite(rows.y.sum(axis=1))
-    roles = [known, known & splits.training(0)[part], known & splits.held_out(0)[part]]
+    training, held_out = masks_of(rows, blocks, options.seed)[0]
+    known = np.isfinite(rows.y.sum(axis=1))
+    roles = [known, known & training, known & held_out]
     dual, scores = _least_squares(projection, _targets(labels, rows, known), *roles)
     if not dual.size:
         return projection

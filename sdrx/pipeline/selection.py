@@ -198,7 +198,8 @@ def _all_do_better(
 
         # Two smooth links to the same signal differ a little, which many rows would show.
         return deviance(list(range(p))) + _MARGIN + n / 500 < deviance(chosen)
-    folds = masks_of(rows, problem.blocks.spaced(), problem.seed)
+    blocks = problem.blocks.spaced()
+    folds = [] if blocks.kind == "rows" else masks_of(rows, blocks, problem.seed)
     sparse = sum(terms.gain + 0.5 * math.log(n) * len(terms.columns) for terms in found)
     return bool(ridge_gain(rows.x, pool.targets, rows.w, n, folds).sum() > sparse + 2 * _MARGIN)
 

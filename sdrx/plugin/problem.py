@@ -14,7 +14,7 @@ import xarray as xr
 from sdrx.data.blocks import Blocks
 from sdrx.data.dataset import labelled_dataset
 from sdrx.data.dependence import find_blocks
-from sdrx.data.folds import of_count
+from sdrx.data.folds import masks_of
 from sdrx.data.labels import Labels
 from sdrx.data.probe import probe_of
 from sdrx.data.projection import Projection
@@ -238,12 +238,7 @@ class Problem:
 
         Rows that belong together stay on one side, with any gap that they need between the sides.
         """
-        count = min(count, len(np.unique(self.blocks.cell(rows.row))))
-        by_class = bool(self.response.n_classes)
-        made = of_count(count, Table.of_block(rows), self.blocks, seed=self.seed, by_class=by_class)
-        part = made.finest(rows.row)
-        pairs = [(made.training(fold)[part], made.held_out(fold)[part]) for fold in range(count)]
-        return [(train, test) for train, test in pairs if train.any() and test.any()]
+        return masks_of(rows, self.blocks, self.seed, count, bool(self.response.n_classes))
 
     def fit_other(
         self,

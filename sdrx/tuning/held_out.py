@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sdrx.data import folds
-from sdrx.data.blocks import Blocks
 from sdrx.data.dependence import inflation_of
 from sdrx.data.sampling import DRAWN_ROWS
 from sdrx.data.table import Block, Table, required
@@ -115,17 +114,11 @@ def worth(fit: Fit, rows: Block | None = None) -> float:
 
 def worth_by_errors(fit: Fit, rows: Block, errors: Array) -> float:
     """As `worth`, but no more than the persistence of these held-out errors allows."""
-    blocks, errors = _spaced(fit.problem.blocks), standard_columns(some_columns(errors, _RESPONSES))
+    blocks, errors = fit.problem.blocks.spaced(), standard_columns(some_columns(errors, _RESPONSES))
     if not (blocks.ordered and errors.size):
         return worth(fit, rows)
     inflation = inflation_of(blocks, rows.row, errors, errors).mean()
     return max(2.0, min(worth(fit, rows), len(rows) / float(inflation)))
-
-
-def _spaced(blocks: Blocks) -> Blocks:
-    """With a gap of a whole block. A fit of many features can hide how long the noise lasts."""
-    pairs = zip(blocks.gap, blocks.length, strict=True)
-    return replace(blocks, gap=tuple(max(gap, length - 1) for gap, length in pairs))
 
 
 def rows_in_hand(problem: Problem) -> bool:
@@ -135,7 +128,7 @@ def rows_in_hand(problem: Problem) -> bool:
 
 def _splits(fit: Fit, table: Table) -> folds.Splits | None:
     """Folds that do not depend on the order of rows that are independent. None if too few."""
-    problem, blocks = fit.problem, _spaced(fit.problem.blocks)
+    problem, blocks = fit.problem, fit.problem.blocks.spaced()
     try:
         if blocks.ordered or labelled_statistics(fit.scores).n_samples > DRAWN_ROWS:
             count = min(_FOLDS, int(np.prod(blocks.shape))) if blocks.ordered else _FOLDS
