@@ -169,7 +169,7 @@ def _link(model: Parameters, facts: Facts) -> Section | None:
     stage = predictor.chain[0]
     if _LINK_FACT not in facts or not isinstance(stage, Affine):
         gives = "y" if target.levels is None else "the class and its probability"
-        gives += " from the scores" + ", with intervals" * (predictor.noise is not None)
+        gives += " from the scores" + ", with intervals" * (model.errors is not None)
         return Section(title=title, sentences=[f"Predicts {gives}."])
     shown, names = min(model.n_components, _DOWN), response_names(target, _ACROSS)
     values = np.vstack([stage.bias, facts[_LINK_FACT][1][:shown]])

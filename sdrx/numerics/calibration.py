@@ -17,6 +17,8 @@ _WILD = 5
 # A method's own spread counts to one of these powers, and its logits by one of these multiples.
 _POWERS = np.linspace(0, 1, 5)
 _TEMPERATURES = np.append(0, np.geomspace(1e-2, 1e3, 121))
+# Evidence that shows no skill still ranks the samples, and decides between equal base rates.
+_FAINT = 1e-3
 
 
 def trust_in(predicted: Array, observed: Array, share: Array, n: float) -> Array:
@@ -95,7 +97,7 @@ def temperature_of(evidence: Array, classes: Array, share: Array, prior: Array, 
         ]
     )
     gain = 2 * n * (losses[0] - losses.min())
-    return float(_TEMPERATURES[losses.argmin()] * max(0, 1 - 1 / max(gain, 1)))
+    return max(float(_TEMPERATURES[losses.argmin()] * (1 - 1 / max(gain, 1))), _FAINT)
 
 
 def tempered(chain: Chain, power: float, *, prior: Array, base: Array) -> Chain:

@@ -165,7 +165,8 @@ def test_the_units_of_y_do_not_matter(variant, digits):
     x, y, _ = draw("M4", n=200)
     y = np.round(y, digits)
     a, b, c = (fit(x, v, variant=variant).transform(x) for v in (y, 1e8 - y, y * 1e-9))
-    assert_same_scores(a, b, 0.01)
+    # A score rises with y, so turning y round may turn it too.
+    assert_same_scores(a, b * np.sign((a * b).sum(axis=0)), 0.01)
     assert_same_scores(a, c)
 
 

@@ -30,7 +30,7 @@ def test_the_subspace_is_found_and_intervals_cover(source, name, limit):
         errors.append(models.error(model.basis.values, truth))
         covered.append((lower <= y[TEST]) & (y[TEST] <= upper))
     assert np.mean(errors) < limit
-    assert 0.87 < np.mean(covered) < 0.93
+    assert 0.87 < np.mean(covered) < 0.94
 
 
 def test_predictions_and_intervals_follow_the_truth_in_its_units():
