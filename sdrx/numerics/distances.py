@@ -42,15 +42,16 @@ def left_out(x: Array, scores: Array, new_scores: Array, share: Array) -> Array:
     `new_scores` are its scores without its own part in the directions. Its part in the patterns
     and the mean is taken out as in any least squares.
     """
-    precision = np.linalg.pinv((scores.T * share) @ scores, hermitian=True)
-    patterns = precision @ ((scores.T * share) @ x)
-    along, lost = scores @ precision, scores - new_scores
-    spare = np.maximum(1 - share * (1 + (along * scores).sum(axis=1)), 1e-3)
-    growth = 1 + share * (1 + (along * new_scores).sum(axis=1)) / spare
-    residuals = (x - scores @ patterns) * growth[:, None] + lost @ patterns
-    t2 = (new_scores @ precision * new_scores).sum(axis=1)
-    t2 *= 1 + share * (2 + t2 / spare)
-    return np.column_stack([t2, np.einsum("ij,ij->i", residuals, residuals)])
+    weighted = scores.T * share
+    precision = _inverse(weighted @ scores)
+    patterns, along = precision @ (weighted @ x), scores @ precision
+    spare = np.maximum(1 - share * (1 + _dots(along, scores)), 1e-3)
+    growth = 1 + share * (1 + _dots(along, new_scores)) / spare
+    residuals = (x - scores @ patterns) * growth[:, None]
+    if new_scores is not scores:
+        residuals += (scores - new_scores) @ patterns
+    t2 = _dots(new_scores @ precision, new_scores)
+    return np.column_stack([t2 * (1 + share * (2 + t2 / spare)), _dots(residuals, residuals)])
 
 
 def left_out_by_folds(
@@ -64,7 +65,7 @@ def left_out_by_folds(
     for training, held_out in folds:
         own = share[training] / share[training].sum()
         z, s = x - own @ x[training], scores - own @ scores[training]
-        precision = np.linalg.pinv((s[training].T * own) @ s[training], hermitian=True)
+        precision = _inverse((s[training].T * own) @ s[training])
         patterns, new = precision @ ((s[training].T * own) @ z[training]), s[held_out]
         if wide:
             gram = z[training] @ z[training].T
@@ -85,3 +86,12 @@ def without_own_part(principal: Array, scores: Array, share: Array) -> Array:
     weights = dual.T @ (root * scores)
     own = dual @ weights / np.einsum("ij,ij->i", dual, dual)[:, None] / root
     return np.asarray(scores - own * alone[:, None])
+
+
+def _inverse(covariance: Array) -> Array:
+    """Scores may be dependent on a few rows, or all 0."""
+    return np.linalg.inv(covariance + np.diag(1e-12 * covariance.diagonal() + 1e-100))
+
+
+def _dots(a: Array, b: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", a, b))

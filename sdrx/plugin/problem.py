@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -277,7 +276,8 @@ class Problem:
 
     def with_components(self, n_components: int, *, auto: bool = False) -> Problem:
         """The same problem, with its cached work, for another number of components."""
-        other = copy.copy(self)
+        other = object.__new__(Problem)
+        vars(other).update(vars(self))
         other.n_components, other.auto = n_components, auto
         return other
 
