@@ -80,7 +80,8 @@ def drawn_from(table: Table) -> Callable[[Block], Block]:
 
 
 def _rows_among(rows: Array | None, block: Block) -> Block:
-    return block if rows is None else block[among_rows(rows, block.row)]
+    # Either is a copy, so a chunk is not kept alive by a view of it.
+    return replace(block, x=block.x.copy()) if rows is None else block[among_rows(rows, block.row)]
 
 
 def _drawn_rows(draw: Callable[[Block], Draw], block: Block) -> Block:

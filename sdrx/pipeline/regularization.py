@@ -16,6 +16,8 @@ from sdrx.plugin.needs import RESPONSES
 _MULTIPLES = 2.0 ** np.arange(-40, 12.1, 0.25)
 # The share of the variance of y that ten slices lose, which is noise to a method that slices.
 _SLICING = 0.04
+# Rows that seem worth fewer than this have often had a smooth signal taken for their noise.
+_FEWEST_COMPONENTS = 20
 
 
 def distinct_rows(problem: Problem) -> float:
@@ -40,7 +42,13 @@ def shrinkage(
     sliced = any(isinstance(need, Slices) for need in method.needs(problem.response))
     if sliced and method.traits.shrinks and not problem.response.n_classes:
         explained = (1 - _SLICING) * explained + _SLICING / max(n - 1, rank)
-    ridge = _likeliest_ridge(p / n * fade, relative, explained, n, problem.blocks.memory)
+    usual = p / n * fade
+    ridge = _likeliest_ridge(usual, relative, explained, n)
+    if problem.n < n:
+        # Smooth features explain smooth noise too. So the ridge falls no lower than it would for
+        # as many components as the rows are worth, with what the rest explain taken as noise.
+        few = int(min(max(problem.n, _FEWEST_COMPONENTS), n))
+        ridge = max(ridge, _likeliest_ridge(usual, relative[:few], explained[:few], few))
     if method.traits.shrinks or not method.traits.reducible:
         return Shrinkage(ridge=ridge)
     above_noise = int(np.sum(relative > p / problem.n * fade**2))
@@ -52,19 +60,16 @@ def shrinkage(
     return Shrinkage(keep=keep, ridge_of_rest=ridge if joins else None)
 
 
-def _likeliest_ridge(
-    usual: float, values: Array, explained: Array, n: float, memory: float
-) -> float:
+def _likeliest_ridge(usual: float, values: Array, explained: Array, n: float) -> float:
     """Twice the most probable ridge for a linear model of y, with a prior centred on the usual one.
 
-    Twice, because the scores are then rescaled to fit y, which undoes part of the shrinkage. Where
-    neighbouring rows are alike, the evidence counts for less and the noise for more.
+    Twice, because the scores are then rescaled to fit y, which undoes part of the shrinkage.
     """
     ratios = 2 * values / (usual * _MULTIPLES[:, None])
     unexplained = max(1 - explained.sum(), EPS) + 1 / (1 + ratios) @ explained
     deviance = (n - 1) * np.log(unexplained) + np.log1p(ratios).sum(axis=1)
-    best = np.argmin(deviance / memory + np.abs(np.log(_MULTIPLES)))
-    return float(usual * _MULTIPLES[best] * memory)
+    best = np.argmin(deviance + np.abs(np.log(_MULTIPLES)))
+    return float(usual * _MULTIPLES[best])
 
 
 def signal_along(problem: Problem, vectors: Array | None) -> Array:

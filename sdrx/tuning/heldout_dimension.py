@@ -55,7 +55,7 @@ def by_cross_validation(problem: Problem, method: Method, options: Options, most
 
     rows = Sample.of(problem, _MOST_ROWS)
     count = 5 if len(rows) <= 2000 else 3 if len(rows) <= 20_000 else 2
-    blocks, row = problem.blocks, rows.block.row
+    blocks, row = problem.blocks.spaced(), rows.block.row
     count = min(count, len(np.unique(blocks.cell(row))))
     splits = folds.of_count(count, rows.table, blocks, seed=options.seed)
     # Principal scores come from every row, so folds of wide data start again from the features.

@@ -117,9 +117,10 @@ def _sums_of_squares(in_x: list[Array], in_y: list[Array], orders: Array) -> Arr
 
 
 def _views_of_x(rows: Sample, root: Array, curvature: bool) -> list[Array]:
-    """Principal scores; the same whitened with a ridge; and perhaps their products in pairs.
+    """Principal scores; the same whitened with a ridge; the leading ones whitened; and products.
 
-    The first see best what lies in the leading components, and the second what lies elsewhere.
+    The first see best what lies in the largest components, the second what is spread over the
+    rest, and the third a faint component that stands clear of the noise, as in a spectrum.
     """
     problem, x = rows.problem, rows.block.x
     scores = (x - root.T**2 @ x) * root
@@ -129,6 +130,8 @@ def _views_of_x(rows: Sample, root: Array, curvature: bool) -> list[Array]:
     variance = np.einsum("ij,ij->j", scores, scores)
     ridge = variance.sum() / problem.n
     views = [scores / np.sqrt(variance.sum()), scores / np.sqrt(variance + ridge)]
+    clear = min(np.count_nonzero(variance > 1e-12 * variance.max()), int(problem.n / 4) + 1)
+    views.append(scores[:, :clear] / np.sqrt(variance[:clear]))
     if curvature:
         leading = views[1][:, : min(_CURVED, math.isqrt(4 * len(x)))] / root
         # Far rows are drawn in, or else their squares would be all that is seen.

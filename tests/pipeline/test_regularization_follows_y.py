@@ -6,7 +6,7 @@ import xarray as xr
 
 import sdrx
 from sdrx.pipeline import routes
-from tests.reference.dependent import independent, spectra
+from tests.reference.dependent import fitted, independent, maps, spectra
 
 
 def skill(x, y, n, **options):
@@ -28,6 +28,16 @@ def test_minor_components_that_predict_y_are_kept(method, n, p, least):
     z = np.random.default_rng(0).standard_normal((n + 500, p + 1))
     x, y = z[:, 1:], z[:, 1] + 0.1 * z[:, 0]
     assert skill(x, y, n, method=method, n_components=1, link="linear") > least
+
+
+def test_smooth_noise_does_not_turn_the_ridge_off():
+    x, _, noise = maps(np.random.default_rng(0), 100, 500)
+    assert fitted(sdrx.fit, x, noise, method="ols").details.ridge > 0.5
+
+
+def test_a_weak_band_counts_as_a_component_of_pls():
+    x, signal, noise = spectra(np.random.default_rng(0), 160, 64)
+    assert fitted(sdrx.select_dimension, x, signal + noise, method="pls").selected >= 3
 
 
 def test_members_that_share_a_y_count_once():
