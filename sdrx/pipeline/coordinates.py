@@ -94,7 +94,13 @@ def on_principal_scores(
     """
     covariance, base = problem.statistics.covariance, problem.projection
     values, vectors, rank = covariance.diagonal(), None, base.rank
-    if not diagonal:
+    n, p = problem.n_rows, problem.n_features
+    as_they_are = not diagonal and not any(
+        method.traits.whitens or options.regularizes(method, n, p) for method in methods
+    )
+    if as_they_are:
+        rank = min(rank, n - 1)
+    elif not diagonal:
         values, vectors = (part[..., ::-1] for part in np.linalg.eigh(covariance))
         rank = min(int(np.sum(values > len(values) * EPS * values[0])), problem.n_rows - 1)
         values, vectors = values[:rank], vectors[:, :rank]
@@ -103,7 +109,9 @@ def on_principal_scores(
     plain = replace(plain, used=np.arange(columns), unit=np.ones(columns), rank=rank)
     plain = replace(plain, standardized=base.standardized, notes=base.notes, details=base.details)
     problem = problem.with_projection(plain)
-    found = [_leading(problem, values, vectors, method, options) for method in methods]
+    found = [
+        plain if as_they_are else _leading(problem, values, vectors, m, options) for m in methods
+    ]
     if base.details:
         # The randomised route has left components out already.
         found = [replace(projection, max_rank=projection.size) for projection in found]
