@@ -89,9 +89,9 @@ class Conditioned(Method):
         )
 
     def stand_in(self, problem: Problem) -> tuple[Problem, Method]:
-        if self not in problem.derived:
-            problem.derived[self] = self._residual_problem(problem)
-        return problem.derived[self], self.inner
+        if repr(self) not in problem.derived:
+            problem.derived[repr(self)] = self._residual_problem(problem)
+        return problem.derived[repr(self)], self.inner
 
     def _residual_problem(self, problem: Problem) -> Problem:
         table, statistics = required(problem.table), problem.statistics

@@ -84,13 +84,13 @@ class OnLeading(Method):
         )
 
     def _reduced(self, problem: Problem) -> Problem:
-        if self not in problem.derived:
+        if repr(self) not in problem.derived:
             leading = leading_components(problem)
             few = leading.first(2 + (problem.n_rows >= _ROWS_FOR_THREE))
             rows = problem.response.rows().viewed(few.scores)
             sliced = _slices(self.inner, Response(labels_on(problem, few), rows))
-            problem.derived[self] = _with_y(problem, few if sliced else leading, self.inner)
-        derived = problem.derived[self]
+            problem.derived[repr(self)] = _with_y(problem, few if sliced else leading, self.inner)
+        derived = problem.derived[repr(self)]
         # Views of these rows in other working coordinates share what was derived.
         own = derived.projection
         return derived.with_projection(

@@ -137,7 +137,8 @@ def solve(problem: Problem, method: Method, options: Options) -> Fit:
         Fit, problem=problem, method=method, options=options, estimate=estimate
     )
     fit = (_nonlinear if estimate.basis is None else _linear)(problem, method, estimate, known)
-    if fit.scores.p != count and not auto and (options.components or estimate.selected is None):
+    # A fold may select fewer features than the whole fit has components.
+    if fit.scores.p != count and not auto and estimate.selected is None:
         raise InputError(
             f"{method.name} gave {fit.scores.p} components where {count} were asked for. Ask "
             "for that number, or have the method follow problem.n_components."

@@ -312,7 +312,8 @@ class Problem:
 
     @property
     def derived(self) -> dict[Any, Problem]:
-        # Problems that methods have made from these rows, by the method.
+        # Problems that methods have made from these rows, by the method's repr, since
+        # its options may be lists.
         found: dict[Any, Problem] = self._of_rows.setdefault("derived", {})
         return found
 

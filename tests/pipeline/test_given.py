@@ -145,3 +145,11 @@ def test_a_feature_that_the_side_variable_fixes_gets_no_weight():
     table = table.drop(columns="site").assign(copy=2 * table.dose + 1)
     model = sdrx.fit(table, table.x1 + noise, method="sir", given="dose")
     assert not model.directions.sel(feature="copy").any()
+
+
+def test_slice_edges_hold_within_each_level():
+    x, y, group = two_groups()
+    by_edges = sdrx.fit(x, y, method="sir", slices=[0.0, 1.0], given=group, blocks=False)
+    classes = pd.Categorical(np.searchsorted([0.0, 1.0], y))
+    by_classes = sdrx.fit(x, classes, method="sir", given=group, blocks=False)
+    np.testing.assert_allclose(by_edges.eigenvalues, by_classes.eigenvalues, atol=1e-12)

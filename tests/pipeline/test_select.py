@@ -143,6 +143,10 @@ def test_the_bootstrap_selects_again():
     assert found[2:].mean() < 0.02
 
 
+def test_the_dimension_is_chosen_among_the_selected_features():
+    assert sdrx.select_dimension(*sparse(300, 10), method="sir", select=True).selected == 1
+
+
 def test_chosen_features_are_not_tested():
     with pytest.raises(sdrx.InputError, match="would pass any test"):
         sdrx.predictor_tests(*sparse(), method="sir", select=True)
