@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from sdrx.plugin import Array, Block, InputError, Optimum, Problem, Slices, complement
+from sdrx.plugin import Array, Block, InputError, Optimum, Problem
 from sdrx_plugins.inverse.ire_discrepancy import Discrepancy
-from sdrx_plugins.inverse.slicing import slice_contrasts
+from sdrx_plugins.inverse.slicing import independent_contrasts
 
 # The weights are the inverse covariance of p (slices - 1) means. That takes at least so many
 # samples for each mean, and time that grows with the cube of their number.
@@ -29,10 +29,8 @@ class Means:
 
     @classmethod
     def of(cls, problem: Problem, slices: int | Sequence[float]) -> Means:
-        found = problem.moments(Slices(slices))
-        free = complement(np.sqrt(found.fraction)[:, None])
-        functions = functools.partial(_combined, slice_contrasts(problem, slices), free)
-        return cls(problem=problem, functions=functions, cross=(found.factor @ free).T)
+        functions, cross = independent_contrasts(problem, slices)
+        return cls(problem=problem, functions=functions, cross=cross.T)
 
     @property
     def shortage(self) -> str:
@@ -98,10 +96,6 @@ class _Terms:
 
 def _along(rows: Array, part: Array | None) -> Array:
     return rows if part is None else np.asarray(rows @ part)
-
-
-def _combined(functions: Callable[[Block], Array], matrix: Array, block: Block) -> Array:
-    return np.asarray(functions(block) @ matrix)
 
 
 def _scatters(

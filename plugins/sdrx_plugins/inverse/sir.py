@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from sdrx.plugin import (
-    Array,
-    Block,
     ChiSquare,
     Estimate,
     Method,
@@ -22,10 +19,9 @@ from sdrx.plugin import (
     Theory,
     Traits,
     check_slices,
-    complement,
 )
 from sdrx_plugins.inverse.mean_tests import Regression, mean_theory, rank_tests
-from sdrx_plugins.inverse.slicing import slice_contrasts, slice_details
+from sdrx_plugins.inverse.slicing import independent_contrasts, slice_details
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,19 +53,9 @@ class SIR(Method):
         return replace(mean_theory(self._regression), chi2=self._chi2)
 
     def _regression(self, problem: Problem) -> Regression:
-        slices = problem.moments(Slices(self.slices))
-        # The contrasts are dependent, so one fewer for each stratum holds them all.
-        axes = complement(
-            np.sqrt(slices.fraction)[:, None]
-            * (slices.stratum[:, None] == np.unique(slices.stratum))
-        )
-        functions = functools.partial(_combined, slice_contrasts(problem, self.slices), axes)
-        return Regression(functions=functions, cross=slices.factor @ axes)
+        functions, cross = independent_contrasts(problem, self.slices)
+        return Regression(functions=functions, cross=cross)
 
     def _chi2(self, problem: Problem, count: int) -> list[ChiSquare]:
         values = np.linalg.svdvals(problem.moments(Slices(self.slices)).factor) ** 2
         return rank_tests(problem, values, self.max_components(problem), count)
-
-
-def _combined(functions: Callable[[Block], Array], axes: Array, block: Block) -> Array:
-    return np.asarray(functions(block) @ axes)

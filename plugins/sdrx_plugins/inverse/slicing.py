@@ -20,6 +20,7 @@ from sdrx.plugin import (
     Slices,
     Traits,
     check_slices,
+    complement,
     warn,
 )
 
@@ -44,6 +45,23 @@ def slice_contrasts(problem: Problem, slices: int | Sequence[float]) -> Callable
         found.number,
         (np.eye(len(found.number)) - found.pooling) / np.sqrt(found.fraction),
     )
+
+
+def independent_contrasts(
+    problem: Problem, slices: int | Sequence[float]
+) -> tuple[Callable[[Block], Array], Array]:
+    """Uncorrelated combinations of `slice_contrasts` that hold them all, and x's covariances.
+
+    The contrasts are dependent, so there is one fewer for each stratum.
+    """
+    found = problem.moments(Slices(slices))
+    in_stratum = found.stratum[:, None] == np.unique(found.stratum)
+    axes = complement(np.sqrt(found.fraction)[:, None] * in_stratum)
+    return functools.partial(_combined, slice_contrasts(problem, slices), axes), found.factor @ axes
+
+
+def _combined(functions: Callable[[Block], Array], axes: Array, block: Block) -> Array:
+    return np.asarray(functions(block) @ axes)
 
 
 def _contrasts(
