@@ -12,12 +12,12 @@ from sdrx.data import storage
 from sdrx.data.blocks import period
 from sdrx.data.statistics import Statistics
 from sdrx.errors import InputError
+from sdrx.groupwise.fit import fit_groups
 from sdrx.model import Model, grouped_saving, saving
-from sdrx.model.grouped import GroupedModel, fit_each
+from sdrx.model.grouped import GroupedModel
 from sdrx.pipeline.arguments import MethodLike, Methods, data_of, parse, running
 from sdrx.pipeline.assemble import assemble
 from sdrx.pipeline.fit import fit_rows
-from sdrx.pipeline.grouped import for_each_group, portable_methods
 from sdrx.pipeline.leading import for_response
 from sdrx.pipeline.tall import first_needs, first_pass
 from sdrx.plugin.method import DEFAULT_METHOD
@@ -170,7 +170,7 @@ def fit_many(
     method's option goes to each method that has it. The models come back by label.
     """
     if by is not None:
-        return _fit_groups(x, y, methods=methods, by=by, options=options)
+        return fit_groups(fit_many, x, y, methods=methods, by=by, options=options)
     chosen, parsed = parse(methods, options)
     labels, table, statistics = data_of(x, y, options)
     chosen = for_response(chosen, labels, table)
@@ -180,20 +180,6 @@ def fit_many(
         )
         models = map(Model, assemble([calibrated(fit) for fit in fits]))
         return dict(zip(chosen, models, strict=True))
-
-
-def _fit_groups(
-    x: Any, y: Any, *, methods: Methods, by: Any, options: dict[str, Any]
-) -> dict[str, Any]:
-    chosen, shared = portable_methods(methods, options)
-    fit_one = functools.partial(fit_each, fit_many, chosen)
-    found = for_each_group(fit_one, x, y, by=by, options=shared)
-    return {
-        label: GroupedModel(
-            found.groups, [r if isinstance(r, str) else r[label] for r in found.results]
-        )
-        for label in chosen
-    }
 
 
 def moments(

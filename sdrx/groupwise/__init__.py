@@ -1,0 +1,1 @@
+"""Fitting with `by=`: each group alone, or many alike at once."""
