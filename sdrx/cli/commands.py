@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import inspect
 from argparse import Namespace
 from contextlib import ExitStack
 from typing import Any
@@ -12,6 +10,7 @@ import xarray as xr
 
 from sdrx import engine, fitting
 from sdrx.cli import results
+from sdrx.cli.describing import describe
 from sdrx.cli.files import check_apart, expand, kind_by_name
 from sdrx.cli.inputs import WEIGHTS, Inputs
 from sdrx.data import storage
@@ -21,7 +20,7 @@ from sdrx.model import Model, parameters_of
 from sdrx.model.report import Section, column, tabulate
 from sdrx.pipeline.arguments import parse
 from sdrx.plugin import registry
-from sdrx.plugin.method import DEFAULT_METHOD, option_fields
+from sdrx.plugin.method import DEFAULT_METHOD
 
 #: What `sdrx transform` can write, and the model's function for each.
 RESULTS = {
@@ -130,12 +129,8 @@ def methods(arguments: Namespace) -> None:
     """List the installed methods, or describe one."""
     if arguments.name is None:
         print(repr(registry.methods()))
-        return
-    found = registry.installed().find(arguments.name)
-    print(inspect.getdoc(found))
-    for i, field in enumerate(option_fields(found)):
-        default = "" if field.default is dataclasses.MISSING else f"  (default: {field.default!r})"
-        print("\nOptions:\n" * (i == 0) + f"  --{field.name.replace('_', '-')}{default}")
+    else:
+        print(describe(registry.installed().find(arguments.name)))
 
 
 def _running(arguments: Namespace) -> Any:
