@@ -193,6 +193,23 @@ class Plots:
         shown = self._shown(quantities.patterns, components, variables, select, standardize, ax)
         return features.draw(shown, ax, style)
 
+    def response_patterns(
+        self,
+        *,
+        components: Components = None,
+        variables: Hashable | list[Hashable] = None,
+        select: Mapping[Hashable, Any] | None = None,
+        ax: Any = None,
+        **style: Any,
+    ) -> Any:
+        """The regression of each response on the scores, in its units: for a field, as maps.
+
+        `variables` and `select` are as in `patterns`, but choose among the cells of y.
+        """
+        of_y = Plots(model=quantities.on_responses(self.model))
+        shown = of_y._shown(quantities.response_patterns, components, variables, select, False, ax)
+        return features.draw(shown, ax, style)
+
     def curves(
         self,
         *,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class Quantity:
     #: The columns' labels, and what they label.
     labels: Sequence[Any]
     series: str = ""
-    #: What takes each row to that of a standardised feature, or None if it has no units.
+    #: What takes each row to that of a standardised feature, or None if there is no such form.
     scale: Array | None = None
     #: The words before and after a feature's units, in its own.
     units: tuple[str, str] = ("", "")
@@ -32,9 +32,9 @@ class Quantity:
 
     def caption(self, units: str | None, standardized: bool) -> str:
         """What the numbers are, for features with these units."""
-        if self.scale is None:
+        if self.scale is None and not any(self.units):
             return self.name
-        if standardized:
+        if standardized and self.scale is not None:
             return f"standardised {self.name}"
         before, after = self.units
         return caption(self.name, {"units": units and f"{before} {units} {after}".strip()})
@@ -63,6 +63,24 @@ def patterns(model: Parameters, components: Sequence[int]) -> Quantity:
         scale=model.inverse_deviation,
         units=("", "per unit score"),
     )
+
+
+def on_responses(model: Parameters) -> Parameters:
+    """The model with y and its patterns in the place of x and its own, to be drawn alike."""
+    target, values = model.y, model.response_patterns
+    if target is None or values is None:
+        raise InputError(
+            f"This {model.method} model has no response patterns to plot. Fit it with a numeric y."
+        )
+    if target.first.name is None and not target.dims:
+        target = replace(target, fields=(replace(target.first, name="y"),))
+    kept = np.arange(target.size) if target.kept is None else target.kept
+    return replace(model, x=target, kept=kept, patterns=values)
+
+
+def response_patterns(model: Parameters, components: Sequence[int]) -> Quantity:
+    """For a model that is `on_responses`."""
+    return replace(patterns(model, components), name="response pattern", scale=None)
 
 
 def coefficients(model: Parameters) -> Quantity:
