@@ -67,6 +67,8 @@ class Skill:
 
     by_fold: Array
     pooled: Array
+    #: For numbers: that of each response, along a last axis.
+    by_response: Array | None
     standard_error: Array
     definition: str
 
@@ -171,7 +173,7 @@ def scores_of(
     mean = functools.partial(np.average, axis=-1, weights=None if weight is None else weight[used])
     if not used.any():
         raise InputError("y is constant on the held-out samples, so there is nothing to score.")
-    definition = metric.definition
+    definition, by_response = metric.definition, None
     if metric.from_totals is not None:
         by_fold = metric.from_totals(terms, observed)
         if metric.name == "R2" and not (
@@ -182,7 +184,9 @@ def scores_of(
                 terms[0], observed.weight / together.weight[0] * together.spread[0]
             )
         by_fold = mean(by_fold[..., used])
-        by_set = mean(metric.from_totals(sets @ terms, together)[..., used])
+        by_set = metric.from_totals(sets @ terms, together)
+        by_response = None if metric.classes else by_set[..., 0, :].copy()
+        by_set = mean(by_set[..., used])
     else:
         assert metric.from_rows is not None
         by_fold, by_set = (np.full((*totals.shape[:2], n), np.nan) for n in (folds, runs + 1))
@@ -193,6 +197,7 @@ def scores_of(
     return Skill(
         by_fold=by_fold,
         pooled=by_set[..., 0],
+        by_response=by_response,
         standard_error=by_set[..., 1:].std(axis=-1) * np.sqrt(runs - 1),
         definition=definition,
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,18 +13,27 @@ import xarray as xr
 
 from sdrx import engine
 from sdrx.data.coords import Coords, distinct_names
-from sdrx.data.folds import labelled_rows
 from sdrx.data.labels import Labels
 from sdrx.data.table import Block, Table
 from sdrx.inference.validation_metrics import Kept
+from sdrx.inference.validation_scores import ScoredRows
 from sdrx.numerics import Array
+from sdrx.numerics.stages import run
+
+# About how many predictions of a field are worked out at once.
+_CHUNK_VALUES = 2**22
 
 
 def check_room(labels: Labels, *, fits: int) -> None:
-    """Refuse to hold more predictions than fit in memory."""
-    assert labels.samples is not None and labels.y is not None
+    """Refuse to hold more predictions than fit in memory. Those of a field may be lazy."""
+    assert labels.y is not None
+    _check_room(labels, fits, 0 if labels.y.is_field else labels.y.size)
+
+
+def _check_room(labels: Labels, fits: int, width: float) -> None:
+    assert labels.samples is not None
     engine.check_memory(
-        3 * fits * labels.samples.size * (labels.y.size + 2),
+        3 * fits * labels.samples.size * (width + 2),
         f"The predictions of {fits} fits for {labels.samples.size} samples",
         'Ask for fewer methods and dimensions, or leave out predictions= and metric="auc".',
     )
@@ -32,16 +43,31 @@ def check_room(labels: Labels, *, fits: int) -> None:
 def with_predictions(
     result: xr.Dataset, labels: Labels, table: Table, fits: Coords, kept: Kept
 ) -> xr.Dataset:
-    """The result with `observed`, `prediction` and for classes `probability`."""
+    """The result with `observed`, `prediction` and for classes `probability`.
+
+    A field stays lazy if the data is. Its predictions then need no further read of x.
+    """
     samples, target = labels.samples, labels.y
     assert samples is not None and target is not None
     shape = [len(index) for index in fits.indexes.values()]
-    values = np.full((*shape, samples.size, target.outputs), np.nan)
-    for place, parts in kept.items():
-        values[place] = _by_row(Block.joined(parts), samples.size)
-    rows = labelled_rows(table)
-    observed = _by_row(replace(rows, x=rows.y), samples.size).reshape(*samples.shape, -1)
+    row = np.arange(samples.size).reshape(*samples.shape, 1)
+    if target.is_field and table.is_lazy:
+        steps = max(1, _CHUNK_VALUES * len(row) // (samples.size * target.size))
+        row = xr.DataArray(row).chunk(dim_0=steps).data
+    elif target.is_field:
+        _check_room(labels, int(np.prod(shape)), target.size)
+
+    def predicted(place: Any) -> Any:
+        parts = [_ascending(part) for part in kept.get(place, ())]
+        function = functools.partial(_predicted, parts, target.outputs)
+        return engine.map_rows(function, row, target.outputs)
+
+    values = np.stack([predicted(place) for place in np.ndindex(*shape)])
     values = values.reshape(*shape, *samples.shape, target.outputs)
+    used = np.zeros(samples.size, bool)
+    used[np.concatenate(table.without_x().reduce(_row_numbers))] = True
+    y = table.y if target.is_field else np.asarray(table.y)
+    observed = np.where(used.reshape(*samples.shape, 1), y, np.nan)
     # A coordinate such as "fold" may have given the folds, and the result has its own.
     taken = {*result.variables, "class", "observed", "prediction", "probability"}
     others = {name: own for name, own in samples.coords.others.items() if name not in taken}
@@ -65,11 +91,26 @@ def with_predictions(
     return result.assign(found)
 
 
-def _by_row(rows: Block, size: int) -> Array:
-    """The mean of x for each row number: a splitter may hold a row out many times, or never."""
-    sums, counts = np.zeros((size, rows.x.shape[1])), np.bincount(rows.row, minlength=size)
-    np.add.at(sums, rows.row, rows.x)
-    return np.asarray(sums / np.where(counts > 0, counts, np.nan)[:, None])
+def _row_numbers(block: Block) -> list[Array]:
+    return [block.row]
+
+
+def _ascending(part: Block) -> ScoredRows:
+    chain = part.chain if isinstance(part, ScoredRows) else ()
+    return ScoredRows(**vars(part[np.argsort(part.row, kind="stable")]), chain=chain)
+
+
+def _predicted(parts: Sequence[ScoredRows], width: int, row: Array) -> Array:
+    """The mean prediction for a run of row numbers: a splitter may hold one out often, or never."""
+    sums, counts = np.zeros((len(row), width)), np.zeros((len(row), 1))
+    for part in parts if len(row) else ():
+        within = slice(*np.searchsorted(part.row, [row[0, 0], row[-1, 0] + 1]))
+        at = part.row[within] - row[0, 0]
+        if len(at):
+            sums[at] += run(part.chain, part.x[within])
+            counts[at] += 1
+    sums /= np.where(counts > 0, counts, np.nan)
+    return sums
 
 
 def _named(levels: Array, numbers: Array) -> Array:

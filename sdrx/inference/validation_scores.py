@@ -12,17 +12,27 @@ import numpy as np
 from sdrx.data.folds import Splits
 from sdrx.data.table import Block, Table, refuse_few_rows
 from sdrx.numerics import Array
+from sdrx.numerics.stages import Chain, run
 from sdrx.tuning.sweep import Key, Scorer
 
 #: By fold and fit, (terms, responses) of weighted sums. For numbers the terms are the squared
 #: error, and about the mean of y: the prediction, its square, and its product with y. For classes
 #: they are the wrong answers and the log loss.
 Totals: TypeAlias = dict[tuple[int, Key], Array]
-#: By fold and fit: the held-out rows, with the predictions or the probabilities as their x.
+#: By fold and fit: the held-out rows, with the predictions or the probabilities as their x, or
+#: else as `ScoredRows`.
 HeldOut: TypeAlias = dict[tuple[int, Key], list[Block]]
 
 # A class that was given no chance costs as much as if it had this one, as in scikit-learn.
 _LEAST_PROBABILITY = np.finfo(float).eps
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredRows(Block):
+    """Held-out rows whose x is their scores, which take less room than their predictions."""
+
+    #: From those to the predictions.
+    chain: Chain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,10 +74,13 @@ def _total(block: Block) -> tuple[Array, float]:
 def _tally(
     part: Callable[[Array], Array], parts: int, mean: Array, block: Block
 ) -> tuple[Array, ...]:
-    by_part = functools.partial(np.bincount, part(block.row), minlength=parts)
-    rows, w, y = by_part(), block.weight, (block.y - mean).T
-    weighted = y if w is None else y * w
-    sums = [np.stack([by_part(own) for own in each], axis=1) for each in (weighted, weighted * y)]
+    from scipy.sparse import csc_array
+
+    own = part(block.row)
+    by_part = functools.partial(np.bincount, own, minlength=parts)
+    rows, w, y = by_part(), block.weight, block.y - mean
+    members = csc_array((block.w, own, np.arange(len(own) + 1)), (parts, len(own)))
+    sums = members @ y, members @ y**2
     if w is None:
         return rows, rows, rows, *sums
     return rows, by_part(w), by_part(w * w / (1 if block.repeats is None else block.repeats)), *sums
@@ -87,6 +100,10 @@ def totals_on_rows(
     totals, kept = table.reduce(
         functools.partial(_totals, splits.finest, held_out, fits, centre, keep)
     )
+    chains = {(k, key): own for k in fits for fit in fits[k] for key, own in fit.chains.items()}
+    for key, blocks in kept.items():
+        if centre is not None and blocks[0].x.shape[1] < len(centre):
+            kept[key] = [ScoredRows(**vars(Block.joined(blocks)), chain=chains[key])]
     return totals, kept
 
 
@@ -102,11 +119,16 @@ def _totals(
     for fold, group in fits.items():
         test = block if len(fits) == 1 else block[held_out[fold][parts]]
         for scorer in group if len(test) else ():
-            for key, found in scorer(test.x, test.given).items():
+            unlinked = replace(scorer, chains=dict.fromkeys(scorer.chains, ()))
+            for key, scores in unlinked(test.x, test.given).items():
+                found = run(scorer.chains[key], scores)
                 terms = _terms(found, test.y, centre)
                 totals[fold, key] = np.array([np.dot(test.w, term) for term in terms])
-                if keep:
+                if keep and centre is None:
                     kept[fold, key] = [replace(test, x=found)]
+                elif keep:
+                    narrower = scores if scores.shape[1] < found.shape[1] else found
+                    kept[fold, key] = [replace(test, x=narrower, y=np.empty((len(test), 0)))]
     return totals, kept
 
 

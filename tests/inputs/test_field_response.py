@@ -2,11 +2,12 @@
 
 import tracemalloc
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, ShuffleSplit
 
 import sdrx
 from sdrx.data import response_components
@@ -278,3 +279,40 @@ def test_inference_finds_the_two_factors_and_nothing_in_noise(method):
     noise = y + 1000 * np.random.default_rng(1).standard_normal(y.shape)
     real, none = (sdrx.significance(x, own, dim="case", method=method) for own in (y, noise))
     assert real.p_value < 0.01 < none.p_value
+
+
+@pytest.mark.parametrize("method", ["pls", "ols"])
+@pytest.mark.parametrize("chunked", ["x", "y"])
+def test_held_out_fields_are_lazy_if_the_data_is(monkeypatch, method, chunked):
+    monkeypatch.setattr("sdrx.inference.validation_predictions._CHUNK_VALUES", 5000)
+    x, y = fields()
+    y[7] = np.nan
+    # Some samples are held out twice, and some never.
+    folds = list(ShuffleSplit(3, test_size=0.4, random_state=0).split(x))
+    options = {"dim": "case", "method": method, "n_components": [1, 2, 99], "folds": folds}
+    plain = sdrx.cross_validate(x, y, predictions=True, **options)
+    data = {"x": x, "y": y}
+    data[chunked] = data[chunked].chunk(case=50, lat=2)
+    found = sdrx.cross_validate(**data, predictions=True, **options)
+    assert plain.prediction.chunks is None
+    assert len(found.prediction.chunksizes["case"]) > 1
+    assert bool(found.observed.chunks) == (chunked == "y")
+    xr.testing.assert_allclose(found.compute(), plain)
+    xr.testing.assert_equal(plain.observed, y)
+    by_hand = [
+        sdrx.fit(x[train], y[train], dim="case", method=method, n_components=2).predict(x[test])
+        for train, test in folds
+    ]
+    mean = xr.concat(by_hand, "fold", join="outer").mean("fold").reindex_like(y)
+    xr.testing.assert_allclose(
+        plain.prediction[0, 1].reset_coords(drop=True), mean.where(y.notnull())
+    )
+
+
+def test_held_out_fields_too_large_for_memory_are_refused_unless_lazy():
+    x, y = fields(y_shape=(40, 50))
+    options = {"dim": "case", "method": "pls", "n_components": range(1, 9), "predictions": True}
+    with dask.config.set({"sdrx.memory-limit": "40MB"}):
+        assert sdrx.cross_validate(x, y.chunk(case=60), **options).prediction.chunks
+        with pytest.raises(sdrx.InputError, match="The predictions of 8 fits"):
+            sdrx.cross_validate(x, y, **options)
