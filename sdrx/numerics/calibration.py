@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import log_softmax, ndtr, ndtri, stdtrit
@@ -27,10 +29,18 @@ def trust_in(predicted: Array, observed: Array, share: Array, n: float) -> Array
     It is between 0 and 1. Without signal, held-out predictions slope down, which is no skill.
     """
     # A few wild values of y say nothing of the slope, and would drown it.
-    misses = observed - predicted
-    wildest = _WILD * np.quantile(np.abs(misses), 0.9, axis=0, weights=share, method="inverted_cdf")
-    observed = predicted + np.clip(misses, -wildest, wildest)
-    xx, xy, yy = share @ predicted**2, share @ (predicted * observed), share @ observed**2
+    sizes = observed - predicted
+    sizes = np.abs(sizes, out=sizes)
+    # Only where few errors come near the largest can that be wild, and finding out needs no sort.
+    wild = share @ (sizes >= sizes.max(axis=0) / _WILD) < 0.11
+    if wild.any():
+        usual = np.quantile(sizes[:, wild], 0.9, axis=0, weights=share, method="inverted_cdf")
+        own, observed = predicted[:, wild], observed.copy()
+        observed[:, wild] = np.clip(observed[:, wild], own - _WILD * usual, own + _WILD * usual)
+    xx, xy, yy = (
+        np.einsum("i,ij,ij->j", share, a, b)
+        for a, b in [(predicted, predicted), (predicted, observed), (observed, observed)]
+    )
     explained = xy**2 / np.maximum(xx, 1e-300)
     beyond_chance = 1 - (yy - explained) / np.maximum(n * explained, 1e-300)
     return np.asarray(np.clip(xy / np.maximum(xx, 1e-300) * np.maximum(beyond_chance, 0), 0, 1))
@@ -38,6 +48,8 @@ def trust_in(predicted: Array, observed: Array, share: Array, n: float) -> Array
 
 def power_of(spread: Array, errors: Array, share: Array) -> Array:
     """The power of a relative spread under which the errors are likeliest, as Laplace noise."""
+    if (spread == 1).all():
+        return np.zeros(errors.shape[1])
     scales = spread ** _POWERS[:, None, None]
     losses = np.log(share @ (np.abs(errors) / scales) + 1e-300) + share @ np.log(scales)
     return np.asarray(_POWERS[losses.argmin(axis=0)])
@@ -50,22 +62,47 @@ def student(n: float) -> Array:
 
 
 def quantiles_of(errors: Array, share: Array, n: float) -> Array:
-    """The quantiles of a new error. Past those seen, they go on as Student's t does.
+    """The quantiles of a new error, for each column. Past those seen, they go on as t's do.
 
     The i-th of m independent errors is the quantile i / (m + 1). Rows that depend on each other
     show less of the distribution, so their quantiles are stretched as far as t's would be.
     """
-    order = np.argsort(errors)
-    errors, share, rows = errors[order], share[order], 1 / (share @ share)
-    seen = ((np.cumsum(share) - share / 2) * rows + 0.5) / (rows + 1)
+    shape, rows = (len(PROBABILITIES), *errors.shape[1:]), 1 / (share @ share)
+    ascending, seen = _ranked(errors.reshape(len(errors), -1).T, share)
+    seen = (seen * rows + 0.5) / (rows + 1)
     normal, own = ndtri(PROBABILITIES), student(rows)
-    inside = np.interp(normal, ndtri(seen), errors)
-    middle = float(np.interp(0.5, seen, errors))
-    deviation = max(np.sqrt(share @ (errors - middle) ** 2), 1e-150)
-    past = own - np.clip(own, *np.interp(ndtri(seen[[0, -1]]), normal, own))
+    inside = _interpolated(PROBABILITIES, seen, ascending, ndtri)
+    middle = _interpolated(np.array([0.5]), seen, ascending, np.asarray)
+    squares = errors.reshape(len(errors), -1) - middle.T
+    deviation = np.sqrt(share @ np.square(squares, out=squares)).clip(1e-150)[:, None]
+    least, most = (np.interp(ndtri(seen[:, [end]]), normal, own) for end in (0, -1))
     stretch = np.divide(student(min(n, rows)), own, out=np.ones(len(own)), where=np.abs(own) > 1e-9)
-    found = middle + (inside + deviation * past - middle) * stretch
-    return np.maximum.accumulate(found)
+    found = middle + (inside + deviation * (own - np.clip(own, least, most)) - middle) * stretch
+    return np.asarray(np.maximum.accumulate(found.T).reshape(shape))
+
+
+def _ranked(values: Array, share: Array) -> tuple[Array, Array]:
+    """Each row sorted, and the share below the middle of each value: one row, if all are alike."""
+    if (share == share[0]).all():
+        values, shares = np.array(values, order="C"), share[None]
+        values.sort()
+    else:
+        order = np.argsort(np.ascontiguousarray(values))
+        values, shares = np.take_along_axis(values, order, 1), share[order]
+    return values, np.cumsum(shares, axis=1) - shares / 2
+
+
+def _interpolated(at: Array, seen: Array, values: Array, scale: Callable[[Array], Array]) -> Array:
+    """Each row of values at some probabilities, from lines on a scale of those that were `seen`."""
+    above = np.array([np.searchsorted(own, at) for own in seen])
+    ends = np.maximum(above - 1, 0), np.minimum(above, seen.shape[1] - 1)
+    start, stop = (scale(np.take_along_axis(seen, end, 1)) for end in ends)
+    way = (scale(at) - start) / np.where(stop > start, stop - start, np.inf)
+    low, high = (
+        values.take(end[0], 1) if len(end) == 1 else np.take_along_axis(values, end, 1)
+        for end in ends
+    )
+    return np.asarray(low + way * (high - low))
 
 
 def logits_of(chain: Chain, classes: int) -> Chain:
@@ -90,14 +127,17 @@ def temperature_of(evidence: Array, classes: Array, share: Array, prior: Array, 
     # As in Platt (1999), n right answers are taken to show an error rate of 1 / (n + 1).
     targets = ((classes[:, None] == np.flatnonzero(seen)) * n + prior[seen]) / (n + 1)
     evidence, base = evidence[:, seen], np.log(prior[seen])
-    losses = np.array(
-        [
-            -share @ (targets * log_softmax(base + multiple * evidence, axis=1)).sum(axis=1)
-            for multiple in _TEMPERATURES
-        ]
-    )
-    gain = 2 * n * (losses[0] - losses.min())
-    return max(float(_TEMPERATURES[losses.argmin()] * (1 - 1 / max(gain, 1))), _FAINT)
+
+    @functools.cache
+    def loss(step: int) -> float:
+        logits = log_softmax(base + _TEMPERATURES[step] * evidence, axis=1)
+        return float(-share @ np.einsum("ij,ij->i", targets, logits))
+
+    # The loss is convex, so the best step is the first from which it does not fall.
+    steps = range(len(_TEMPERATURES) - 1)
+    best = bisect.bisect_left(steps, True, key=lambda step: loss(step + 1) >= loss(step))
+    gain = 2 * n * (loss(0) - loss(best))
+    return max(float(_TEMPERATURES[best] * (1 - 1 / max(gain, 1))), _FAINT)
 
 
 def tempered(chain: Chain, power: float, *, prior: Array, base: Array) -> Chain:

@@ -52,10 +52,13 @@ class CrossMoments:
     def pooled(cls, parts: list[CrossMoments]) -> CrossMoments:
         return functools.reduce(operator.add, parts)
 
-    def about(self, origin: CrossMoments) -> tuple[Array, Array]:
-        """The mean products and squares about the means of `origin`."""
+    def about(self, origin: CrossMoments, matrix: Array | None = None) -> tuple[Array, Array]:
+        """The mean products and squares about the means of `origin`, for x times any matrix."""
         x_step, y_step = self.x_mean - origin.x_mean, self.y_mean - origin.y_mean
-        products = self.products / self.weight
+        if matrix is None:
+            products = self.products / self.weight
+        else:
+            x_step, products = x_step @ matrix, self.products @ (matrix / self.weight)
         if origin is not self:
             products += np.outer(y_step, x_step)
         return products, self.squares / self.weight + y_step**2

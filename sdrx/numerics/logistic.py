@@ -21,6 +21,8 @@ from sdrx.numerics.stages import Affine, Chain, Softmax, joined, run
 #: The most passes over rows that the pilot does not hold.
 MOST_PASSES = 8
 _TILE_ROWS = 1024
+# Least squares sees the classes as at most so many columns.
+_CODE_COLUMNS = 64
 # The ridges of the bumps to try in turn, until the evidence falls.
 _RIDGES = np.append(1e6, 16 / 4.0 ** np.arange(7))
 # Bumps with more variance than this, in logits, are discouraged.
@@ -49,7 +51,7 @@ def classify(rows: Pilot, drawn: Array, total_weight: float) -> Chain:
     present = np.unique(rows.targets).astype(np.intp)
     indicators = functools.partial(_indicators, present)
     y, w = indicators(rows.targets), rows.weights * (rows.sizes[0] / rows.weights.sum())
-    bumps = choose_bumps(rows, indicators).bumps
+    bumps = choose_bumps(rows, _codes(present, len(drawn))).bumps
     # Logits are smoother than probabilities, which level off at 0 and 1.
     fits = [_best_ridge(bumps.widened(factor), rows.scores, y, w) for factor in (1, 2)]
     fit = min(fits, key=lambda found: found.cost)
@@ -58,8 +60,17 @@ def classify(rows: Pilot, drawn: Array, total_weight: float) -> Chain:
         coefficients = _on_all_rows(
             fit, rows, indicators, drawn[present], rows.sizes[1] / total_weight
         )
-    spread = Affine(np.eye(len(drawn))[present], np.where(drawn > 0, 0, -np.inf))
-    return (*joined(joined(fit.design, (Affine(coefficients),)), (spread,)), Softmax())
+    matrix = np.zeros((len(coefficients), len(drawn)))
+    matrix[:, present] = coefficients
+    return (*joined(fit.design, (Affine(matrix, np.where(drawn > 0, 0, -np.inf)),)), Softmax())
+
+
+def _codes(present: Array, classes: int) -> Callable[[Array], Array]:
+    """A function of class numbers: their indicators, or for many, a few random sums of those."""
+    if len(present) <= _CODE_COLUMNS:
+        return functools.partial(_indicators, present)
+    codes = np.random.default_rng(0).standard_normal((classes, _CODE_COLUMNS)) / _CODE_COLUMNS**0.5
+    return lambda numbers: codes[numbers[:, 0].astype(np.intp)]
 
 
 def _indicators(present: Array, numbers: Array) -> Array:

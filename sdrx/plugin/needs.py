@@ -157,8 +157,12 @@ class _DiagonalOnly:
 
 def _with_responses(own: CrossMoments, origin: CrossMoments, view: Projection) -> tuple[Array, Any]:
     """The products of x with many responses, and of those with themselves, about some means."""
-    products, squares = own.about(origin)
-    return view.working(products).T, _DiagonalOnly(squares)
+    if view.rotation is None:
+        products, squares = own.about(origin)
+        return (products.take(view.used, axis=1) * view.unit).T, _DiagonalOnly(squares)
+    # The products are large, so one multiplication cuts them to the working coordinates.
+    products, squares = own.about(origin, view.on_columns(np.eye(view.size), len(own.x_mean)))
+    return products.T, _DiagonalOnly(squares)
 
 
 class _Columns(Need[FeatureMoments]):
