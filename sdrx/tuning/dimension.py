@@ -72,7 +72,9 @@ def choose(
         return criterion, by_own_folds(problem, method, options, level or _FIRST_LEVEL)
     else:
         bound = _bound(problem, method, most) if by_default else most
-        choice = by_cross_validation(problem, method, options, bound)
+        # The folds of a moment method cost too little to be worth sparing.
+        stop_early = by_default and method.traits.needs_y and not method.traits.moments
+        choice = by_cross_validation(problem, method, options, bound, stop_early=stop_early)
     if choice.selected == most < limit and given is None:
         warn(f"{criterion} chose {most} components, the most it considered. Raise n_components.")
     if by_default and not choice.selected and sees_trend(method):

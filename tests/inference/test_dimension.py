@@ -8,6 +8,7 @@ import xarray as xr
 
 import sdrx
 from sdrx.plugin import Activation, Affine, ChiSquare, Estimate, Method, Theory, Traits
+from sdrx.tuning import heldout_dimension
 from sdrx_plugins.kernel.kdr import KDR
 from tests.inference.simulation import LINKS, draw, persistent, unrelated
 from tests.support import Counted
@@ -313,3 +314,42 @@ def test_spare_components_of_a_series_do_not_count(method, link):
     series = [persistent(np.random.default_rng(seed), (800, 7), 0.8) for seed in range(4)]
     found = [selected(v[:, :6], LINKS[link][1](*v.T[[0, 1, 6]]), method) for v in series]
     assert found.count(2) >= 3
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The rows and the components of each fit to a fold."""
+    fit_problem, sizes = heldout_dimension.fit_problem, []
+
+    def watched(problem, method, options, choose):
+        sizes.append((problem.n_rows, options.n_components))
+        return fit_problem(problem, method, options, choose)
+
+    monkeypatch.setattr(heldout_dimension, "fit_problem", watched)
+    return sizes
+
+
+def test_a_plain_dimension_takes_few_folds_and_few_rows(trained):
+    found = sdrx.select_dimension(*draw("mixed", 0, n=6000), method="mave")
+    assert found.selected == 2
+    assert sum(rows for rows, _ in trained) < 3 * 4 * 4000 / 2
+    # The noise has 0.09 of a variance of 3.09.
+    np.testing.assert_allclose(found.score[[0, 2]], [1, 0.03], atol=0.01)
+    assert found.score[1] > 0.2 and found.standard_error[2] == 0
+
+
+def test_the_criterion_by_name_scores_every_fold(trained):
+    selected(*draw("linear", 0, n=200, p=4), "mave", criterion="cv", n_components=2)
+    assert sorted(trained) == [(160, 1)] * 5 + [(160, 2)] * 5
+
+
+@pytest.mark.parametrize(("bend", "noise"), [(0.07, 0.5), (0.05, 0.02)])
+def test_a_faint_direction_is_sought_in_all_the_rows(bend, noise):
+    x = np.random.default_rng(0).standard_normal((9000, 11))
+    assert selected(x[:, :10], x[:, 0] + bend * x[:, 1] ** 2 + noise * x[:, 10], "mave") == 2
+
+
+def test_a_rare_event_is_not_thinned_away(trained):
+    x = np.random.default_rng(0).standard_normal((6000, 4))
+    assert selected(x, x[:, 0] > 2.7, "mave", n_components=1) == 1
+    assert min(rows for rows, _ in trained) == 4000

@@ -43,9 +43,14 @@ def test_cross_validation(shape, classes, monkeypatch):
     np.testing.assert_allclose(predicted[:6], predicted[6:], atol=1e-6)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_choosing_the_dimension(shape, monkeypatch):
-    x, y = data(SHAPES[shape])
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [(shape, {"method": "sir", "criterion": "cv"}) for shape in SHAPES.values()]
+    # Here the first fits are to a share of a fold's training rows.
+    + [((3600, 4), {"method": "mave", "n_components": 1})],
+)
+def test_choosing_the_dimension(shape, options, monkeypatch):
+    x, y = data(shape)
     fit_problem, fits = heldout_dimension.fit_problem, []
 
     def watched(*arguments):
@@ -54,7 +59,7 @@ def test_choosing_the_dimension(shape, monkeypatch):
 
     def first_fold(x, y):
         fits.clear()
-        sdrx.select_dimension(x, y, method="sir", criterion="cv")
+        sdrx.select_dimension(x, y, **options)
         ((weights, _, _),) = heldout_dimension.on_features(fits[:1], patterns=False)
         return fits[0].problem.dataset.row.values, abs(weights[:, :2])
 

@@ -1,0 +1,150 @@
+"""Whether further components help on held-out rows, from as few fits as it takes to tell.
+
+Folds are scored one at a time, until the rest could hardly change the verdict. A first round may
+train on a share of the rows. What that finds is real, but it may miss a faint direction, so its
+refusal stands only if such a direction could not have passed the test anyway.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdrx.numerics import Array
+from sdrx.tuning.refits import Sample
+
+# A further component must gain so much that chance would give it no more often than this.
+_LEVEL = 0.02
+# The same before every fold is in; and the chance at which the rest are given up on.
+_EARLY_LEVEL, _HOPE = 0.001, 0.05
+# No verdict rests on a smaller share of the held-out rows.
+_LEAST_SEEN = 0.3
+# A fit to m rows of p features may miss a direction that explains a share of what is left of y, up
+# to _MISSED * (p + _LINK_TERMS) / m.
+_MISSED, _LINK_TERMS = 5, 10
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Fold:
+    """Masks of the rows, and the test rows' losses for a number of components."""
+
+    train: Array
+    test: Array
+    loss: Callable[[int], Array]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gain:
+    """By how much the mean loss falls, on the folds so far."""
+
+    mean: float
+    error: float
+    #: The degrees of freedom of that error.
+    freedom: float
+    #: The share of the held-out rows that those folds have.
+    seen: float
+
+    def margin(self, level: float) -> float:
+        """How much of a gain chance gives no more often than this."""
+        from scipy.special import stdtrit
+
+        return float(stdtrit(self.freedom, 1 - level) * self.error)
+
+
+class Round:
+    """Folds that train on a `share` of their training rows. Each fit is made when first needed."""
+
+    def __init__(
+        self, rows: Sample, folds: Sequence[Fold], share: float, *, stop_early: bool
+    ) -> None:
+        self.rows, self.folds, self.share, self._stop_early = rows, folds, share, stop_early
+        self.scored = np.logical_or.reduce([fold.test for fold in folds])
+        self._losses: dict[int, list[Array]] = {}
+
+    def done(self, k: int) -> int:
+        """How many folds have scored k components."""
+        return len(self._losses.get(k, ()))
+
+    def losses(self, k: int, count: int) -> Array:
+        """Of k components, on the test rows of the first so many folds."""
+        known = self._losses.setdefault(k, [])
+        known.extend(fold.loss(k) for fold in self.folds[len(known) : count])
+        return np.concatenate(known[:count])
+
+    def mean(self, k: int, count: int) -> float:
+        weight = self.rows.block.w[self._tested(count)]
+        return float(np.average(self.losses(k, count), weights=weight))
+
+    def gain(self, k: int, over: int, count: int) -> Gain:
+        """On the first so many folds. The independent units of its error are the blocks."""
+        rows, at = self.rows, self._tested(count)
+        values = self.losses(over, count) - self.losses(k, count)
+        share, seen = rows.block.w[at] / rows.block.w[at].sum(), len(at) / self.scored.sum()
+        parts = share * (values - share @ values)
+        if rows.problem.blocks.kind != "rows":
+            parts = np.bincount(rows.problem.blocks.numbers(rows.block.row)[at], parts)
+        return Gain(
+            mean=float(share @ values),
+            error=float(np.linalg.norm(parts)),
+            freedom=max(1, seen * min(rows.units, rows.problem.n) - 1),
+            seen=seen,
+        )
+
+    def verdict(self, k: int, over: int) -> tuple[bool, float]:
+        """Whether k components clearly help; and the least gain that they lack, if positive."""
+        rows, last = self.rows, len(self.folds)
+        for count in range(1 if self._stop_early else last, last + 1):
+            gain, explained = self.gain(k, over, count), self.gain(over, 0, count).mean
+            # A spare component can mend the error in the others: about p / n of their gain.
+            mending, mending_here = (
+                max(explained * min(rows.problem.p / size, 0.02), 1e-9)
+                for size in (len(rows), self.share * len(rows))
+            )
+            needed = max(gain.margin(_LEVEL) * math.sqrt(gain.seen), mending)
+            lack = needed - gain.mean - gain.margin(_HOPE) * math.sqrt(1 - gain.seen)
+            sure = gain.mean - gain.margin(_EARLY_LEVEL) > mending_here
+            if gain.seen >= _LEAST_SEEN and gain.freedom > 1 and (sure or lack > 0):
+                break
+        return lack < 0 and gain.mean > mending_here, lack
+
+    def may_miss(self, k: int) -> float:
+        """The most that a direction past the k-th could gain, and yet elude these fits."""
+        size = min(fold.train.sum() for fold in self.folds)
+        terms = _MISSED * (self.rows.problem.p + _LINK_TERMS)
+        return float(terms / size * self.mean(k, self.done(k)))
+
+    def _tested(self, count: int) -> Array:
+        return np.concatenate([np.flatnonzero(fold.test) for fold in self.folds[:count]])
+
+
+def helps(rounds: Sequence[Round], k: int, *, over: int) -> bool:
+    """Whether k components clearly do better than fewer. The rounds have ever more rows."""
+    for own in rounds:
+        clear, lack = own.verdict(k, over)
+        # A faint direction shows as the next one. A longer step only looks for a plain pair.
+        if clear or lack > (own.may_miss(over) if k == over + 1 else 0):
+            break
+    return clear
+
+
+def score_columns(rounds: Sequence[Round], selected: int, *, last: int) -> dict[str, Array]:
+    """Each dimension's loss, and the error of its difference from that of the selected one.
+
+    A difference is taken on the best fits and the most folds that both dimensions have.
+    """
+
+    def shared(k: int) -> tuple[Round, int]:
+        own = next(own for own in reversed(rounds) if own.done(k) and own.done(selected))
+        return own, min(own.done(k), own.done(selected))
+
+    whole = rounds[-1]
+    # No components take no fit, so they can be scored on every fold.
+    unexplained = whole.mean(0, len(whole.folds))
+    best, count = shared(selected)
+    gains = [own.gain(k, selected, n) for k in range(last + 1) for own, n in [shared(k)]]
+    scores = best.mean(selected, count) - np.array([gain.mean for gain in gains])
+    scores[0] = unexplained
+    return {"score": scores, "standard_error": np.array([gain.error for gain in gains])}
