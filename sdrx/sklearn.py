@@ -162,7 +162,7 @@ class SDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         if len(y) != len(found):
             raise InputError(f"y has {len(y)} rows and X has {len(found)}.")
         known = ~pd.isna(y).reshape(len(y), -1).any(axis=1)
-        if self._option("missing") == "drop_samples":
+        if self._option("missing") in ("drop_samples", "fill"):
             known &= ~pd.isna(found).reshape(len(y), -1).any(axis=1)
         weight = None if sample_weight is None else np.asarray(sample_weight)[known]
         metric = accuracy_score if hasattr(self, "classes_") else r2_score

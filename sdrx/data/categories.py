@@ -81,17 +81,22 @@ def _are_measurements(levels: Array) -> bool:
     return bool(numbers.notna().sum() > MANY_LEVELS and not (numbers % 1 == 0).all())
 
 
-def encode(levels: Array, who: str, values: Array) -> Array:
-    """Each value's position among the levels, as a float that is NaN where it is missing."""
+def encode(levels: Array, who: str, values: Array, *, open_ended: bool = False) -> Array:
+    """Each value's position among the levels, as a float that is NaN where it is missing.
+
+    Any other value is refused, or if the levels are `open_ended`, is -1.
+    """
     codes, found = _factorize(values)
     known = dict.fromkeys(_MISSING, np.nan) | {level: float(i) for i, level in enumerate(levels)}
     for value in found:
-        if value not in known:
+        if value not in known and not open_ended:
             raise InputError(
                 f"{who} has the level {value!r}, which is not among those seen before: "
                 f"{levels[:20].tolist()}. Recode it, or fit again on data that has it."
             )
-    return np.array([*(known[value] for value in found), np.nan])[codes].reshape(values.shape)
+    return np.array([*(known.get(value, -1) for value in found), np.nan])[codes].reshape(
+        values.shape
+    )
 
 
 def _factorize(values: Array) -> tuple[Array, list[Any]]:

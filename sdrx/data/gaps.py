@@ -16,7 +16,7 @@ from sdrx.numerics import Array
 
 T = TypeVar("T")
 
-MISSING = ("raise", "drop_samples", "drop_features")
+MISSING = ("raise", "drop_samples", "drop_features", "fill")
 # A choice that would keep less than this share of the samples, or of the features, is refused.
 _LEAST_SHARE = 1 / 3
 
@@ -100,6 +100,8 @@ def read_complete(
         holes = gaps.holes.assemble(table.width)
         empty = _empty_rows(gaps.blank, table.width)
         masked, partial = holes == rows, (holes > len(empty)) & (holes < rows)
+        # Gaps that are to be filled cost no sample and no feature.
+        partial &= missing != "fill"
         if rows - len(empty) < 2:
             raise InputError("Fewer than 2 samples are left when those without x are dropped.")
         if partial.any() and missing == "raise" and gaps.place is not None:
@@ -107,7 +109,8 @@ def read_complete(
                 "x is missing",
                 *gaps.place,
                 f"{partial.sum()} features are missing in only some samples. Pass "
-                'missing="drop_samples" or missing="drop_features", or fill the gaps first.',
+                'missing="fill" to estimate them from the rest of their sample, or '
+                'missing="drop_samples" or missing="drop_features".',
             )
         drop, holed_features = empty, holed_features or int(partial.sum())
         samples, features = rows - len(empty) + holed_rows, int((~masked).sum())
@@ -149,11 +152,11 @@ def _refuse_dropping(missing: str, left: int, samples: int, holed: int, features
     }
     own, _ = keeps.pop(missing)
     ((other, (kept, fails)),) = keeps.items()
-    advice = f"Dropping {other.removeprefix('drop_')} would keep {kept}. Fill"
+    advice = f"Dropping {other.removeprefix('drop_')} would keep {kept}. Pass"
     if not fails:
-        advice = f'Try missing="{other}", which keeps {kept}. Or fill'
+        advice = f'Try missing="{other}", which keeps {kept}. Or pass'
     raise InputError(
-        f'missing="{missing}" would keep only {own}. {advice} the gaps first, or leave out the '
+        f'missing="{missing}" would keep only {own}. {advice} missing="fill", or leave out the '
         "features or samples that have most of them. To fit on so little, drop the rest yourself."
     )
 

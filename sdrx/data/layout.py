@@ -20,6 +20,7 @@ from sdrx.data.coords import Coords, distinct_names, show
 from sdrx.data.labelled import FEATURE, describe
 from sdrx.data.units import same_units
 from sdrx.numerics import Array
+from sdrx.numerics.filling import Filler
 
 # Features are named one by one, in `basis`, up to this many.
 _NAMED_FEATURES = 10_000
@@ -41,6 +42,8 @@ class Field:
     shape: tuple[int, ...]
     levels: Array | None = None
     attrs: Mapping[str, str] = field(default_factory=dict)
+    #: Whether a value may be none of the levels, and then has no indicator set.
+    open_ended: bool = False
 
     @property
     def depth(self) -> int:
@@ -56,7 +59,8 @@ class Field:
         rows = math.prod(block.shape[:sample_axes])
         if self.levels is None:
             return block.reshape(rows, -1)
-        codes = encode(self.levels, describe(self.name, "x"), block).reshape(rows, -1, 1)
+        codes = encode(self.levels, describe(self.name, "x"), block, open_ended=self.open_ended)
+        codes = codes.reshape(rows, -1, 1)
         indicators: Array = (codes == np.arange(self.depth)).astype(np.float64)
         indicators[np.isnan(codes[..., 0])] = np.nan
         return indicators.reshape(rows, -1)
@@ -87,6 +91,8 @@ class Layout:
     several: bool = False
     #: For a y with a mask, the numbers of the cells that are its responses.
     kept: Array | None = None
+    #: For an x that was fitted with `missing="fill"`, what stands in for its missing cells.
+    filler: Filler | None = None
 
     @classmethod
     def of(cls, dims: Sequence[Hashable], shape: Sequence[int], coords: Coords) -> Layout:

@@ -25,6 +25,12 @@ from sdrx.data.table import side_by_side
 from sdrx.data.units import other_units
 from sdrx.errors import InputError, warn
 from sdrx.numerics import Array
+from sdrx.numerics.filling import Filler
+
+#: The most axes along which the doubt about a filled sample's scores is followed.
+DOUBT_AXES = 8
+# Chunks that are joined into whole rows hold at most about so many values.
+_JOINED_VALUES = 2**23
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,13 +43,23 @@ class Matched:
     fields: list[Field]
     #: For each array, the feature number of each of its columns, or -1.
     features: list[Array]
+    #: What fills the gaps in a matrix of all those columns.
+    filler: Filler | None = None
 
     def project(
-        self, kept: Array, centre: Array, weights: Array, scale: Array | None = None
+        self,
+        kept: Array,
+        centre: Array,
+        weights: Array,
+        scale: Array | None = None,
+        *,
+        doubted: int = 0,
     ) -> Any:
         """`(x[kept] - centre) @ weights`, with the sample axes; lazy if the data is.
 
-        With `scale`, a last column has the sum of the squares of `(x[kept] - centre) * scale`.
+        With `scale`, a further column has the sum of the squares of `(x[kept] - centre) * scale`.
+        Where gaps are filled, the last columns have the doubt that this leaves in the first
+        `doubted` results: up to `DOUBT_AXES` axes of its covariance, one after another.
         """
         slot = np.full(max(kept[-1], *(features.max() for features in self.features)) + 2, -1)
         slot[kept] = np.arange(len(kept))
@@ -51,16 +67,13 @@ class Matched:
         product = functools.partial(_product, centre, weights)
         if scale is not None:
             product, size = functools.partial(_with_squares, product, centre, scale), size + 1
-        alike = len({array.shape[:axes] for array in self.arrays}) == 1
-        width = sum(map(len, slots))
-        if alike and 1 < len(slots) > width / 64 and not any(map(engine.is_lazy, self.arrays)):
-            # Many narrow variables, as in a table, are multiplied together.
-            rows = functools.partial(_on_rows, product, self.fields, axes, np.concatenate(slots))
-            return engine.project(
-                engine.Task(function=rows, sample_axes=axes, cut="rows", values=2**20, width=width),
-                self.arrays,
-                size,
-            )
+        if self.filler is not None:
+            product = functools.partial(_on_filled, product, self.filler, weights[:, :doubted])
+            size += doubted * min(doubted, DOUBT_AXES)
+        lazy = any(map(engine.is_lazy, self.arrays))
+        # Many narrow variables, as in a table, are multiplied together.
+        if self.filler is not None or (1 < len(slots) > sum(map(len, slots)) / 64 and not lazy):
+            return self._by_rows(product, np.concatenate(slots), size)
         pieces = []
         for array, field, own in zip(self.arrays, self.fields, slots, strict=True):
             tile = functools.partial(_on_tile, product, field, axes, own)
@@ -75,6 +88,31 @@ class Matched:
             )
         return sum(pieces[1:], pieces[0])
 
+    def _by_rows(self, product: _Product, slots: Array, size: int) -> Any:
+        """The product of whole rows, which cross all the variables."""
+        axes = len(self.dims)
+        shape = np.broadcast_shapes(*(array.shape[:axes] for array in self.arrays))
+        arrays: list[Any] = [
+            np.broadcast_to(array, shape + array.shape[axes:]) for array in self.arrays
+        ]
+        if not any(map(engine.is_lazy, arrays)):
+            rows = functools.partial(_on_rows, product, self.fields, axes, slots)
+            task = engine.Task(function=rows, sample_axes=axes, values=2**20, width=len(slots))
+            return engine.project(task, arrays, size)
+        # Joining a row's chunks makes room by cutting along the samples.
+        lead = max(filter(engine.is_lazy, arrays), key=lambda array: array.size)
+        most = max(1, _JOINED_VALUES // len(slots))
+        longest = [max(sizes) for sizes in lead.chunks[:axes]]
+        cuts = dict(enumerate(part.stop for part in engine.split(longest, most)[0]))
+        columns = []
+        for array, field in zip(arrays, self.fields, strict=True):
+            if engine.is_lazy(array):
+                array = array.rechunk(cuts | dict.fromkeys(range(axes, array.ndim), -1))
+            matrix = functools.partial(field.matrix, sample_axes=1)
+            columns.append(engine.map_rows(matrix, array.reshape(*shape, -1), field.width))
+        in_batches = functools.partial(_in_batches, product, slots)
+        return engine.map_rows(in_batches, np.concatenate(columns, axis=-1), size)
+
 
 _Product = Callable[[Array, Array], Array]
 
@@ -88,6 +126,27 @@ def _on_rows(
     _: engine.Window,
 ) -> Array:
     return product(side_by_side(fields, blocks, axes), slots)
+
+
+def _in_batches(product: _Product, slots: Array, x: Array) -> Array:
+    batches = np.array_split(x, 1 + x.size // 2**20)
+    return np.concatenate([product(batch, slots) for batch in batches])
+
+
+def _on_filled(product: _Product, filler: Filler, doubted: Array, x: Array, slots: Array) -> Array:
+    found = product(filler(x), slots)
+    if not doubted.size:
+        return found
+    weights = np.where(slots[:, None] >= 0, doubted[slots], 0)
+    parts = np.array_split(x, 1 + len(x) * weights.shape[1] ** 2 // 2**20)
+    return np.hstack([found, np.vstack([_axes(filler.doubt(part, weights)) for part in parts])])
+
+
+def _axes(covariances: Array) -> Array:
+    """The leading axes of each covariance, as long as their deviations, in one row."""
+    values, vectors = np.linalg.eigh(covariances)
+    axes = (vectors.mT * np.sqrt(np.maximum(values, 0))[..., None])[:, -DOUBT_AXES:]
+    return np.asarray(axes.reshape(len(axes), axes.shape[1] * axes.shape[2]))
 
 
 def _on_tile(
@@ -127,7 +186,19 @@ def _with_squares(product: _Product, centre: Array, scale: Array, x: Array, slot
 
 
 def match(layout: Layout, x: Any, needed: Array) -> Matched:
-    """Find the `needed` features, which ascend, in new data. Other dimensions hold samples."""
+    """Find the `needed` features, which ascend, in new data. Other dimensions hold samples.
+
+    Where gaps are to be filled, any other features that it has help to fill them.
+    """
+    found = _found(layout, x, needed)
+    if layout.filler is None:
+        return found
+    filler, _ = layout.filler.on_columns(np.concatenate(found.features))
+    fields = [replace(field, open_ended=True) for field in found.fields]
+    return replace(found, fields=fields, filler=filler)
+
+
+def _found(layout: Layout, x: Any, needed: Array) -> Matched:
     source = in_layout_form(layout, x)
     if source.kind == "array":
         (variable,) = source.variables
@@ -149,7 +220,7 @@ def match(layout: Layout, x: Any, needed: Array) -> Matched:
         wanted = needed[slice(*np.searchsorted(needed, [span.start, span.stop]))]
         if own is None and len(wanted):
             raise InputError(f"The new data lacks {describe(field.name, 'x')}. Add it.")
-        if own is not None and len(wanted):
+        if own is not None and (len(wanted) or layout.filler is not None):
             features = _features_of(layout, field, span.start, own, source.coords)
             present = np.zeros(field.width, bool)
             present[features[features >= 0] - span.start] = True

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from sdrx.data import schema
+from sdrx.numerics.filling import Factors, Filler, FullCovariance
 from sdrx.numerics.intervals import Errors, Reach
 from sdrx.numerics.stages import (
     Activation,
@@ -45,6 +46,8 @@ def model_tree(model: Parameters) -> dict[str, Any]:
     tree |= {"kind": "model", "embedding": _chain_tree(model.embedding), "predictor": None}
     tree |= {"layout": schema.layout_tree(model.x), "target": schema.target_tree(model.y)}
     tree["given"] = None if model.given is None else schema.layout_tree(model.given)
+    if model.x.filler is not None:
+        tree["filler"] = asdict(model.x.filler)
     tree["response_patterns"] = model.response_patterns
     tree["errors"] = None if model.errors is None else asdict(model.errors)
     if (predictor := model.predictor) is not None:
@@ -61,6 +64,10 @@ def model_from(tree: dict[str, Any]) -> Parameters:
     fields |= {"embedding": _chain_from(tree["embedding"]), "predictor": None}
     fields["response_patterns"] = tree.get("response_patterns")
     fields["x"] = schema.layout_from(tree["layout"])
+    if (saved := tree.get("filler")) is not None:
+        kind = FullCovariance if "precision" in saved["distribution"] else Factors
+        filler = Filler(**saved | {"distribution": kind(**saved["distribution"])})
+        fields["x"] = replace(fields["x"], filler=filler)
     fields["y"] = schema.target_from(tree["target"])
     if (saved := tree["predictor"]) is not None:
         spread = None if saved["spread"] is None else _chain_from(saved["spread"])

@@ -71,15 +71,15 @@ def _labelled(
     data = match(model.x, x, model.kept)
     weights = model.weights if model.slopes is None else np.hstack([model.weights, model.slopes])
     unit = model.scale / np.linalg.norm(model.scale * model.deviation)
+    width = model.weights.shape[1]
+    projected = data.project(model.kept, model.mean, weights, unit, doubted=width)
     parts = (
-        model.weights.shape[1],
-        weights.shape[1],
+        (width, weights.shape[1], weights.shape[1] + 1, projected.shape[-1]),
         model.embedding,
         model.predictor,
         _errors(model),
     )
     function = functools.partial(_summarised, *parts, summarise)
-    projected = data.project(model.kept, model.mean, weights, unit)
     projected = beside_given(model.given, data, projected, x, given)
     values = engine.map_rows(function, projected, len(labels) * model.y.cells)
     values = values.reshape(*values.shape[:-1], len(labels), model.y.cells)
@@ -88,20 +88,40 @@ def _labelled(
 
 
 def _summarised(
-    width: int,
-    with_slopes: int,
+    ends: tuple[int, ...],
     embedding: Chain,
     predictor: Predictor,
     errors: Errors,
     summarise: Callable[[Array, Array], Array],
     projected: Array,
 ) -> Array:
-    linear, direct, distance, given = np.split(
-        projected, [width, with_slopes, with_slopes + 1], axis=1
-    )
+    linear, direct, distance, doubt, given = np.split(projected, ends, axis=1)
     scores = run(embedding, linear)
     inputs = with_given(scores, given)
     spread = 1.0 if predictor.spread is None else run(predictor.spread, inputs)
     centre, scale = errors.located(predictor.of(inputs, direct), spread, scores, distance[:, 0])
+    if doubt.any():
+        variance = _variance_from_gaps(embedding, predictor, linear, doubt, given)
+        # That of normal errors whose middle nine tenths are as wide as these.
+        low, high = errors.limits(np.array([0.05, 0.95]), np.zeros((1, 1)), np.ones((1, 1)))[0]
+        usual = np.maximum(((high - low) / 3.29) ** 2, 1e-200)
+        scale = np.sqrt(scale**2 + errors.trust**2 * variance / usual)
     found = summarise(centre, scale)
     return found.reshape(len(found), found.shape[1] * found.shape[2])
+
+
+def _variance_from_gaps(
+    embedding: Chain, predictor: Predictor, linear: Array, doubt: Array, given: Array
+) -> Array:
+    """How much the prediction changes over what the filled cells might have been."""
+
+    def predicted(shift: Array | float) -> Array:
+        return run(predictor.chain, with_given(run(embedding, linear + shift), given))
+
+    middle = predicted(0)
+    variance = np.zeros_like(middle)
+    for axis in np.split(doubt, doubt.shape[1] // linear.shape[1], axis=1):
+        # Three-point Gauss-Hermite quadrature along each axis.
+        for side in (-1, 1):
+            variance += (predicted(side * np.sqrt(3) * axis) - middle) ** 2 / 6
+    return variance

@@ -19,9 +19,10 @@ from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.pipeline import wide
 from sdrx.pipeline.coordinates import on_features, on_principal_scores
+from sdrx.pipeline.filling import filled
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.randomized import OVERSAMPLING, randomized
-from sdrx.pipeline.tall import first_needs, first_pass
+from sdrx.pipeline.tall import first_needs, first_pass, refuse_to_fill_statistics
 from sdrx.plugin import Method, Problem
 from sdrx.plugin.needs import plans_for
 
@@ -45,22 +46,28 @@ def prepare(
     for method in methods:
         options.check(method, labels, has_rows=table is not None)
     if statistics is not None:
+        if options.missing == "fill" and labels.x.filler is None:
+            refuse_to_fill_statistics()
         response = Response(labels, table, statistics.learned)
         return on_features(labels, table, response, statistics, probe, None, methods, options)
     if within is not None:
         return _on_scores(labels, required(table), within, methods, options, diagonal=False)
+    table = required(table)
+    width = _unmasked_width(labels, table.with_unlabelled(True), methods, options)
+    kinds = sorted({method.traits.unlabelled for method in methods})
+    rows = {keep: (labels, table.with_unlabelled(keep)) for keep in kinds}
     # Methods that take the same rows by the same route share their reads.
     sharing: dict[tuple[bool, str, bool], list[int]] = {}
-    rows = {keep: required(table).with_unlabelled(keep) for keep in (False, True)}
-    width = _unmasked_width(labels, rows[True], methods, options)
     for i, method in enumerate(methods):
-        own = rows[method.traits.unlabelled]
-        route = _route(labels, own, width, method, options)
+        route = _route(*rows[method.traits.unlabelled], width, method, options)
         follows_y = route == "randomized" and method.traits.needs_y
         sharing.setdefault((method.traits.unlabelled, route, follows_y), []).append(i)
+    if options.missing == "fill":
+        rows = {keep: filled(*own) for keep, own in rows.items()}
+        options = replace(options, missing="raise")
     problems: dict[int, Problem] = {}
     for (unlabelled, route, _), members in sharing.items():
-        group, own = [methods[i] for i in members], rows[unlabelled]
+        group, (labels, own) = [methods[i] for i in members], rows[unlabelled]
         if route == "tall":
             needs = functools.partial(first_needs, methods=group, options=options)
             read = first_pass(labels, own, needs, options, width, draw=True)

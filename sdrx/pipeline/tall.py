@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from sdrx.data.codes import refuse_codes
 from sdrx.data.gaps import Gaps, Inspect, read_complete
@@ -15,6 +15,7 @@ from sdrx.data.sampling import drawn_from
 from sdrx.data.scan import scan
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table
+from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.pipeline.options import Options
 from sdrx.plugin import Folds, Method, Need
@@ -50,6 +51,8 @@ def first_pass(
     This gives the labels with notes, the rows that are left, their y and statistics, a probe of
     them, and with `draw` a random sample. What was `learned` from another y is used for this one.
     """
+    if options.missing == "fill":
+        refuse_to_fill_statistics()
 
     def read(rows: Table, inspect: Inspect) -> tuple[Any, Gaps | None, int]:
         response = Response(labels, rows, learned)
@@ -69,6 +72,13 @@ def first_pass(
     probe, drawn = picked if draw else (*picked, None)
     labels = noted(labels, table, statistics.n_samples, notes)
     return labels, table, response, statistics, probe, drawn
+
+
+def refuse_to_fill_statistics() -> NoReturn:
+    raise InputError(
+        'missing="fill" needs the rows of the data: statistics that were filled in different ways '
+        'would not add up. Pass it to fit with x and y, or use missing="drop_samples".'
+    )
 
 
 def noted(labels: Labels, table: Table, used: int, notes: Sequence[str]) -> Labels:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sdrx.data.filled import FilledTable, with_gaps
 from sdrx.data.labels import Labels
 from sdrx.data.probe import among, lattice, windows
 from sdrx.data.sampling import sample
@@ -34,6 +35,8 @@ class Sample:
     block: Block
     #: The share of the data that they are.
     share: float
+    #: Which of the block's cells were filled, if any.
+    gaps: Array | None = None
 
     @classmethod
     def of(cls, problem: Problem, most: int, *, spaced: bool = False) -> Sample:
@@ -41,7 +44,8 @@ class Sample:
 
         Those of a series or a map come in unbroken runs, or evenly `spaced`, which tells more.
         """
-        statistics, table = problem.statistics, required(problem.table)
+        statistics, whole = problem.statistics, required(problem.table)
+        table = with_gaps(whole)
         width = len(statistics.features)
         most = max(min(most, _SAMPLE_VALUES // width), 10 * width)
         if problem.n_rows <= most:
@@ -53,8 +57,7 @@ class Sample:
             block = sample(table, size=most, seed=problem.seed, among=problem.n_rows)
             block = block[np.argsort(block.row)]
         assert block is not None
-        centred = block.x.take(statistics.features, axis=1) - statistics.mean
-        block, share = replace(block, x=centred), len(block) / problem.n_rows
+        share = len(block) / problem.n_rows
         if block.repeats is not None:
             repeats, weight = block.repeats.astype(np.int64), block.w / block.repeats
             if (total := repeats.sum()) > most:
@@ -62,7 +65,11 @@ class Sample:
             rows = np.repeat(np.arange(len(block)), repeats)
             block = replace(block, weight=weight if np.ptp(weight) else None, repeats=None)[rows]
             share *= len(block) / total
-        return cls(problem=problem, block=block, share=share)
+        x, gaps = block.x, None
+        if isinstance(whole, FilledTable) and table is not whole:
+            x, gaps = whole.filler(x), np.isnan(x).take(statistics.features, axis=1)
+        block = replace(block, x=x.take(statistics.features, axis=1) - statistics.mean)
+        return cls(problem=problem, block=block, share=share, gaps=gaps)
 
     def __len__(self) -> int:
         return len(self.block)
@@ -80,8 +87,10 @@ class Sample:
 
     @functools.cached_property
     def table(self) -> Table:
-        """The rows as a fit reads them: every feature, with NaN for those that were left out."""
+        """The rows as a fit reads them: every feature, with NaN for those left out or filled."""
         problem, x = self.problem, self.block.x + self.problem.statistics.mean
+        if self.gaps is not None:
+            x[self.gaps] = np.nan
         if problem.projection.principal is None and x.shape[1] < problem.labels.x.size:
             kept, x = x, np.full((len(x), problem.labels.x.size), np.nan)
             x[:, problem.statistics.features] = kept
@@ -90,23 +99,32 @@ class Sample:
     def labelled(self) -> Sample:
         """Those of the rows that have a y."""
         missing = np.isnan(self.block.y).any(axis=1)
-        return replace(self, block=self.block[~missing]) if missing.any() else self
+        if not missing.any():
+            return self
+        gaps = None if self.gaps is None else self.gaps[~missing]
+        return replace(self, block=self.block[~missing], gaps=gaps)
 
     def with_x(self, x: Array) -> Sample:
-        return replace(self, block=replace(self.block, x=x))
+        return replace(self, block=replace(self.block, x=x), gaps=None)
 
     def counts(self, rng: np.random.Generator) -> Array:
         """How often a bootstrap draws each row."""
         return self.problem.blocks.resampled(self.block.row, rng)
 
     def fit(self, method: Method, options: Options, count: int, counts: Array | None = None) -> Fit:
-        """The fit to these rows, each taken so many times."""
+        """The fit to these rows, each taken so many times. A resample fills its own gaps."""
+        if counts is None and self.gaps is not None:
+            return self.with_x(self.block.x).fit(method, options, count)
         problem, table = self.problem, self.table
+        if options.missing == "fill" and self.gaps is None:
+            options = replace(options, missing="raise")
         if problem.projection.principal is None or not problem.features_seen:
             table = table if counts is None else replace(table, repeats=counts)
             return refit(problem, method, options, count, table=table)
         # The method looks at the features, for which principal scores cannot stand in.
         row, table = self.block.row, problem.original_rows()
+        if counts is not None and isinstance(problem.projection.table, FilledTable):
+            table, options = problem.projection.table, replace(options, missing="fill")
         if counts is not None:
             drawn = np.append(np.bincount(row, counts) / np.maximum(np.bincount(row), 1), 0)
             table = table.weighted(functools.partial(np.take, drawn, mode="clip"))

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from sdrx.numerics import Array
+from sdrx.numerics.filling import Filler
 from sdrx.numerics.stages import Affine, Chain, joined, run, with_given
 from sdrx.pipeline.fit import Choose, fit_problem
 from sdrx.pipeline.links import with_link
@@ -37,8 +38,10 @@ class Scorer:
     weights: Array
     chains: dict[Key, Chain]
     embedding: Chain = ()
+    filler: Filler | None = None
 
     def __call__(self, x: Array, given: Array | None = None) -> dict[Key, Array]:
+        x = x if self.filler is None else self.filler(x)
         scores = (x.take(self.features, axis=1) - self.mean) @ self.weights
         scores = with_given(run(self.embedding, scores), given)
         return {key: run(chain, scores) for key, chain in self.chains.items()}
@@ -101,7 +104,8 @@ def scorer(fit: Fit, weights: Array, chains: dict[Key, Chain]) -> Scorer:
     """A scorer with these weights on the fit's features. It reads only those that take part."""
     projection, used = fit.problem.projection, fit.problem.projection.varying
     features, mean = projection.kept[used], projection.mean[used]
-    return Scorer(features=features, mean=mean, weights=weights[used], chains=chains)
+    filler = fit.problem.labels.x.filler
+    return Scorer(features=features, mean=mean, weights=weights[used], chains=chains, filler=filler)
 
 
 def _link(method: Method, link: str | None) -> str | None:

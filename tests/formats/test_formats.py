@@ -21,6 +21,7 @@ VERSIONS = range(1, FORMAT_VERSION + 1)
 NAMES = {
     **dict.fromkeys(["linear.nc", "classes.nc", "interval.nc", "statistics.nc", "linear.zarr"], 1),
     **dict.fromkeys(["curves_interval.nc", "given_interval.nc", "groups.nc"], 2),
+    **dict.fromkeys(["filled_interval.nc", "filled_factors.nc"], 2),
 }
 
 
@@ -40,8 +41,22 @@ def data():
     return x, xr.DataArray(y, dims="case", name="rain", attrs={"units": "mm"})
 
 
+def with_gaps(x):
+    return x.assign(sst=x.sst.where(np.arange(x.sst.size).reshape(x.sst.shape) % 7 > 0))
+
+
+def filled(x, y):
+    """Few rows give factors, and many the whole covariance."""
+    options = {"method": "pls", "missing": "fill"}
+    return {
+        "filled_interval.nc": sdrx.fit(with_gaps(x), y, **options),
+        "filled_factors.nc": sdrx.fit(with_gaps(x).head(case=20), y[:20], **options),
+    }
+
+
 def results(name, loaded):
     x, _ = data()
+    x = with_gaps(x) if "filled" in name else x
     model = sdrx.fit(loaded, method="dr", link="linear") if "statistics" in name else loaded
     found = {"scores": model.transform(x)[:5], "patterns": model.patterns.sst}
     if "classes" in name:
@@ -82,6 +97,7 @@ def write():
         "given_interval.nc": sdrx.fit(x, y, method="sir", given="site", link="linear"),
         "groups.nc": sdrx.fit(x, y, method="pls", by="site"),
         "statistics.nc": sdrx.moments(x, y, methods=["dr", "pls", "pfc"]),
+        **filled(x, y),
     }
     expected = {}
     for name, item in saved.items():

@@ -124,7 +124,7 @@ def test_dropping_most_of_the_data_is_refused_with_advice_that_works(data, chunk
 
 def test_nothing_left():
     x = np.where(np.arange(6) == np.arange(len(X))[:, None] % 6, np.nan, X)
-    with pytest.raises(sdrx.InputError, match=r"0 of 300 samples.*0 of 6 features. Fill the"):
+    with pytest.raises(sdrx.InputError, match=r"0 of 300 samples.*0 of 6 features. Pass miss"):
         fit("sir", x, missing="drop_samples")
     with pytest.raises(sdrx.InputError, match=r"0 of 6 features.*0 of 300 samples. Fill the"):
         fit("sir", x, missing="drop_features")
