@@ -2,6 +2,7 @@ import pytest
 from hypothesis import settings
 
 import sdrx.data.distribution
+import sdrx.engine.run
 import sdrx.plugin.problem
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
@@ -31,5 +32,6 @@ def client(_cluster):
 def out_of_core(monkeypatch):
     """Treat small data as large: nothing is cached, and y is not gathered."""
     monkeypatch.setattr(sdrx.plugin.problem, "CACHE_VALUES", 0)
+    monkeypatch.setattr(sdrx.engine.run, "KEPT_BYTES", 0)
     monkeypatch.setattr(sdrx.data.distribution, "GATHER_LIMIT", 200)
     monkeypatch.setattr(sdrx.data.distribution, "BOUNDARIES", 40)

@@ -14,6 +14,7 @@ import xarray as xr
 from sdrx import engine
 from sdrx.data import pairing, sides
 from sdrx.data.categories import class_levels, encode, predictor_levels
+from sdrx.data.chunking import with_joined_chunks
 from sdrx.data.fields import Fields, for_fitting, separate_fields
 from sdrx.data.frames import converted
 from sdrx.data.labelled import (
@@ -70,6 +71,7 @@ def align(
     x, feature_weight = split_off(x, feature_weight, "feature_weight")
     x, given = split_off(x, given, "given")
     x, groupings = sides.named_groupings(x, groupings or {})
+    x, y, sample_weight, repeats, given = with_joined_chunks([x, y, sample_weight, repeats, given])
     source = _predictors(x)
     if classes and y is None:
         raise InputError("classes=True says what y holds, but there is no y.")

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -21,7 +21,7 @@ from numpy.typing import DTypeLike
 
 from sdrx.engine import scheduler, threads
 from sdrx.engine.blas import in_worker_thread
-from sdrx.engine.jobs import Job, Task, total
+from sdrx.engine.jobs import Job, Task, Window, total
 from sdrx.engine.parcels import Parcel, deliver, pack, unchanged
 from sdrx.engine.progress import current, logger
 from sdrx.numerics import Array
@@ -71,6 +71,21 @@ def reduce(jobs: Sequence[Job]) -> Any:
     call, seconds = current(), monotonic() - started
     logger.info("%s: pass %d over %d chunks took %.3g s", call.label, call.passes, chunks, seconds)
     return result
+
+
+def loaded(arrays: Mapping[str, Any]) -> dict[str, Array]:
+    """The arrays' values. Tasks in this process write them in place, so none is held twice."""
+    values = {name: np.empty(array.shape, array.dtype) for name, array in arrays.items()}
+    tasks = [
+        Task(function=functools.partial(_write, out), sample_axes=out.ndim, cut="tiles")
+        for out in values.values()
+    ]
+    reduce([(task, [array]) for task, array in zip(tasks, arrays.values(), strict=True)])
+    return values
+
+
+def _write(out: Array, blocks: list[Array], window: Window) -> None:
+    out[window] = blocks[0]
 
 
 def project(task: Task, array: Any, width: int) -> Any:

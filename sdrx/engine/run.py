@@ -10,9 +10,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sdrx.engine import threads
-from sdrx.engine.jobs import Job, Task, add, total
+from sdrx.engine.jobs import Job, Task, add
 from sdrx.engine.progress import current
 from sdrx.numerics import Array
+
+#: The most bytes of a chunked y and its weights that are kept between passes in this process.
+KEPT_BYTES = 2**27
 
 
 def is_lazy(array: Any) -> bool:
@@ -57,15 +60,34 @@ def with_axes(array: Any, axes: Sequence[int]) -> Any:
 def reduce(jobs: Sequence[Job]) -> Any:
     """One pass: the sum of every job's results over all its blocks, or None if there are none."""
     current().begin_pass()
-    lazy = [(task, arrays) for task, arrays in jobs if any(map(is_lazy, arrays))]
-    result = total(
-        threads.reduce(task, arrays) for task, arrays in jobs if not any(map(is_lazy, arrays))
-    )
+    result, lazy = None, list[Job]()
+    for task, given in jobs:
+        arrays = _with_kept(task, given) if any(map(is_lazy, given)) else given
+        if any(map(is_lazy, arrays)):
+            lazy.append((task, arrays))
+        else:
+            result = add(result, threads.reduce(task, arrays))
     if not lazy:
         return result
     from sdrx.engine import graphs
 
     return add(result, graphs.reduce(lazy))
+
+
+def _with_kept(task: Task, arrays: Sequence[Any]) -> Sequence[Any]:
+    """The arrays, with values for those that the call keeps in memory.
+
+    A pass over one column, as those are that slice y, leaves it for the passes that follow.
+    """
+    from sdrx.engine import graphs, scheduler
+
+    shared, lazy = current().shared, {array.name: array for array in arrays if is_lazy(array)}
+    kept = shared.get(_with_kept, {})
+    one_column = task.cut == "rows" and task.width <= 2 and task.spans is None
+    small = sum(array.size * array.dtype.itemsize for array in lazy.values()) <= KEPT_BYTES
+    if one_column and small and lazy.keys() - kept.keys() and scheduler.shares_memory():
+        kept = shared[_with_kept] = graphs.loaded(lazy)
+    return [kept.get(array.name, array) if is_lazy(array) else array for array in arrays]
 
 
 def project(task: Task, arrays: Sequence[Any], width: int) -> Any:

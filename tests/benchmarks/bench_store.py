@@ -1,4 +1,4 @@
-"""Directional regression from a 4 GB Zarr store, with a warm cache."""
+"""Fits from Zarr stores of large and of small chunks, against their sum, with a warm cache."""
 
 import tempfile
 
@@ -9,10 +9,10 @@ import sdrx
 from tests.benchmarks.harness import isolated, peer, row, seconds, table
 
 
-def write(path, n=10**7, p=100):
+def write(path, n=10**7, p=100, rows=10**5):
     rng = da.random.default_rng(0)
-    x = rng.standard_normal((n, p), chunks=(10**5, p)).astype("float32")
-    y = x[:, 0] + x[:, 1] ** 2 + rng.standard_normal(n, chunks=10**5)
+    x = rng.standard_normal((n, p), chunks=(rows, p)).astype("float32")
+    y = x[:, 0] + x[:, 1] ** 2 + rng.standard_normal(n, chunks=rows)
     xr.Dataset({"x": (("case", "band"), x), "y": ("case", y)}).to_zarr(path, consolidated=False)
 
 
@@ -25,9 +25,19 @@ def timed(path, what):
     return seconds(lambda: sdrx.fit(data.x, data.y, method=what), 3, 12)
 
 
-def main():
+def compare(n, p, rows, calls):
     with tempfile.TemporaryDirectory() as folder:
-        write(path := f"{folder}/x.zarr")
-        table("1e7 x 100 float32 in Zarr", "call", "seconds", "peak resident MB")
-        for what in ["x.sum()", "dr", "sir", "pls"] + ["dask-ml PCA"] * bool(peer("dask_ml")):
-            row(what, *isolated(timed, path, what))
+        write(path := f"{folder}/x.zarr", n, p, rows)
+        title = f"{n:,} x {p} float32 in {n // rows:,} Zarr chunks"
+        table(title, "call", "seconds", "against the sum", "peak resident MB")
+        floor, peak = isolated(timed, path, "x.sum()")
+        row("x.sum()", floor, 1.0, peak)
+        for what in calls:
+            time, peak = isolated(timed, path, what)
+            row(what, time, time / floor, peak)
+
+
+def main(scale=1.0):
+    peers = ["dask-ml PCA"] * bool(peer("dask_ml"))
+    compare(int(scale * 10**7), 100, 10**5, ["dr", "sir", "pls", *peers])
+    compare(int(scale * 4 * 10**6), 50, 1000, ["dr", "sir", "pls"])

@@ -157,7 +157,7 @@ import dask.array as da, numpy as np, xarray as xr, sdrx
 assert da.array_expr_enabled()
 x = np.random.default_rng(0).standard_normal((300, 4))
 y = x[:, 0] + x[:, 1] ** 2
-lazy_x = xr.DataArray(da.from_array(x, chunks=(50, 3)), dims=("case", "band"))
+lazy_x = xr.DataArray(da.from_array(x, chunks=(3, 3)), dims=("case", "band"))
 lazy_y = xr.DataArray(da.from_array(y, chunks=70), dims="case")
 found, expected = sdrx.fit(lazy_x, lazy_y, method="dr"), sdrx.fit(x, y, method="dr")
 np.testing.assert_allclose(found.transform(lazy_x).data.compute(), expected.transform(x), atol=1e-9)

@@ -30,7 +30,7 @@ def test_every_moment_method_comes_from_the_reads_of_one(options):
     models = sdrx.fit_many(x.chunked((200, 3)), y.chunked(200), methods=MOMENT_METHODS, **options)
     sdrx.fit(X, y_alone.chunked(200), method="sir", **options)
     assert x.reads == 1
-    assert y.reads == y_alone.reads == 2
+    assert y.reads == y_alone.reads == 1
     assert_as_if_alone(models, MOMENT_METHODS, X, Y, **options)
 
 

@@ -63,7 +63,8 @@ def test_a_site_may_lack_a_class():
     assert_same(found, sdrx.fit(X, classes, method="sir"))
 
 
-def test_one_read_serves_all_methods_and_like_spares_a_read_of_y():
+def test_one_read_serves_all_methods_and_like_spares_a_read_of_y(monkeypatch):
+    monkeypatch.setattr(sdrx.engine.run, "KEPT_BYTES", 0)
     x, y = Counted(X.values), Counted(Y.values)
     first = sdrx.moments(x.chunked((200, 4)), y.chunked(200), methods=METHODS)
     assert (x.reads, y.reads) == (1, 2)
