@@ -126,7 +126,7 @@ def test_nothing_left():
     x = np.where(np.arange(6) == np.arange(len(X))[:, None] % 6, np.nan, X)
     with pytest.raises(sdrx.InputError, match=r"0 of 300 samples.*0 of 6 features. Pass miss"):
         fit("sir", x, missing="drop_samples")
-    with pytest.raises(sdrx.InputError, match=r"0 of 6 features.*0 of 300 samples. Fill the"):
+    with pytest.raises(sdrx.InputError, match=r"0 of 6 features.*0 of 300 samples. Pass miss"):
         fit("sir", x, missing="drop_features")
     with pytest.raises(sdrx.InputError, match="Fewer than 2 samples"):
         fit("sir", X * np.nan)
