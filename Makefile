@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test lint docs pages bench
 
 demo: .venv/installed
 	$(BIN)/python docs/examples/digits.py build/demo
@@ -17,6 +17,10 @@ lint: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/mkdocs build --strict -q -f .mkdocs.yml
+
+# Writes the output and the figures in the README and the manual anew.
+pages: .venv/installed
+	SDRX_REWRITE_PAGES=1 $(BIN)/pytest -q tests/test_docs.py
 
 bench: .venv/installed
 	$(BIN)/python -m tests.benchmarks $(ONLY)
