@@ -16,6 +16,7 @@ from sdrx.data.folds import folds_while_reading
 from sdrx.data.labels import Labels
 from sdrx.data.layout import MANY_RESPONSES
 from sdrx.data.response_components import ResponseComponents, response_scale
+from sdrx.data.response_span import Turned
 from sdrx.data.table import Block, Table, read_only, required
 from sdrx.errors import InputError, check_count
 from sdrx.numerics import Array
@@ -69,6 +70,9 @@ class Response:
         self.n_classes = 0 if labels.y is None or labels.y.levels is None else len(labels.y.levels)
         #: All that has been worked out. It is saved with statistics, and `like=` reuses it.
         self.learned = dict(learned or {})
+        self._turned = isinstance(labels.y, Turned)
+        #: How many responses the columns stand for. See `Responses.turned`.
+        self.stands_for = labels.y.responses if isinstance(labels.y, Turned) else self.size
         self._first: Atoms | None = None
         self._components: dict[tuple[int, bool], ResponseComponents] = {}
         #: Whether the responses are too many for their covariances with each other to be gathered.
@@ -80,15 +84,16 @@ class Response:
 
     def scale(self, variance: Array, standardize: bool) -> Array:
         """What weighs, and if asked standardises, responses of these variances. 0 if constant."""
-        return response_scale(variance, self.weight, standardize)
+        return response_scale(variance, self.weight, standardize and not self._turned)
 
     def components(self, count: int, standardize: bool) -> ResponseComponents:
         """Up to `count` leading principal components of the scaled responses."""
         key = count, standardize
         if key not in self._components:
-            self._components[key] = ResponseComponents.of(
-                self.rows(), count, self.weight, standardize
+            found = ResponseComponents.of(
+                self.rows(), count, self.weight, standardize and not self._turned
             )
+            self._components[key] = replace(found, responses=self.stands_for)
         return self._components[key]
 
     def whitening(self, covariance: Array, standardize: bool) -> Array:

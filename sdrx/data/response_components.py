@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class ResponseComponents:
     patterns: Array
     #: Each one's share of the variance of the scaled responses.
     share: Array
+    #: How many responses they come from.
+    responses: int
 
     @classmethod
     def of(cls, rows: Table, count: int, weight: Array, standardize: bool) -> ResponseComponents:
@@ -65,11 +67,12 @@ class ResponseComponents:
             weights=axes @ turn * scale[:, None],
             patterns=(covariances @ turn).T,
             share=values / (variance @ scale**2),
+            responses=len(mean),
         )
 
     def first(self, count: int) -> ResponseComponents:
-        return ResponseComponents(
-            mean=self.mean,
+        return replace(
+            self,
             weights=self.weights[:, :count],
             patterns=self.patterns[:count],
             share=self.share[:count],
@@ -85,7 +88,7 @@ class ResponseComponents:
 
     def __str__(self) -> str:
         return (
-            f"the {len(self.share)} leading components of the {len(self.mean)} responses, which "
+            f"the {len(self.share)} leading components of the {self.responses} responses, which "
             f"hold {self.share.sum():.0%} of their variance"
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -86,7 +87,8 @@ def without_mask(labels: Labels, table: Table, missing: str) -> tuple[Labels, Ta
         counts = [(masked, "left out as always missing"), (left_out & gappy, "dropped for gaps")]
         notes = [f"Cells of y {why}: {cells.sum()}." for cells, why in counts if cells.any()]
         labels = replace(labels, y=replace(labels.y, kept=kept), notes=(*labels.notes, *notes))
-        table = replace(table, y=table.y[..., kept])
+        # Each block is cut as it is read, so y is never copied whole.
+        table = table.viewed(functools.partial(_kept_cells, kept))
     if (gappy & ~left_out).any():
         complete = table.without_x().with_unlabelled(False).reduce(len) or 0
         if complete < _LEAST_SHARE * samples:
@@ -96,6 +98,10 @@ def without_mask(labels: Labels, table: Table, missing: str) -> tuple[Labels, Ta
                 "cells out, or fill the gaps of y first."
             )
     return labels, table
+
+
+def _kept_cells(kept: Array, block: Block) -> Array:
+    return block.y.take(kept, axis=1)
 
 
 def _count_holes(block: Block) -> tuple[Array, int]:

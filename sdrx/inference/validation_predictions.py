@@ -66,7 +66,8 @@ def with_predictions(
     values = values.reshape(*shape, *samples.shape, target.outputs)
     used = np.zeros(samples.size, bool)
     used[np.concatenate(table.without_x().reduce(_row_numbers))] = True
-    y = table.y if target.is_field else np.asarray(table.y)
+    y = table.y if target.kept is None else table.y[..., target.kept]
+    y = y if target.is_field else np.asarray(y)
     observed = np.where(used.reshape(*samples.shape, 1), y, np.nan)
     # A coordinate such as "fold" may have given the folds, and the result has its own.
     taken = {*result.variables, "class", "observed", "prediction", "probability"}

@@ -23,6 +23,29 @@ _TEMPERATURES = np.append(0, np.geomspace(1e-2, 1e3, 121))
 _FAINT = 1e-3
 
 
+def errors_of(
+    predicted: Array,
+    observed: Array,
+    *,
+    share: Array,
+    n: float,
+    optimism: float,
+    spread: Array | None = None,
+    usual: Array | float = 1.0,
+) -> tuple[Array, Array, Array]:
+    """Each response's trust, power and quantiles, from values about the training mean.
+
+    The errors are multiplied by `optimism`. Any `spread` is the method's own, over its `usual` one.
+    """
+    trust, power = trust_in(predicted, observed, share, n), np.zeros(observed.shape[1])
+    left = predicted * -trust
+    left += observed
+    if spread is not None and ((spread != 1).any() or np.any(usual != 1)):
+        power = power_of(spread, left, share)
+        left /= (spread * usual) ** power
+    return trust, power, quantiles_of(left, share, n) * optimism
+
+
 def trust_in(predicted: Array, observed: Array, share: Array, n: float) -> Array:
     """The slope of y on its prediction, both about the training mean, less what chance would give.
 
@@ -48,8 +71,6 @@ def trust_in(predicted: Array, observed: Array, share: Array, n: float) -> Array
 
 def power_of(spread: Array, errors: Array, share: Array) -> Array:
     """The power of a relative spread under which the errors are likeliest, as Laplace noise."""
-    if (spread == 1).all():
-        return np.zeros(errors.shape[1])
     scales = spread ** _POWERS[:, None, None]
     losses = np.log(share @ (np.abs(errors) / scales) + 1e-300) + share @ np.log(scales)
     return np.asarray(_POWERS[losses.argmin(axis=0)])

@@ -181,6 +181,10 @@ class Responses(_Columns):
     If they are `response.many`, their covariance has only its `diagonal()`.
     """
 
+    #: Whether the method's answer would be the same for any rotation of the responses once they
+    #: are scaled by `response.scale`. A wide field may then be given as fewer columns.
+    turned: bool = field(default=False, compare=False)
+
     def key(self, response: Response) -> str:
         return "y"
 

@@ -51,7 +51,7 @@ class CCA(Method):
             check_count("response_rank", self.response_rank)
 
     def needs(self, response: Response) -> Sequence[Need[Any]]:
-        return [Responses()]
+        return [Responses(turned=True)]
 
     def max_components(self, problem: Problem) -> int:
         return int(self._whitening(problem)[0].shape[1])

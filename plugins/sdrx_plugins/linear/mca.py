@@ -35,7 +35,7 @@ class MCA(Method):
     )
 
     def needs(self, response: Response) -> Sequence[Need[Any]]:
-        return [Responses()]
+        return [Responses(turned=True)]
 
     def max_components(self, problem: Problem) -> int:
         variance = problem.moments(Responses()).covariance.diagonal()
@@ -45,7 +45,7 @@ class MCA(Method):
         y, count = problem.moments(Responses()), problem.n_components
         cross = y.cross * problem.response.scale(y.covariance.diagonal(), problem.standardized)
         values, vectors = principal_axes(cross @ cross.T)
-        values, basis = values[: min(cross.shape)], vectors[:, :count]
+        values, basis = values[: problem.response.stands_for], vectors[:, :count]
         details = {
             "singular_values": ("component", np.sqrt(values[:count])),
             "squared_covariance_fraction": ("component", values[:count] / (values.sum() or 1)),
