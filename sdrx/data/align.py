@@ -22,6 +22,7 @@ from sdrx.data.labelled import (
     RESPONSE,
     SAMPLE,
     Labelled,
+    Variable,
     describe,
     labelled,
     precision_of,
@@ -33,6 +34,7 @@ from sdrx.data.leaks import without_response
 from sdrx.data.response_grid import flattened
 from sdrx.data.stamps import is_undecoded
 from sdrx.data.table import Table
+from sdrx.data.unchecked import CHECKED_AT_ONCE, Unchecked
 from sdrx.data.weights import feature_weights
 from sdrx.errors import InputError, unknown
 from sdrx.numerics import Array
@@ -268,8 +270,11 @@ def _laid_out(
                     "with set_coords."
                 )
         own = tuple(dim for dim in variable.dims if dim not in dims)
-        array = variable.array(dims, own)
+        deferred = len(x.variables) == 1 and _can_wait(variable)
+        array = (replace(variable, validity=None) if deferred else variable).array(dims, own)
         array = array if window is None else array[window]
+        if deferred and variable.validity is not None:
+            array = Unchecked(array, variable.validity)
         if array.size == 0:
             raise InputError(f"{who} has no features: its shape is {variable.data.shape}.")
         levels = known.get(variable.name) if variable.categorical else None
@@ -295,6 +300,13 @@ def _laid_out(
     step = np.repeat([variable.step for variable in x.variables], [f.width for f in fields])
     layout = Layout(fields=tuple(fields), coords=coords, several=x.several)
     return layout, tuple(arrays), np.concatenate(precisions), step
+
+
+def _can_wait(variable: Variable) -> bool:
+    """Whether it has many floats in memory, whose type the search for missing ones will keep."""
+    data = variable.data
+    large = isinstance(data, np.ndarray) and data.size > CHECKED_AT_ONCE
+    return large and data.dtype in (np.float32, np.float64) and not variable.categorical
 
 
 def _is_setting(scalar: xr.Variable) -> bool:

@@ -15,7 +15,7 @@ from sdrx.errors import InputError
 from sdrx.numerics import Array
 
 # A piece of so many values stays in a core's cache between its two comparisons.
-_CACHED_VALUES = 2**16
+_CACHED_VALUES = 2**18
 # A range that rules out this share of the values, and so many different ones, is out of date.
 _STALE_SHARE, _STALE_VALUES = 0.25, 20
 
@@ -55,8 +55,7 @@ class Validity:
 
     def __call__(self, values: Array) -> Array:
         """The values with NaN for those that are missing. If none is, they are not copied."""
-        pieces = engine.split(values.shape, _CACHED_VALUES)
-        if not any(self._may_have_any(values[piece]) for piece in pieces):
+        if not self.may_have_any(values):
             return values
         outside = (values < self.low - self.slack) | (values > self.high + self.slack)
         coded = np.zeros(values.shape, bool)
@@ -71,8 +70,17 @@ class Validity:
         """An attribute and the values may differ in their precision."""
         return self.slack or 1e-7 * abs(code) * (values.dtype.kind == "f")
 
-    def _may_have_any(self, values: Array) -> bool:
-        low, high = (float(pick.reduce(values, axis=None)) for pick in (np.fmin, np.fmax))
+    def may_have_any(self, values: Array) -> bool:
+        """Whether the extremes of any piece of the values leave room for a missing one."""
+        if values.size <= _CACHED_VALUES:
+            return bool(values.size) and self._in_doubt(values)
+        # Pieces follow the order in memory, which the order of the axes may not.
+        values = values.transpose(np.argsort(np.abs(values.strides))[::-1])
+        pieces = engine.split(values.shape, _CACHED_VALUES)
+        return any(self._in_doubt(values[piece]) for piece in pieces)
+
+    def _in_doubt(self, values: Array) -> bool:
+        low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
         near = (
             max(low - code, code - high) <= self._tolerance(code, values) for code in self.codes
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,10 +15,11 @@ from sdrx.data.codes import suspects
 from sdrx.data.gaps import Gaps, Inspect, find_gaps, refuse_infinite
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table, refuse_few_rows
+from sdrx.data.unchecked import Doubt, Unchecked
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.cross_moments import CrossMoments
-from sdrx.numerics.moments import Moments, accumulate
+from sdrx.numerics.moments import Check, Moments, accumulate
 
 #: The name of the side variables' columns, which every scan gathers.
 GIVEN = "given"
@@ -76,25 +78,40 @@ def scan(
         + ("responses." if responses else "slices."),
     )
     function = functools.partial(_scan_block, dict(sorted(plans.items())), inspect, keep)
-    values = max(min(2**23, 2**17 * table.width), min(2 * table.width**2, 2**26))
-    statistics, gaps, kept = table.reduce(function, values) or (None, None, ())
+    statistics, gaps, kept = _pass(function, table) or (None, None, ())
     if statistics is None or statistics.n_samples < 2:
         refuse_few_rows()
     return statistics, gaps, [table.in_order([rows]) if rows else None for rows in kept]
+
+
+def _pass(function: Callable[[Check | None, Block], Any], table: Table) -> Any:
+    """The sum of the function. An `Unchecked` x is read as it is, until a tile raises a doubt."""
+    values = max(min(2**23, 2**17 * table.width), min(2 * table.width**2, 2**26))
+    x = table.x[0] if len(table.x) == 1 and not table.maps and not table.views else None
+    if isinstance(x, Unchecked) and x.values is None and not table.is_lazy:
+        with contextlib.suppress(Doubt):
+            found = replace(table, x=(x.raw,)).reduce(functools.partial(function, x.check), values)
+            if found and found[0].n_samples == table.size:
+                x.values = x.raw
+            return found
+    return table.reduce(functools.partial(function, None), values)
 
 
 def _scan_block(
     plans: Mapping[str, Plan],
     inspect: Inspect,
     keep: Sequence[Callable[[Block], Block]],
+    check: Check | None,
     block: Block,
 ) -> tuple[Statistics, Gaps | None, tuple[Block, ...]]:
     features = np.arange(block.x.shape[1])
     kept = tuple(pick(block) for pick in keep)
     if block.x.dtype.kind != "f" or not np.isnan(block.x[0]).any():
-        statistics = _statistics(plans, block, features)
+        statistics = _statistics(plans, block, features, check)
         if _finite(statistics):
             return statistics, None, kept
+    elif check is not None:
+        check(block.x)
     complete, gaps = inspect(block.x, block.row, features)
     features = features[complete]
     block = replace(block, x=block.x.take(features, axis=1))
@@ -128,8 +145,10 @@ def _crosses(plans: Mapping[str, Plan], block: Block, extra: Array) -> dict[str,
 
 
 @np.errstate(all="ignore")
-def _statistics(plans: Mapping[str, Plan], block: Block, features: Array) -> Statistics:
-    columns, spans, end = [np.empty((len(block), 0))], {}, 0
+def _statistics(
+    plans: Mapping[str, Plan], block: Block, features: Array, check: Check | None = None
+) -> Statistics:
+    columns, spans, end = list[Array](), {}, 0
     if block.given is not None:
         columns.append(block.given)
         spans[GIVEN] = (0, end := block.given.shape[1])
@@ -137,13 +156,13 @@ def _statistics(plans: Mapping[str, Plan], block: Block, features: Array) -> Sta
         if plan.columns:
             columns.append(plan.columns(plan.seen(block).y))
             spans[key] = (end, end := end + plan.size)
-    extra = np.concatenate(columns, axis=1)
+    extra = columns[0] if len(columns) == 1 else np.hstack([np.empty((len(block), 0)), *columns])
 
     def moments(chosen: Mapping[str, Plan], weight: Array | None) -> tuple[Moments, Any, Array]:
         parts = {key: (p.labels(p.seen(block)), p.size) for key, p in chosen.items() if p.labels}
         full = {key: part for key, part in parts.items() if chosen[key].covariances}
         thin = {key: part for key, part in parts.items() if key not in full}
-        return accumulate(block.x, extra, weight, covariances_by=full, means_by=thin)
+        return accumulate(block.x, extra, weight, covariances_by=full, means_by=thin, check=check)
 
     total, groups, bounds = moments({k: p for k, p in plans.items() if not p.tilt}, block.weight)
     for key, plan in plans.items():

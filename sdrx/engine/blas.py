@@ -79,8 +79,8 @@ class _BlasLimit:
             with self._lock:
                 self.holders -= 1
                 if not self.holders:
-                    self._limiter.restore_original_limits()
-                    _let_go(shared)
+                    with self._limiter:  # leaving it restores the limits, and lets go
+                        pass
 
 
 single_threaded_blas = _BlasLimit()

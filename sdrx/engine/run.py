@@ -62,7 +62,9 @@ def reduce(jobs: Sequence[Job]) -> Any:
     current().begin_pass()
     result, lazy = None, list[Job]()
     for task, given in jobs:
-        arrays = _with_kept(task, given) if any(map(is_lazy, given)) else given
+        arrays: Sequence[Any] = [a if is_lazy(a) else np.asarray(a) for a in given]
+        if any(map(is_lazy, arrays)):
+            arrays = _with_kept(task, arrays)
         if any(map(is_lazy, arrays)):
             lazy.append((task, arrays))
         else:

@@ -11,6 +11,8 @@ from sdrx.numerics import Array
 
 # So many values are simply searched. With more, the search starts from so many rows.
 _SEARCHED_VALUES, _SAMPLED_ROWS = 2**18, 512
+# So few are quicker to search once each column's are together.
+_TURNED_VALUES = 2**15
 # A tile may be searched if its variance is this many times that of those rows.
 _WIDER = 1.25
 # Multiples of the golden ratio fall in step with no cycle in the rows.
@@ -32,7 +34,7 @@ def far_bounds(x: Array, tiles: Sequence[TileSpread]) -> Array:
     places, squares, weights = zip(*tiles, strict=True)
     excess = np.array(squares) - np.outer(weights, usual)
     for column in np.flatnonzero(excess.max(axis=0) > 0):
-        values = np.ascontiguousarray(x[places[excess[:, column].argmax()], column])
+        values = np.ascontiguousarray(x[:, column][places[excess[:, column].argmax()]])
         low, high = bounds[:, column]
         bounds[:, column] = min(low, values.min()), max(high, values.max())
     return bounds
@@ -41,8 +43,10 @@ def far_bounds(x: Array, tiles: Sequence[TileSpread]) -> Array:
 def extremes(x: Array) -> Array:
     """Two rows: each column's least and greatest. NumPy is slow down short rows, so join them."""
     (n, p), joined = x.shape, 1024 // max(1, x.shape[1])
-    if x.flags.c_contiguous and p > 1 and n > 4 * joined > 4:
+    if x.flags.c_contiguous and p > 1 and n > 16 * joined > 16:
         long = x[: n - n % joined].reshape(-1, joined * p)
         parts = long.min(axis=0), long.max(axis=0), x[n - n % joined :].ravel()
         x = np.concatenate(parts).reshape(-1, p)
+    if x.size <= _TURNED_VALUES and len(x) > p:
+        x = np.asfortranarray(x)
     return np.array([x.min(axis=0), x.max(axis=0)], np.float64)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,8 @@ _DENSE_CELLS = 2**16
 
 #: Each row's group, and the number of groups.
 Partition: TypeAlias = tuple[Array, int]
+#: Looks at some rows of x, and may raise.
+Check: TypeAlias = Callable[[Array], None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,19 +130,22 @@ def accumulate(
     *,
     covariances_by: Mapping[str, Partition],
     means_by: Mapping[str, Partition],
+    check: Check | None = None,
 ) -> tuple[Moments, dict[str, Moments], Array]:
     """Moments of the columns of `x` followed by those of `extra`, overall and by partition.
 
     The third result has two rows: bounds on x that include any value far from the rest.
     Each row is multiplied once, however many partitions there are: rows are visited cell by cell
     of the partitions' common refinement. NaN and inf show as sums that are not finite.
+    `check` is shown each tile of x as it is read, so that it costs no read of its own.
     """
     n, p = x.shape
     k = p + extra.shape[1]
     shift = np.concatenate([_shift(x), _shift(extra)])
     root = None if weight is None else np.sqrt(weight)
     # The rows of `side` are the extra columns and then ones, which give the sums and the weight.
-    side = np.ones((k - p + 1, n))
+    side = np.empty((k - p + 1, n))
+    side[-1] = 1
     np.subtract(extra.T, shift[p:, None], out=side[:-1])
     if root is not None:
         side *= root
@@ -149,7 +154,8 @@ def accumulate(
     total = np.zeros((k + 1, k + 1))
     spreads: list[TileSpread] = []
     step = max(_TILE_VALUES // (p + 1), min(4 * p, 2048))
-    tiles = _tiler(x, shift[:p], root, min(step, n), bool(covariances_by))
+    tiles = _tiler(x, shift[:p], root, min(step, n), bool(covariances_by), check)
+    summers = {key: _summer(size, n) for key, (_, size) in means_by.items()}
 
     for rows, pieces in _cells(n, covariances_by, step):
         cell, beside = np.zeros_like(total), side if rows is None else side.take(rows, axis=1)
@@ -158,18 +164,24 @@ def accumulate(
             tile = tiles(where)
             gram = tile.T @ tile
             cell[:p, :p] += gram
-            cell[p:, :p] += (cross := _thin_product(own, tile))
+            for key, (labels, _) in means_by.items():
+                sums[key][:, :p] += (by_group := summers[key](tile, labels[where], own[-1]))
+            if means_by and k == p + 1:  # the groups' sums spare a product with the ones
+                cross = np.array([np.dot(own[0], tile), by_group.sum(axis=0)])
+            else:
+                cross = _thin_product(own, tile)
+            cell[p:, :p] += cross
             mass = len(tile) if root is None else own[-1] @ own[-1]
             spreads.append((where, gram.diagonal() - cross[-1] ** 2 / mass, mass))
-            for key, (labels, size) in means_by.items():
-                sums[key][:, :p] += _group_sums(tile, labels[where], size, own[-1], n)
         cell[:p, p:], cell[p:, p:] = cell[p:, :p].T, beside @ beside.T
         total += cell
         for key, (labels, _) in covariances_by.items():
             grams[key][labels[0 if rows is None else rows[0]]] += cell
     for key, (labels, size) in means_by.items():
-        for j, row in enumerate(side if root is None else side * root):
-            sums[key][:, p + j] = np.bincount(labels, row, size)
+        index = labels.astype(np.intp, copy=False)
+        for j, row in enumerate(side[:-1] if root is None else side[:-1] * root):
+            sums[key][:, p + j] = np.bincount(index, row, size)
+        sums[key][:, k] = np.bincount(index, weight, size)
 
     groups = {
         key: Moments(shift=shift, weight=s[:, k], sums=s[:, :k], products=None)
@@ -188,7 +200,7 @@ def _shift(x: Array) -> Array:
 
 
 def _tiler(
-    x: Array, shift: Array, root: Array | None, most: int, gather: bool
+    x: Array, shift: Array, root: Array | None, most: int, gather: bool, check: Check | None
 ) -> Callable[[slice | Array], Array]:
     """Gives rows of x as shifted, weighted float64, with as few copies as its form allows."""
     x, shifted = np.ascontiguousarray(x) if gather else x, shift.any()
@@ -198,6 +210,8 @@ def _tiler(
 
     def tile_of(rows: slice | Array) -> Array:
         values = x[rows] if isinstance(rows, slice) else x.take(rows, 0, taken[: len(rows)], "clip")
+        if check is not None:
+            check(values)
         if ready and values.flags.forc:
             return values
         tile = buffer[: len(values)]
@@ -249,11 +263,21 @@ def _steps(n: int, step: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, n, step)]
 
 
-def _group_sums(tile: Array, labels: Array, size: int, root: Array, block_rows: int) -> Array:
-    """Sums by group of a tile that has been scaled by these root weights once."""
+def _summer(size: int, block_rows: int) -> Callable[[Array, Array, Array], Array]:
+    """Gives the sums by group of a tile, from its labels and the root weights that scaled it."""
     if block_rows * size <= _DENSE_CELLS:
-        return np.asarray((root * (labels == np.arange(size)[:, None])) @ tile)
+        return lambda tile, labels, root: (root * (labels == np.arange(size)[:, None])) @ tile
     from scipy.sparse import csc_array
 
-    starts = np.arange(len(tile) + 1, dtype=np.int32)
-    return np.asarray(csc_array((root, labels.astype(np.int32), starts), (size, len(tile))) @ tile)
+    indicators: dict[int, Any] = {}
+
+    def sparse_sums(tile: Array, labels: Array, root: Array) -> Array:
+        # Making a sparse matrix takes longer than using it, so one of each length is refilled.
+        if (rows := len(tile)) not in indicators:
+            parts = np.zeros(rows), np.zeros(rows, np.int32), np.arange(rows + 1, dtype=np.int32)
+            indicators[rows] = csc_array(parts, (size, rows))
+        indicator = indicators[rows]
+        indicator.data[:], indicator.indices[:] = root, labels
+        return np.asarray(indicator @ tile)
+
+    return sparse_sums

@@ -8,6 +8,9 @@ import pytest
 import xarray as xr
 
 import sdrx
+from sdrx.data.align import align
+from sdrx.data.conventions import Validity
+from sdrx.data.scan import scan
 from sdrx.pipeline import routes
 from tests.inputs.common import FIELD, INDEX, X, Y, fit
 from tests.support import Counted
@@ -67,6 +70,52 @@ def test_what_a_netcdf_file_means(dtype, attrs, value, tmp_path):
     for chunks in None, {"case": 100}:
         with xr.open_dataset(tmp_path / "x.nc", chunks=chunks) as data:
             assert_as_without_the_holes(data.x, atol=1e-3, dim="case")
+
+
+TALL = np.random.default_rng(1).normal(5, 1, (40_000, 8))
+TALL_Y = TALL[:, 0] + TALL[:, 1] ** 2
+
+
+def declared(values):
+    return xr.DataArray(values, dims=("sample", "feature"), attrs={"valid_range": [-3, 13]})
+
+
+@pytest.mark.parametrize("method", ["sir", "dr", "pls"])
+@pytest.mark.parametrize("row", [0, 39_999])
+@pytest.mark.parametrize("form", ["plain", "float32", "transposed", "masked"])
+def test_one_value_out_of_range_in_tall_data(method, row, form):
+    x = TALL.astype("f4" if form == "float32" else "f8", order="F" if form == "transposed" else "C")
+    x[:, 7] = np.nan if form == "masked" else x[:, 7]
+    x[row, 3] = 13.01
+    with pytest.raises(sdrx.InputError, match=f"x is missing at sample={row} for feature 3"):
+        fit(method, declared(x), TALL_Y)
+    assert x[row, 3] > 13
+
+
+def test_the_pass_checks_a_range_with_no_read_of_its_own(monkeypatch):
+    checked, look = [], Validity.may_have_any
+    monkeypatch.setattr(Validity, "__call__", None)
+    monkeypatch.setattr(Validity, "may_have_any", lambda v, x: checked.append(x.size) or look(v, x))
+    found = fit("phd", declared(TALL), TALL_Y)
+    assert sum(checked) == TALL.size
+    np.testing.assert_array_equal(found.basis, fit("phd", TALL, TALL_Y).basis)
+
+
+def test_rows_that_a_pass_skips_are_not_taken_to_be_valid():
+    x, y = TALL.copy(), TALL_Y.copy()
+    x[77, 3], y[77] = 14, np.nan
+    _, table = align(declared(x), y)
+    assert scan({}, table)[0].n_samples == len(x) - 1
+    assert np.isnan(table.with_unlabelled(True).gather().x[77, 3])
+
+
+def test_a_range_holds_in_wide_data_and_beside_a_chunked_y():
+    x = TALL.copy()
+    x[77, 3] = 14
+    with pytest.raises(sdrx.InputError, match="x is missing at sample=77"):
+        fit("sir", declared(x), da.from_array(TALL_Y, 9000))
+    with pytest.raises(sdrx.InputError, match="x is missing at sample=3"):
+        fit("pls", declared(x.T), TALL_Y[:8])
 
 
 def test_chunks_that_dask_does_not_know_to_be_masked():
