@@ -50,7 +50,14 @@ from sdrx.plugin.needs import (
 )
 from sdrx.plugin.problem import Problem
 from sdrx.plugin.registry import hookimpl
-from sdrx.plugin.theory import ChiSquare, Likelihood, Product, Theory, weighted_tests
+from sdrx.plugin.theory import (
+    ChiSquare,
+    Likelihood,
+    Product,
+    Theory,
+    variance_weights,
+    weighted_tests,
+)
 from sdrx.plugin.trial import Trial
 
 __all__ = [
@@ -118,6 +125,7 @@ __all__ = [
     "run",
     "smooth",
     "uniform",
+    "variance_weights",
     "warn",
     "weighted_tests",
 ]

@@ -116,7 +116,7 @@ def weighted_tests(
     """
     means, total = problem.reduce(functools.partial(_lengths, products))
     block, tests = problem.sample(_PAIRED_ROWS), []
-    weight = _variance_weights(block)
+    weight = variance_weights(block)
     weight /= weight.sum()
     # A row's repeats are independent, so only this much of its square is a pair with itself.
     own = weight**2 / (1 if block.repeats is None else block.repeats)
@@ -129,11 +129,11 @@ def weighted_tests(
     return tests
 
 
-def _variance_weights(block: Block) -> Array:
+def variance_weights(block: Block) -> Array:
     """Each row's part in the variance of a weighted mean."""
     return np.asarray(block.w**2 / (1 if block.repeats is None else block.repeats))
 
 
 def _lengths(products: Products, block: Block) -> tuple[Array, float]:
-    weight = _variance_weights(block)
+    weight = variance_weights(block)
     return np.array([weight @ product.lengths() for product in products(block)]), weight.sum()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sdrx.plugin import Array, Block, InputError, Optimum, Problem
+from sdrx.plugin import Array, Block, InputError, Optimum, Problem, variance_weights
 from sdrx_plugins.inverse.ire_discrepancy import Discrepancy
 from sdrx_plugins.inverse.slicing import independent_contrasts
 
@@ -102,6 +102,5 @@ def _scatters(
     functions: Callable[[Block], Array], terms: Sequence[_Terms], block: Block
 ) -> tuple[Any, ...]:
     """The rows' weight in the variance of a weighted mean, and each scatter with that weight."""
-    root = block.w / (1 if block.repeats is None else np.sqrt(block.repeats))
-    f = functions(block)
+    f, root = functions(block), np.sqrt(variance_weights(block))
     return block.square_weight, *(own.scatter(f, block.x, root) for own in terms)

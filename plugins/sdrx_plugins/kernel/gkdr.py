@@ -21,6 +21,7 @@ from sdrx.plugin import (
 )
 from sdrx_plugins.forward.targets import working_responses
 from sdrx_plugins.kernel.landmarks import Stream, median_distance, of_y, scatter_of
+from sdrx_plugins.kernel.ridges import likeliest_ridge
 
 _RIDGES = np.geomspace(1e-3, 1e2, 101)
 
@@ -52,9 +53,7 @@ def regression(stream: Stream, landmarks: Array, matrix: Array) -> Surface:
     centres, m = landmarks @ matrix, len(landmarks)
     mean, scatter = scatter_of(stream, centres, matrix)
     path, total = RidgePath.of(centres, scatter[:m, :m], scatter[:m, m:]), scatter[m:, m:].trace()
-    left = total - path.explained(_RIDGES).sum(axis=1)
-    loss = stream.problem.n * np.log(np.maximum(left, 1e-8 * total))
-    ridge = float(_RIDGES[(loss + np.log1p(path.values / _RIDGES[:, None]).sum(axis=1)).argmin()])
+    ridge = likeliest_ridge(path, _RIDGES, total, stream.problem.n)
     coefficients = path.coefficients(ridge)
     return Surface(
         matrix=matrix,

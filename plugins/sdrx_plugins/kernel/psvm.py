@@ -30,6 +30,7 @@ from sdrx.plugin import (
 )
 from sdrx_plugins.kernel.landmarks import median_distance
 from sdrx_plugins.kernel.psvm_hinge import hinge_planes
+from sdrx_plugins.kernel.ridges import likeliest_ridge
 
 # The most landmarks of the kernel, and the most principal components that distances are taken on.
 _LANDMARKS = 300
@@ -142,7 +143,5 @@ def _ridged_whitener(features: Problem, need: Responses | Features) -> tuple[Arr
     """Whitens the features, with the likeliest ridge for a regression of the sides on them."""
     (values, vectors), sides, n = eigen(features.covariance), features.moments(need), features.n
     path = RidgePath(values=n * values.clip(0), vectors=vectors, cross=n * vectors.T @ sides.cross)
-    unexplained = 1 - path.explained(_RIDGES).sum(axis=1) / (n * sides.covariance.trace())
-    complexity = np.log1p(path.values / _RIDGES[:, None]).sum(axis=1)
-    ridge = float(_RIDGES[np.argmin(n * np.log(unexplained.clip(1e-8)) + complexity)])
+    ridge = likeliest_ridge(path, _RIDGES, n * sides.covariance.trace(), n)
     return vectors / np.sqrt(values.clip(0) + ridge / n), ridge
