@@ -56,14 +56,14 @@ class Field:
 
     def matrix(self, block: Array, sample_axes: int) -> Array:
         """A block of the variable as (rows, columns)."""
-        rows = math.prod(block.shape[:sample_axes])
+        rows, cells = math.prod(block.shape[:sample_axes]), math.prod(block.shape[sample_axes:])
         if self.levels is None:
-            return block.reshape(rows, -1)
+            return block.reshape(rows, cells)
         codes = encode(self.levels, describe(self.name, "x"), block, open_ended=self.open_ended)
-        codes = codes.reshape(rows, -1, 1)
+        codes = codes.reshape(rows, cells, 1)
         indicators: Array = (codes == np.arange(self.depth)).astype(np.float64)
         indicators[np.isnan(codes[..., 0])] = np.nan
-        return indicators.reshape(rows, -1)
+        return indicators.reshape(rows, cells * self.depth)
 
     def columns(self, window: engine.Window) -> Array:
         """The numbers of the columns that a window of the cells gives."""

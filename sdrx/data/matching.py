@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -102,14 +103,15 @@ class Matched:
         # Joining a row's chunks makes room by cutting along the samples.
         lead = max(filter(engine.is_lazy, arrays), key=lambda array: array.size)
         most = max(1, _JOINED_VALUES // len(slots))
-        longest = [max(sizes) for sizes in lead.chunks[:axes]]
+        longest = [max(1, *sizes) for sizes in lead.chunks[:axes]]
         cuts = dict(enumerate(part.stop for part in engine.split(longest, most)[0]))
         columns = []
         for array, field in zip(arrays, self.fields, strict=True):
             if engine.is_lazy(array):
                 array = array.rechunk(cuts | dict.fromkeys(range(axes, array.ndim), -1))
             matrix = functools.partial(field.matrix, sample_axes=1)
-            columns.append(engine.map_rows(matrix, array.reshape(*shape, -1), field.width))
+            cells = array.reshape(*shape, math.prod(field.shape))
+            columns.append(engine.map_rows(matrix, cells, field.width))
         in_batches = functools.partial(_in_batches, product, slots)
         return engine.map_rows(in_batches, np.concatenate(columns, axis=-1), size)
 
