@@ -20,7 +20,7 @@ class FilledTable(Table):
     """The filler is among the `maps`. A tile lacks the rest of its rows, so it needs `known`."""
 
     filler: Filler
-    #: For data that is read by tiles: the rows, with their factors as x.
+    #: For reading by tiles: the rows, with their factors as x and their count of values as y.
     known: Block | None = None
 
     @classmethod

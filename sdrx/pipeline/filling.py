@@ -44,6 +44,7 @@ def filled(labels: Labels, table: Table) -> tuple[Labels, Table]:
     if count < 2:
         raise InputError("Fewer than 2 samples are left when those without x are dropped.")
     refuse_codes(labels, table, np.flatnonzero(census.suspect & census.varies), census.suspect_y)
+    labels = _without_scarce(labels, census.count, count)
     filler = _learned(_by_means(labels, census), rows, table if by_tiles else None)
     labels = replace(labels, x=replace(labels.x, filler=filler))
     holes = count - census.count[filler.columns]
@@ -57,6 +58,16 @@ def filled(labels: Labels, table: Table) -> tuple[Labels, Table]:
     return replace(labels, notes=(*labels.notes, note)), FilledTable.of(
         table, filler, by_tiles=wide
     )
+
+
+def _without_scarce(labels: Labels, values: Array, rows: int) -> Labels:
+    """Weight 0 for features that are mostly gaps, and have too few values to give a slope."""
+    scarce = (values > 0) & (values < min(SAMPLES_PER_FEATURE, rows / 2))
+    if not scarce.any():
+        return labels
+    weight = np.where(scarce, 0.0, 1.0 if labels.feature_weight is None else labels.feature_weight)
+    note = f"Features left out for having under {SAMPLES_PER_FEATURE} values: {scarce.sum()}."
+    return replace(labels, feature_weight=weight, notes=(*labels.notes, note))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -8,6 +8,7 @@ from sdrx.inference import validation_fits
 from sdrx.tuning import heldout_dimension
 
 SHAPES = {"tall": (150, 5), "regularised": (60, 25), "wide": (45, 80)}
+FILL = {"method": "sir", "criterion": "cv", "missing": "fill"}
 
 
 def data(shape):
@@ -47,7 +48,8 @@ def test_cross_validation(shape, classes, monkeypatch):
     ("shape", "options"),
     [(shape, {"method": "sir", "criterion": "cv"}) for shape in SHAPES.values()]
     # Here the first fits are to a share of a fold's training rows.
-    + [((3600, 4), {"method": "mave", "n_components": 1})],
+    + [((3600, 4), {"method": "mave", "n_components": 1})]
+    + [(SHAPES[name], FILL) for name in ("tall", "regularised")],
 )
 def test_choosing_the_dimension(shape, options, monkeypatch):
     x, y = data(shape)
@@ -59,7 +61,7 @@ def test_choosing_the_dimension(shape, options, monkeypatch):
 
     def first_fold(x, y):
         fits.clear()
-        sdrx.select_dimension(x, y, **options)
+        sdrx.select_dimension(with_gaps(x) if options is FILL else x, y, **options)
         ((weights, _, _),) = heldout_dimension.on_features(fits[:1], patterns=False)
         return fits[0].problem.dataset.row.values, abs(weights[:, :2])
 
@@ -68,3 +70,20 @@ def test_choosing_the_dimension(shape, options, monkeypatch):
     same, after = first_fold(*changed(x, y, ~np.isin(np.arange(len(y)), training)))
     assert len(training) < len(y) and np.array_equal(training, same)
     np.testing.assert_allclose(after, before, atol=1e-7)
+
+
+def with_gaps(x):
+    return np.where(np.random.default_rng(2).random(x.shape) < 0.1, np.nan, x)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_fold_fills_gaps_as_a_fit_to_its_training_rows_does(shape):
+    x, y = data(SHAPES[shape])
+    x, held_out = with_gaps(x), np.arange(len(y)) % 3 == 0
+    for method in ("sir",):
+        options = {"method": method, "n_components": 1, "link": "linear", "missing": "fill"}
+        found = sdrx.cross_validate(
+            x, y, folds=[(~held_out, held_out)], predictions=True, **options
+        )
+        expected = sdrx.fit(x[~held_out], y[~held_out], **options).predict(x[held_out])
+        np.testing.assert_allclose(found.prediction.values.ravel()[held_out], expected, atol=1e-7)

@@ -98,6 +98,16 @@ def test_the_fit_is_that_of_the_filled_data_in_any_chunks(shape):
         np.testing.assert_allclose(other.diagnostics(new).q, model.diagnostics(holed).q, 1e-6)
 
 
+@pytest.mark.parametrize("shape", ["tall", "very wide"])
+def test_a_cluster_gives_the_same(shape, client, out_of_core):
+    n, p = SHAPES[shape]
+    _, holed, y = data(n, p)
+    holed[: n // 2] = np.nan
+    lazy = da.from_array(holed, chunks=(n // 2, p // 2))
+    found, expected = (sdrx.fit(x, y, **FILL).predict_interval(x) for x in (lazy, holed))
+    np.testing.assert_allclose(found, expected, atol=1e-7)
+
+
 def test_large_data_is_learned_from_a_sample_and_takes_the_randomised_route(monkeypatch):
     for module, name in (filling, "FACTOR_ROWS"), (filling, "HELD_FEATURES"):
         monkeypatch.setattr(module, name, 80)
@@ -131,6 +141,13 @@ def test_y_and_the_scale_of_the_weights_teach_nothing_and_repeats_are_copies():
     ]
     first, *others = (filler_of(model)(holed) for model in fits)
     np.testing.assert_allclose(others, [first, first])
+
+
+def test_a_feature_with_two_values_gets_no_slope():
+    x, holed, y = data(300, 6)
+    holed[:, 0] = np.append(x[:2, 0], np.full(298, np.nan))
+    model, without = (sdrx.fit(v, y, method="ols", missing="fill") for v in (holed, holed[:, 1:]))
+    np.testing.assert_allclose(model.predict(x), without.predict(x[:, 1:]), atol=1e-8)
 
 
 def table():
