@@ -4,7 +4,7 @@ site_dir: build/site
 theme:
   name: readthedocs
   highlightjs: false
-  navigation_depth: 2
+  navigation_depth: 3
 extra_css: [manual.css]
 validation:
   omitted_files: warn
@@ -68,5 +68,6 @@ plugins:
             show_bases: false
             show_labels: false
             separate_signature: true
+            line_length: 100
             heading_level: 3
             filters: ["!^_"]

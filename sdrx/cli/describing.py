@@ -8,7 +8,7 @@ import textwrap
 from sdrx.plugin.descriptions import descriptions, overview
 from sdrx.plugin.method import Method, Traits, option_fields
 
-_WIDTH = 100
+_WIDTH = 94
 
 
 def describe(cls: type[Method]) -> str:
@@ -28,5 +28,5 @@ def describe(cls: type[Method]) -> str:
 
 
 def _entry(heading: str, text: str) -> str:
-    lines = textwrap.wrap(text, _WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    return "\n".join([f"  {heading}", *lines])
+    lines = textwrap.wrap(text, _WIDTH, break_on_hyphens=False)
+    return "\n      ".join([f"  {heading}", *lines])

@@ -16,6 +16,8 @@ from sdrx.errors import printable
 _WIDTH = 88
 #: A list is cut short after this many values.
 _LISTED = 12
+#: Not every notebook spaces the cells of a table.
+_CELL = "padding:0.1em 0.6em;vertical-align:top;"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,13 +51,13 @@ class Section:
             head, *body = self.table
             rows = [_html_row(head, "th", "right"), *(_html_row(r, "td", "right") for r in body)]
             parts.append(_html_table(rows))
-        return "".join(parts + [f"<div>{escape(line)}</div>" for line in self.sentences])
+        return "".join(parts + [f'<div style="{_CELL}">{escape(s)}</div>' for s in self.sentences])
 
 
 def _html_row(cells: Sequence[str], tag: str, side: str) -> str:
     first, *rest = map(escape, cells)
-    others = "".join(f'<{tag} style="text-align:{side}">{cell}</{tag}>' for cell in rest)
-    return f'<tr><th style="text-align:left">{first}</th>{others}</tr>'
+    others = "".join(f'<{tag} style="{_CELL}text-align:{side}">{cell}</{tag}>' for cell in rest)
+    return f'<tr><th style="{_CELL}text-align:left;font-weight:normal">{first}</th>{others}</tr>'
 
 
 def _html_table(rows: Sequence[str]) -> str:
