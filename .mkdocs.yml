@@ -17,6 +17,7 @@ nav:
   - How to:
       - Choose a method: choosing.md
       - Hand over data: data.md
+      - Fill gaps: gaps.md
       - Fit wide data: wide.md
       - Select and bend features: selection.md
       - Allow for side variables: partial.md
