@@ -1,4 +1,4 @@
-"""Each sample's held-out prediction, labelled like y."""
+"""Each sample's held-out prediction and each response's skill, labelled like y."""
 
 from __future__ import annotations
 
@@ -90,6 +90,23 @@ def with_predictions(
         for name in ("prediction", "observed"):
             found[name].attrs.setdefault("long_name", str(target.first.name))
     return result.assign(found)
+
+
+@distinct_names()
+def with_response_scores(
+    result: xr.Dataset, labels: Labels, fits: Coords, scores: Array
+) -> xr.Dataset:
+    """The result with `response_score`, which is the pooled score of each cell of y."""
+    assert labels.y is not None
+    if clash := {"fold", *result.variables}.intersection(
+        d for f in labels.y.fields for d in f.dims
+    ):
+        raise ValueError(f"y has a dimension called {clash.pop()!r}")
+    found = labels.y.label_cells(scores, tuple(fits.indexes), fits)
+    arrays = {f"_{name}": found[name] for name in found} if labels.y.several else {"": found}
+    for array in arrays.values():
+        array.attrs = dict(result["pooled_score"].attrs)
+    return result.assign({f"response_score{name}": array for name, array in arrays.items()})
 
 
 def _row_numbers(block: Block) -> list[Array]:
