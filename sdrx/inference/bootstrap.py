@@ -15,7 +15,12 @@ from sdrx.inference.variation import Variation
 from sdrx.numerics import Array
 from sdrx.pipeline.arguments import MethodLike
 from sdrx.pipeline.assemble import assemble
-from sdrx.pipeline.fit import fit_problem
+from sdrx.pipeline.directions import with_directions
+from sdrx.pipeline.fit import fit_problem, fit_rows
+from sdrx.pipeline.options import Options
+from sdrx.pipeline.solve import Fit
+from sdrx.plugin import Method, Problem
+from sdrx.plugin.method import DEFAULT_METHOD
 from sdrx.tuning.dimension import automatic
 
 # A pass over wide data gives at most this many values.
@@ -26,7 +31,7 @@ def bootstrap(
     x: Any,
     y: Any = None,
     *,
-    method: MethodLike,
+    method: MethodLike = DEFAULT_METHOD,
     confidence: float = 0.95,
     resamples: int | None = None,
     block_length: int | None = None,
@@ -42,7 +47,8 @@ def bootstrap(
     Parameters
     ----------
     x, y, method
-        As in `fit`.
+        As in `fit`. The resamples hold the model that `auto` chose, which the attribute `chosen`
+        names. If that has no directions, they hold its choice among the models that do.
     confidence
         The coverage of each interval.
     resamples
@@ -71,8 +77,7 @@ def bootstrap(
 
     check_level(confidence, "confidence")
     with prepared(x, y, method, options, resamples, block_length) as (problem, chosen, parsed):
-        check_linear(chosen, "intervals")
-        fit = fit_problem(problem, chosen, replace(parsed, link=None), automatic)
+        fit, facts = _fit_to_hold(problem, chosen, replace(parsed, link=None))
         (fitted,), variation = assemble([fit]), Variation.of(fit, resamples)
         *deviations, used = variation.deviations()
         errors = _errors(variation, deviations)
@@ -85,8 +90,26 @@ def bootstrap(
             variables[name + suffix] = label_flat(layout, grid, [COMPONENT], fitted.components())
     if fitted.selected is not None:
         variables["selected"] = label_flat(layout, fitted.on_grid(used))
-    attrs = {"method": chosen.name, "confidence": confidence, **variation.facts()}
+    attrs = {"method": chosen.name, "confidence": confidence, **facts, **variation.facts()}
     return xr.Dataset(variables, attrs=attrs)
+
+
+def _fit_to_hold(problem: Problem, method: Method, options: Options) -> tuple[Fit, dict[str, Any]]:
+    """The fit whose method the resamples repeat, and what it chose if it compared models."""
+    if (linear := with_directions(method)) is None:
+        check_linear(method, "intervals")
+    fit = fit_problem(problem, method, options, automatic)
+    if fit.embedding and linear is not None:
+        fit = fit_problem(problem, linear, options, automatic)
+    if (held := fit.estimate.settled) is None:
+        return fit, {}
+    facts = {name: value for name, value in fit.estimate.details.items() if isinstance(value, str)}
+    options = replace(options, n_components=fit.scores.p)
+    if problem.projection.principal is None or fit.estimate.selected is not None:
+        return replace(fit, method=held, options=options), facts
+    # The search looked at the features. What it found may need only their principal scores.
+    (fit,) = fit_rows(problem.labels, problem.original_rows(), [held], options)
+    return fit, facts
 
 
 def _errors(variation: Variation, found: list[Array]) -> list[Array]:

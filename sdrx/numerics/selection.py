@@ -180,7 +180,12 @@ def link_tests(
     moved = (slopes[:, None, :] * x[:, chosen, None]).reshape(len(x), -1)
     target = root[:, 0] * (y - fitted) + (slopes * scores).sum(axis=1)
     # The fitted values would stand in for the chosen columns, so only the others allow for them.
-    basis = np.linalg.qr(np.hstack([constant, moved]))[0]
+    known = np.hstack([constant, moved])
+    # For a straight link these are dependent, and their rounding must span nothing.
+    basis, sizes, _ = np.linalg.svd(
+        known / (np.linalg.norm(known, axis=0) + 1e-300), full_matrices=False
+    )
+    basis = basis[:, sizes > 1e-6 * sizes[0]]
     residual = target - basis @ (basis.T @ target)
     variance = (residual @ residual + 1e-300) / max(n - basis.shape[1], 1)
     cross = (slopes * residual[:, None]).T @ x

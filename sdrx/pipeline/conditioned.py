@@ -23,6 +23,7 @@ from sdrx.numerics import Array
 from sdrx.numerics.linalg import independent_columns
 from sdrx.numerics.moments import accumulate
 from sdrx.pipeline.assemble import regularization_notes
+from sdrx.pipeline.directions import with_directions
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.routes import prepare
 from sdrx.pipeline.solve import max_components, on_features, solve
@@ -44,20 +45,24 @@ class Conditioned(Method):
     #: The fit's options, of which the scaling and the regularisation are the inner method's.
     inner_options: Options
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "inner", with_directions(self.inner) or self.inner)
+
     @property
     def name(self) -> str:  # type: ignore[override]
         return self.inner.name
 
     @property
     def traits(self) -> Traits:
-        return replace(self.inner.traits, given=True, moments=False, whitens=False, nested=False)
+        own = self.inner.traits
+        return replace(own, given=True, linear=True, moments=False, whitens=False, nested=False)
 
     def options(self) -> dict[str, Any]:
         return self.inner.options()
 
     def check(self) -> None:
         self.inner.check()
-        if not self.traits.linear:
+        if with_directions(self.inner) is None:
             raise InputError(
                 f"given= needs a method whose scores are linear in x, and those of {self.name} may "
                 'not be. Pass one such as method="sir" or method="mave".'
@@ -74,9 +79,14 @@ class Conditioned(Method):
         count = None if problem.auto else problem.n_components
         fit = solve(own, self.inner, replace(self.inner_options, n_components=count))
         ((weights, _, _),) = on_features([fit], patterns=False)
-        varying = problem.projection.varying
+        varying, found = problem.projection.varying, fit.estimate
+        selected = found.selected
+        if selected is not None:
+            selected = np.isin(varying, own.projection.varying[selected])
         return replace(
-            fit.estimate,
+            found,
+            selected=selected,
+            settled=found.settled and replace(self, inner=found.settled),
             basis=weights[varying] / problem.projection.scale[varying, None],
             original=True,
             coefficients=None,
@@ -84,7 +94,7 @@ class Conditioned(Method):
             notes=[
                 f"Given {_names(problem.labels)}.",
                 *regularization_notes(fit),
-                *fit.estimate.notes,
+                *found.notes,
             ],
         )
 

@@ -24,10 +24,11 @@ from sdrx.numerics.stages import Affine, Chain, joined, run
 from sdrx.pipeline.assemble import regularization_notes
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.routes import EXACT_LIMIT, prepare
-from sdrx.pipeline.selection import select_features
 from sdrx.pipeline.solve import Fit, max_components, on_features, solve
 from sdrx.plugin import Estimate, Method, Need, Problem, Traits
+from sdrx.plugin.pool import FeaturePool
 from sdrx.plugin.problem import CACHE_VALUES
+from sdrx.plugin.selection import select_features
 
 # The rows that a step learns its curves from.
 _STEP_ROWS = 2**14
@@ -64,7 +65,7 @@ class Prepared(Method):
     @property
     def traits(self) -> Traits:
         own = self.inner.traits
-        linear = own.linear and not self.steps
+        linear = False if self.steps else own.linear
         return replace(
             own, moments=False, whitens=False, nested=False, linear=linear, reducible=bool(linear)
         )
@@ -127,7 +128,8 @@ class Prepared(Method):
         """The features to fit on, a mask of those that were chosen, and a note."""
         count = min(problem.n_components, 1 if problem.auto else _TRIAL_COMPONENTS)
         scores = functools.partial(self._trial_scores, problem, count)
-        found = select_features(problem, scores, spread=not self.inner.traits.mean_only)
+        spread = not self.inner.traits.mean_only
+        found = select_features(FeaturePool.of(problem), scores, spread=spread)
         variable = problem.features.variables
         total = len(np.unique(variable))
         most = total if isinstance(self.select, bool | np.bool_) else self.select

@@ -8,8 +8,9 @@ import xarray as xr
 from scipy.stats import rankdata
 
 import sdrx
-from sdrx.pipeline import selection
+from sdrx.plugin import pool
 from sdrx.steps import Ranks, Splines
+from tests.reference import more_models
 from tests.reference.dependent import KINDS, fitted, spectra
 
 
@@ -81,6 +82,12 @@ def test_a_dense_truth_keeps_everything(n, p):
     np.testing.assert_allclose(model.directions, plain.directions, atol=1e-8)
 
 
+def test_a_signal_in_the_spread_alone_is_not_taken_for_noise():
+    for seed in range(4):
+        x, y, _ = more_models.draw("two_spreads", seed)
+        assert sdrx.fit(x, y, method="mave", n_components=2, select=True).selected.all()
+
+
 def test_spectra_lose_no_skill():
     x, y, _ = spectra(np.random.default_rng(0), 400, 300)
     model = sdrx.fit(x[:100], y[:100], dim="case", method="pls", select=True)
@@ -109,7 +116,7 @@ def test_a_category_is_one_feature_and_new_data_needs_only_the_chosen(tmp_path):
 
 
 def test_a_masked_chunked_field_is_screened(monkeypatch):
-    monkeypatch.setattr(selection, "POOL", 64)
+    monkeypatch.setattr(pool, "POOL", 64)
     z = normal(200, 1201)
     x = xr.DataArray(z[:, 1:].reshape(200, 30, 40), dims=["case", "lat", "lon"])
     x[:, 0] = np.nan

@@ -13,6 +13,7 @@ from sklearn.metrics import log_loss, r2_score
 import sdrx
 from sdrx_plugins.forward import auto, auto_kernel, auto_ridge
 from sdrx_plugins.forward.auto_race import Race
+from tests.support import Counted
 
 
 def normal(*shape, seed=0):
@@ -137,7 +138,7 @@ def test_the_linear_candidate_agrees_with_scikit_learn():
 @pytest.mark.parametrize("classes", [False, True])
 def test_large_chunked_data_is_chosen_on_a_sample_and_fitted_on_every_row(monkeypatch, classes):
     monkeypatch.setattr(auto, "_ROWS", 200)
-    monkeypatch.setattr(auto_ridge, "_ROWS", 1000)
+    monkeypatch.setattr(auto_ridge, "ROWS", 1000)
     x = xr.DataArray(normal(40_000, 4), dims=["case", "feature"])
     y = x.sum("feature") + 2 * normal(40_000, seed=1)
     model = sdrx.fit(x.chunk(case=9000), y > 0 if classes else y, among=["linear", "pls", "curves"])
@@ -181,3 +182,95 @@ def test_the_gradient_of_the_kernels_likelihood(monkeypatch):
         worth=0.7,
     )
     assert np.abs(gaps).max() < 1e-4
+
+
+def test_a_lucky_rival_does_not_win_on_few_rows():
+    loss, luck = normal(40) ** 2, 0.6 * normal(40, seed=1)
+    losses = {"simple": loss, "rich": 0.95 * loss + luck - luck.mean()}
+    for chance, choice in ((0.0, "rich"), (6 / 40, "simple")):
+        race = Race(inflation=1.0, negligible=0.0, chance=chance)
+        race.add_fold(losses, np.ones(40))
+        assert race.choice == choice
+
+
+@pytest.mark.parametrize("among", ["linear", "surface"])
+def test_classes_that_are_noise_get_about_their_base_rates(among):
+    y = np.random.default_rng(2).integers(3, size=1120)
+    model = sdrx.fit(normal(120, 8), y[:120], classes=True, among=among)
+    assert log_loss(y[120:], model.predict_proba(normal(1000, 8, seed=1))) < 1.02 * np.log(3)
+
+
+@pytest.mark.parametrize("rare", [False, True])
+def test_one_pass_takes_a_logistic_fit_from_a_sample_to_every_row(monkeypatch, rare):
+    monkeypatch.setattr(auto_ridge, "ROWS", 1000)
+    x = normal(60_000, 4)
+    logits = x[:, :3] * [2, 1, 1] - [0, 0, 7 * rare]
+    y = (logits + np.random.default_rng(1).gumbel(size=logits.shape)).argmax(axis=1)
+    model = sdrx.fit(x, y, classes=True, among="linear")
+    peer = LogisticRegression(C=1e4, tol=1e-8).fit(x, y)
+    own, best = (log_loss(y, fit.predict_proba(x)) for fit in (model, peer))
+    # Chance alone puts the best fit five units of log likelihood above the truth.
+    assert (own - best) * len(y) < 3
+
+
+@pytest.mark.parametrize(
+    ("among", "classes", "reads"),
+    [("linear", False, 2), ("sparse linear", False, 2), ("linear", True, 3), ("curves", False, 5)],
+)
+def test_tall_chunks_are_read_a_few_times(among, classes, reads):
+    x = Counted(normal(70_000, 31))
+    y = x.values[:, 0] + x.values[:, 1] + normal(70_000, seed=1)
+    sdrx.fit(x.chunked((20_000, 31)), y > 0 if classes else y, among=among)
+    assert x.reads <= reads
+
+
+def test_the_folds_of_the_race_do_not_read_wide_data(monkeypatch):
+    def counted(*given):
+        before, found = x.reads, race(*given)
+        reads.append(x.reads - before)
+        return found
+
+    x, race, reads = Counted(normal(80, 30_000)), auto._race, []
+    monkeypatch.setattr(auto, "_race", counted)
+    y = x.values[:, 7] + 0.2 * normal(80, seed=1)
+    model = sdrx.fit(x.chunked((80, 10_000)), y, among=["sparse linear", "linear"])
+    assert (chosen(model), reads) == ("sparse linear", [0])
+
+
+@pytest.mark.parametrize("p", [8, 400])
+def test_given_side_variables_it_finds_what_they_leave(p):
+    side, x = normal(200, seed=1), normal(200, p)
+    x[:, :4] += 2 * side[:, None]
+    y = x[:, 0] - x[:, 5] + 3 * side + 0.3 * normal(200, seed=2)
+    model = sdrx.fit(x[:150], y[:150], given=side[:150])
+    assert sdrx.subspace_distance(model, np.eye(p)[:, [0]] - np.eye(p)[:, [5]]) < 0.08
+    assert r2_score(y[150:], model.predict(x[150:], given=side[150:])) > 0.98
+    with pytest.raises(sdrx.InputError, match="scores are linear"):
+        sdrx.fit(x, y, given=side, among="surface")
+
+
+def test_a_bootstrap_holds_the_choice(monkeypatch):
+    x = normal(200, 4)
+    y = x.sum(axis=1) + normal(200, seed=1)
+    model, races, race = sdrx.fit(x, y), [], auto._race
+    monkeypatch.setattr(auto, "_race", lambda *given: races.append(1) or race(*given))
+    found, peer = (
+        sdrx.bootstrap(x, y, resamples=50),
+        sdrx.bootstrap(x, y, method="ols", resamples=50),
+    )
+    assert (found.chosen, len(races)) == ("linear", 1)
+    np.testing.assert_allclose(found.directions, model.directions)
+    np.testing.assert_allclose(found.directions_error, peer.directions_error, rtol=0.05)
+
+
+def test_a_bootstrap_takes_the_best_model_that_has_directions_and_selects_again():
+    x = normal(200, 12)
+    y = np.abs(x[:, 0]) + x[:, 1] + 0.2 * normal(200, seed=1)
+    among = ["sparse linear", "sparse curves"]
+    assert chosen(sdrx.fit(x, y, among=among)) == "sparse curves"
+    found = sdrx.bootstrap(x, y, among=among, resamples=10)
+    assert found.chosen == "sparse linear"
+    assert found.selected[1] == 1 and found.selected[2:].mean() < 0.2
+    for options in ({"among": "curves"}, {"steps": [sdrx.steps.Ranks()]}):
+        with pytest.raises(sdrx.InputError, match="no directions"):
+            sdrx.bootstrap(x, y, **options)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,6 @@ import numpy as np
 import xarray as xr
 
 from sdrx.plugin import (
-    Affine,
     Array,
     Block,
     Estimate,
@@ -21,26 +20,33 @@ from sdrx.plugin import (
     Problem,
     Response,
     Responses,
-    Traits,
     Trial,
     check_choice,
     iterations,
 )
+from sdrx.plugin.pool import FeaturePool
 from sdrx_plugins.forward.auto_candidates import (
+    LINEAR_NAMES,
     MOST_COMPONENTS,
     NAMES,
     Candidate,
     candidates,
     one_number,
 )
+from sdrx_plugins.forward.auto_chosen import (
+    TRAITS,
+    Chosen,
+    estimate_of,
+    in_order,
+    on_features,
+    selection,
+)
 from sdrx_plugins.forward.auto_race import Race
-from sdrx_plugins.forward.auto_ridge import Ridge
+from sdrx_plugins.forward.auto_ridge import ROWS as FITTED_ROWS
 
 _FOLDS = 5
 # The rows that the candidates are compared on. So many held-out rows then settle it.
 _ROWS, _ENOUGH = 2**12, 2400
-# Features are selected on up to so many rows, if they hold no more than so many values.
-_SELECTING_ROWS, _SELECTING_VALUES = 2**14, 2**22
 # No one row costs more than this probability would, since a rare class may miss a training set.
 _LEAST_PROBABILITY = 1e-6
 # One lucky row can save this much log loss in all. And mean squares this small are rounding.
@@ -56,15 +62,7 @@ class Auto(Method):
     """
 
     name = "auto"
-    traits = Traits(
-        classes=True,
-        several=True,
-        whitens=False,
-        linear=None,
-        predicts=True,
-        chooses_components=True,
-        mean_only=True,
-    )
+    traits = replace(TRAITS, chooses_components=True)
 
     among: Sequence[str] | None = None
 
@@ -81,12 +79,20 @@ class Auto(Method):
     def max_components(self, problem: Problem) -> int:
         return min(problem.rank, MOST_COMPONENTS) if one_number(problem) else problem.rank
 
+    def with_directions(self) -> Auto | None:
+        """The choice among only those candidates whose scores are linear in x."""
+        names = [name for name in self.among or NAMES if name in LINEAR_NAMES]
+        return replace(self, among=names) if names else None
+
     def fit(self, problem: Problem) -> Estimate:
-        names, features = self.among or NAMES, np.arange(0)
+        names, features, pool = self.among or NAMES, np.arange(0), None
+        size = max(FeaturePool.size(problem), _ROWS)
+        # One read draws the rows for the selection, the race and the start of the last fit.
+        sample = problem.sample(max(size, FITTED_ROWS))
         sparse = [name for name in names if name.startswith("sparse")]
         if sparse:
-            size = np.clip(_SELECTING_VALUES // problem.p, _ROWS, _SELECTING_ROWS)
-            features = _selection(problem, problem.sample(int(size)))
+            pool = FeaturePool.of(problem, sample[:size])
+            features = selection(pool)
             # Leaving out a few features gains too little to try every model twice.
             if len(sparse) < len(names) and 2 * len(features) > problem.n_features:
                 features = features[:0]
@@ -98,45 +104,42 @@ class Auto(Method):
                 f"None of {list(names)} suits {problem.n_features} features, {problem.n_rows} "
                 "samples and this y. Leave out among=."
             )
-        race = _race(problem, rivals) if len(rivals) > 1 else None
-        choice = race.choice if race else _first_that_fits(problem, rivals, features)
+
+        def fit(candidate: Candidate) -> Trial:
+            if pool is not None and candidate.sparse:
+                return on_features(candidate, pool, features)
+            return candidate.fit(problem)
+
+        race = _race(problem, rivals, in_order(sample[:_ROWS]), pool) if len(rivals) > 1 else None
+        choice, trial = _first_that_fits(problem, [race.choice] if race else rivals, fit)
         used = features if choice.sparse else None
-        trial = choice.fit(problem, features=used)
         notes, details = _report(problem, choice, race, used)
+        held = replace(choice, count=trial.n_components)
         return replace(
-            _estimate(problem, trial, used),
+            estimate_of(problem, trial, used),
             notes=notes,
             details=details,
-            settled=replace(self, among=(choice.name,)),
+            settled=Chosen(candidate=held, screened_from=problem.n_features),
         )
 
 
-def _selection(problem: Problem, rows: Block) -> Array:
-    """The features that `select=True` keeps on these rows, with all the levels of a category."""
-    everything = np.arange(problem.n_features) if problem.mixes_features else None
-    variables = problem.features.variables
-    try:
-        found = problem.fit_other(Ridge(), _in_order(rows), features=everything, select=True)
-    except InputError:
-        return variables[:0]
-    return np.flatnonzero(np.isin(variables, variables[found.selected]))
-
-
-def _in_order(rows: Block) -> Block:
-    return rows[np.argsort(rows.row, kind="stable")]
-
-
-def _race(problem: Problem, rivals: list[Candidate]) -> Race[Candidate] | None:
+def _race(
+    problem: Problem, rivals: list[Candidate], rows: Block, pool: FeaturePool | None
+) -> Race[Candidate] | None:
     """The rivals' held-out losses, or None if the rows are too few to hold any out."""
-    rows = _in_order(problem.sample(_ROWS))
-    negligible = _LUCK / problem.n if problem.response.n_classes else _ROUNDING
-    race = Race(inflation=max(1.0, len(rows) / problem.n), negligible=negligible, running=rivals)
+    race = Race(
+        inflation=max(1.0, len(rows) / problem.n),
+        negligible=_LUCK / problem.n if problem.response.n_classes else _ROUNDING,
+        # A log likelihood is n / 2 times the log of a mean square.
+        chance=0.0 if problem.response.n_classes else 2 * _LUCK / problem.n,
+        running=rivals,
+    )
     few = None
     for train, test in iterations(problem.splits(rows, _FOLDS), "fold"):
         sparse = [rival.sparse for rival in race.running]
         # Once only sparse rivals are left, a selection that saw these rows favours none of them.
-        if any(sparse) and (few is None or not all(sparse)):
-            few = _with_features(problem, rows, _selection(problem, rows[train]))
+        if pool is not None and any(sparse) and (few is None or not all(sparse)):
+            few = pool.with_features(rows, selection(pool.only(rows[train])))
         if losses := _fold(problem, race, rows, few or rows, train, test):
             race.add_fold(losses, rows.w[test])
         if len(race.running) == 1 or len(race.weight) >= _ENOUGH * race.inflation:
@@ -154,8 +157,8 @@ def _fold(
             continue
         own = few if rival.sparse and few.x.size else rows
         with contextlib.suppress(InputError):
-            predicted = rival.fit(problem, own[train]).predict(own.x[test])
-            losses[rival] = _losses(problem, predicted, own.y[test])
+            trial = rival.or_linear(problem, own.x.shape[1]).fit(problem, own[train])
+            losses[rival] = _losses(problem, trial.predict(own.x[test]), own.y[test])
     return losses
 
 
@@ -163,15 +166,6 @@ def _past_its_best(rival: Candidate, losses: dict[Candidate, Array], weight: Arr
     """Whether the last component that was added to this kind of model did not help."""
     fewer = [float(weight @ own) for other, own in losses.items() if other.name == rival.name]
     return len(fewer) > 1 and fewer[-1] >= fewer[-2]
-
-
-def _with_features(problem: Problem, rows: Block, features: Array) -> Block:
-    """The same rows with only these features."""
-    if not (problem.mixes_features and len(features)):
-        return replace(rows, x=rows.x[:, features])
-    found = problem.features.table_of(features).gather()
-    assert found is not None
-    return replace(rows, x=found.x[np.searchsorted(found.row, rows.row)])
 
 
 def _losses(problem: Problem, predicted: Array, y: Array) -> Array:
@@ -183,28 +177,15 @@ def _losses(problem: Problem, predicted: Array, y: Array) -> Array:
     return np.asarray(((standard(predicted) - standard(y)) ** 2).mean(axis=1))
 
 
-def _first_that_fits(problem: Problem, rivals: list[Candidate], features: Array) -> Candidate:
-    """With nothing to compare, the simplest rival that gives the components asked for."""
+def _first_that_fits(
+    problem: Problem, rivals: list[Candidate], fit: Callable[[Candidate], Trial]
+) -> tuple[Candidate, Trial]:
+    """The simplest rival that gives the components asked for, and its fit."""
     for rival in rivals[:-1]:
         with contextlib.suppress(InputError):
-            rival.fit(problem, features=features if rival.sparse else None)
-            return rival
-    return rivals[-1]
-
-
-def _estimate(problem: Problem, trial: Trial, features: Array | None) -> Estimate:
-    """A fit to these features, or else to the working coordinates, as the problem's answer."""
-    first, *rest = trial.scores
-    assert isinstance(first, Affine)
-    matrix, selected = first.matrix, None
-    if features is not None:
-        matrix = np.zeros((problem.n_features, matrix.shape[1]))
-        matrix[features] = first.matrix
-        selected = np.isin(np.arange(problem.n_features), features)
-    found = Estimate(predictor=trial.predictor, selected=selected)
-    if rest:
-        return replace(found, embedding=(Affine(matrix, first.bias), *rest))
-    return replace(found, basis=matrix, original=features is not None)
+            if (trial := fit(rival)).n_components == problem.n_components or problem.auto:
+                return rival, trial
+    return rivals[-1], fit(rivals[-1])
 
 
 def _report(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdrx.plugin import Affine, Array, Block, Predictor, Problem, Trial, joined
+from sdrx.plugin import Affine, Array, Block, Predictor, Problem, Trial, joined, run
 from sdrx_plugins.forward.auto_ridge import Ridge
 from sdrx_plugins.forward.mave import MAVE
 from sdrx_plugins.linear.pls import PLS
@@ -25,6 +25,8 @@ NAMES = (
     "sparse surface",
     "surface",
 )
+#: Those whose scores are linear in x.
+LINEAR_NAMES = NAMES[:5]
 # Past so many columns or responses, or under so many rows, only linear models are tried.
 _MOST_COLUMNS, _MOST_RESPONSES, _FEWEST_ROWS = 200, 32, 20
 
@@ -52,6 +54,9 @@ class Candidate:
         self, problem: Problem, rows: Block | None = None, features: Array | None = None
     ) -> Trial:
         """The arguments are those of `problem.fit_other`."""
+        as_they_are = rows is None and (features is None or not problem.mixes_features)
+        if as_they_are and self.kind not in ("mave", "pls"):
+            return self._ridge_on(problem, features)
         if self.kind == "mave":
             return problem.fit_other(
                 MAVE(), rows, features=features, n_components=self.count, link="smooth"
@@ -60,6 +65,26 @@ class Candidate:
             return _as_one_score(problem.fit_other(PLS(), rows, features=features))
         method = PLS() if self.kind == "pls" else Ridge(shape=self.kind)
         return problem.fit_other(method, rows, features=features, n_components=self.count)
+
+    def suits(self, problem: Problem, columns: int) -> bool:
+        """Whether it may be fitted to so many columns."""
+        large = columns > _MOST_COLUMNS or problem.response.size > _MOST_RESPONSES
+        return self.kind in ("linear", "pls") or not (large or problem.n_rows < _FEWEST_ROWS)
+
+    def or_linear(self, problem: Problem, columns: int) -> Candidate:
+        """Itself, unless a fold or a resample has selected too many features for it."""
+        return self if self.suits(problem, columns) else Candidate(name="linear", count=None)
+
+    def _ridge_on(self, problem: Problem, features: Array | None) -> Trial:
+        """The fit to the problem itself, which shares its moments and its sample."""
+        method, own = Ridge(shape=self.kind), problem
+        if features is not None:
+            own = problem.projected(1.0 * (np.arange(problem.p)[:, None] == features))
+        most = min(method.max_components(own), own.rank)
+        found = method.fit(own.with_components(min(self.count or most, most)))
+        scores = (Affine(np.eye(own.p) if found.embedding else found.basis), *found.embedding)
+        count = run(scores, np.zeros((1, own.p))).shape[1]
+        return Trial(scores=scores, n_components=count, predictor=found.predictor, selected=None)
 
 
 def one_number(problem: Problem) -> bool:
@@ -73,11 +98,9 @@ def candidates(problem: Problem, names: Sequence[str], selected: int) -> list[Ca
     for name in sorted(set(names), key=NAMES.index):
         candidate = Candidate(name=name, count=asked)
         columns = selected if candidate.sparse else problem.p
-        large = columns > _MOST_COLUMNS or problem.response.size > _MOST_RESPONSES
-        only_linear = large or problem.n_rows < _FEWEST_ROWS
         # Curves are of single features, which principal scores cannot give back.
-        bends_scores = candidate.kind in ("curves", "surface") and problem.mixes_features
-        if not columns or bends_scores or (only_linear and candidate.kind not in ("linear", "pls")):
+        bends_scores = name not in LINEAR_NAMES and problem.mixes_features
+        if not columns or bends_scores or not candidate.suits(problem, columns):
             continue
         if name == "pls" and problem.response.n_classes and problem.auto and "linear" in names:
             # Its probabilities, from discriminant analysis, are rash when few rows err.

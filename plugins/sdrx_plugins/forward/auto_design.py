@@ -31,6 +31,7 @@ _FIRST_REACH, _EVEN = 2.0, 0.3
 _ROUGH_RIDGE = 0.05
 # A value this small passes through a Gaussian stage without moving its bumps.
 _UNSEEN = 1e-5
+_TILE = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +64,11 @@ class Design:
             Gaussian(np.pad(self.landmarks, ((0, 0), (0, d))), keep_input=True),
             Affine(np.vstack([matrix[:m], np.zeros((k, d)), np.eye(d) / small])),
         )
+
+
+def tiles(block: Block) -> list[Block]:
+    """The rows in parts whose columns are small."""
+    return [block[start : start + _TILE] for start in range(0, len(block), _TILE)]
 
 
 def curves_of(rows: Block) -> Design:

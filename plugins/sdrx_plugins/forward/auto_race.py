@@ -28,6 +28,8 @@ class Race(Generic[Rival]):
     inflation: float
     #: A difference in loss that never counts.
     negligible: float
+    #: The share of the best loss that luck could save. It widens the margin if the rows are few.
+    chance: float = 0.0
     running: list[Rival] = field(default_factory=list)
     losses: dict[Rival, Array] = field(default_factory=dict)
     weight: Array = field(default_factory=lambda: np.zeros(0))
@@ -73,4 +75,5 @@ class Race(Generic[Rival]):
 
     def _margin(self, best: Rival, error: float) -> float:
         loss = self.loss(best)
-        return float(np.clip(error, _LEAST_MARGIN * loss, _MOST_MARGIN * loss)) + self.negligible
+        most = max(_MOST_MARGIN, self.chance)
+        return float(np.clip(error, _LEAST_MARGIN * loss, most * loss)) + self.negligible

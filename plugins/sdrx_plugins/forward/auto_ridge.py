@@ -24,22 +24,16 @@ from sdrx.plugin import (
     RidgePath,
     Softmax,
     Traits,
-    minimize,
 )
-from sdrx_plugins.forward.auto_design import Design, curves_of, surface_of
+from sdrx_plugins.forward.auto_design import Design, curves_of, surface_of, tiles
+from sdrx_plugins.forward.auto_logistic import Logistic
 
-# The rows in memory, which a design is learned on and a logistic fit starts from.
-_ROWS = 2**13
-_TILE = 2048
+#: The rows in memory, which a design is learned on and a logistic fit starts from.
+ROWS = 2**13
 # The share of a sum of squares that rounding could account for, with a wide margin.
 _ROUNDING = 1e-11
 # Ridges to try, as multiples of the columns' total scatter.
 _RIDGES = np.logspace(-11, 3, 57)
-# The rounds that settle a logistic fit's ridge, and its steps over rows that are not in memory.
-_ROUNDS, _PASSES = 8, 5
-# MacKay's ridge is too strong for classes that all but separate, and calibration can only make
-# probabilities less sure. So this share of it is used.
-_LOOSENED = 1 / 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,11 +65,9 @@ class Ridge(Method):
         return classes - 1 if classes else problem.response.size
 
     def fit(self, problem: Problem) -> Estimate:
-        rows, standard = problem.sample(_ROWS), problem.standard_y()
-        design = self._design(problem, rows, standard(rows.y))
-        axes = _Axes.of(problem, design, standard)
+        axes = self._axes(problem)
         if problem.response.n_classes:
-            slopes, outward = _logistic(problem, rows, axes)
+            slopes, outward = _logistic(problem, problem.sample(ROWS), axes)
         else:
             slopes, outward = _least_squares(problem, axes)
         # The components are the principal axes of what is predicted.
@@ -89,11 +81,22 @@ class Ridge(Method):
         predictor = Predictor(outward).after(Affine(back, -axes.mean @ matrix @ back))
         if self.shape == "linear":
             return Estimate(basis=matrix, predictor=predictor)
-        return Estimate(embedding=design.times(matrix), predictor=predictor)
+        return Estimate(embedding=axes.design.times(matrix), predictor=predictor)
+
+    def _axes(self, problem: Problem) -> _Axes:
+        if self.shape == "linear":
+            y, design = problem.moments(Responses()), Design(root=np.eye(problem.p))
+            deviation = np.sqrt(y.covariance.diagonal())
+            cross = y.cross[:, deviation > 0] / deviation[deviation > 0]
+            return _Axes.of(design, problem.n, np.zeros(problem.p), problem.covariance, cross)
+        rows, standard = problem.sample(ROWS), problem.standard_y()
+        design = self._design(problem, rows, standard(rows.y))
+        products = functools.partial(_products, design, standard)
+        # A logistic fit only takes its steps along the axes, so those of a sample will do.
+        weight, *sums = products(rows) if problem.response.n_classes else problem.reduce(products)
+        return _Axes.of(design, problem.n, *(part / weight for part in sums))
 
     def _design(self, problem: Problem, rows: Block, y: Array) -> Design:
-        if self.shape == "linear":
-            return Design(root=np.eye(problem.p))
         if self.shape == "curves":
             return curves_of(rows)
         # The indicators of classes add up to one, so together they tell less than their number.
@@ -111,35 +114,30 @@ class _Axes:
     path: RidgePath
 
     @classmethod
-    def of(cls, problem: Problem, design: Design, standard: Callable[[Array], Array]) -> _Axes:
-        sums = problem.reduce(functools.partial(_products, design, standard))
-        mean, square, cross = (part / problem.total_weight for part in sums)
-        scatter = problem.n * (square - mean[:, None] * mean)
+    def of(cls, design: Design, n: float, mean: Array, square: Array, cross: Array) -> _Axes:
+        """From the means of the columns, of their products, and of their products with y."""
+        scatter = n * (square - mean[:, None] * mean)
         values, vectors = np.linalg.eigh(design.root.T @ scatter @ design.root)
         vectors = design.root @ vectors
         # Wide bumps are all but dependent, and what rounding leaves of them must not explain y.
-        rounding = _ROUNDING * np.maximum(problem.n * square.diagonal() @ vectors**2, values[-1])
+        rounding = _ROUNDING * np.maximum(n * square.diagonal() @ vectors**2, values[-1])
         real = np.flatnonzero(values > rounding)[::-1]
         vectors = vectors[:, real]
-        path = RidgePath(values=values[real], vectors=vectors, cross=problem.n * vectors.T @ cross)
+        path = RidgePath(values=values[real], vectors=vectors, cross=n * vectors.T @ cross)
         return cls(design=design, mean=mean, path=path)
-
-
-def _tiles(block: Block) -> list[Block]:
-    return [block[start : start + _TILE] for start in range(0, len(block), _TILE)]
 
 
 def _products(
     design: Design, standard: Callable[[Array], Array], block: Block
 ) -> tuple[Array, ...]:
-    """The weighted sums of the columns, of their products, and of their products with y."""
+    """The weight, and the sums of the columns, of their products, and of their products with y."""
     sums: tuple[Any, ...] = (0, 0, 0)
-    for tile in _tiles(block):
+    for tile in tiles(block):
         root = np.sqrt(tile.w)[:, None]
         columns = design(tile.x) * root
         own = root[:, 0] @ columns, columns.T @ columns, columns.T @ (standard(tile.y) * root)
         sums = tuple(total + part for total, part in zip(sums, own, strict=True))
-    return sums
+    return block.w.sum(), *sums
 
 
 def _least_squares(problem: Problem, axes: _Axes) -> tuple[Array, Chain]:
@@ -156,99 +154,12 @@ def _least_squares(problem: Problem, axes: _Axes) -> tuple[Array, Chain]:
 
 
 def _logistic(problem: Problem, rows: Block, axes: _Axes) -> tuple[Array, Chain]:
-    """The logits' slopes on the axes, and the way from their sums to the probabilities.
-
-    The ridge follows MacKay's (1992) rule. Along these axes the Hessian is near its diagonal.
-    """
+    """The logits' slopes on the axes, and the way from their sums to the probabilities."""
     rates = problem.moments(Responses()).mean
     present, vectors = np.flatnonzero(rates), axes.path.vectors
-    # A last column of ones gives the intercepts.
     turn = Affine(np.pad(vectors, ((0, 0), (0, 1))), np.append(-axes.mean @ vectors, 1))
-    columns, y = turn(axes.design(rows.x)), 1.0 * (rows.y == present)
-    n, squares = min(problem.n, len(rows)), columns**2
-    w, penalised = rows.w * (n / rows.w.sum()), np.append(np.ones(vectors.shape[1]), 1e-6)[:, None]
-    slopes = np.zeros((len(penalised), len(present)))
-    slopes[-1] = np.log(rates[present])
-    ridge = axes.path.values.sum() / problem.n / 4
-
-    def curvature() -> Array:
-        probability = Softmax()(columns @ slopes)
-        return np.asarray(squares.T @ (w[:, None] * probability * (1 - probability)))
-
-    loss = functools.partial(_log_loss, columns, y, w)
-    for _ in range(_ROUNDS):
-        slopes = _descend(loss, slopes, curvature(), ridge * penalised, steps=25)
-        # The same may be added to every class's logit, so one class's slopes are not free.
-        free = 1 - 1 / len(present)
-        probability = Softmax()(columns @ slopes)[:, : 1 if len(present) == 2 else None]
-        variances = w * (probability * (1 - probability)).T / free
-        fitted = np.mean([_degrees_of_freedom(columns, own, ridge) for own in variances])
-        wanted = (len(present) - 1) * fitted / ((slopes[:-1] ** 2).sum() + 1e-300)
-        if abs(np.log(wanted / ridge + 1e-300)) < 0.2:
-            break
-        ridge = float(np.clip(wanted, ridge / 10, ridge * 10))
-    ridge *= _LOOSENED
-    slopes = _descend(loss, slopes, curvature(), ridge * penalised, steps=40)
-    if len(rows) < problem.n_rows:
-        unit = problem.n / problem.total_weight
-
-        def on_all(slopes: Array) -> tuple[float, Array]:
-            matrix = np.vstack([turn.matrix, turn.bias])
-            own = functools.partial(_block_loss, axes.design, present, matrix @ slopes)
-            value, gradient = problem.reduce(own)
-            return unit * value, unit * matrix.T @ gradient
-
-        slopes = _descend(on_all, slopes, curvature() * problem.n / n, ridge * penalised, _PASSES)
+    slopes = Logistic(design=axes.design, turn=turn, present=present).slopes(problem, rows)
     intercepts = np.full(len(rates), -np.inf)
     intercepts[present] = slopes[-1]
     centred = slopes[:-1] - slopes[:-1].mean(axis=1, keepdims=True)
     return centred, (Affine(np.eye(len(rates))[present], intercepts), Softmax())
-
-
-def _degrees_of_freedom(columns: Array, variance: Array, ridge: float) -> float:
-    """How many of one class's slopes the rows settle. Those far from its boundary settle none."""
-    near = variance > 1e-3 * variance.max()
-    own, root = columns[near, :-1], np.sqrt(variance[near])[:, None]
-    own = (own - np.average(own, axis=0, weights=variance[near])) * root
-    diagonal = np.einsum("ij,ij->j", own, own)
-    # Columns that the ridge all but silences hardly compete with each other.
-    strong = diagonal > ridge / 4
-    own = own[:, strong]
-    values = np.linalg.eigvalsh(own.T @ own if len(own) > own.shape[1] else own @ own.T)
-    values = np.append(values, diagonal[~strong])
-    return float((values / (values + ridge)).sum())
-
-
-def _log_loss(columns: Array, y: Array, w: Array, slopes: Array) -> tuple[float, Array]:
-    probability = Softmax()(columns @ slopes)
-    value = -w @ np.log((probability * y).sum(axis=1) + 1e-300)
-    return float(value), ((w[:, None] * (probability - y)).T @ columns).T
-
-
-def _block_loss(design: Design, present: Array, slopes: Array, block: Block) -> tuple[float, Array]:
-    found = []
-    for tile in _tiles(block):
-        columns = np.pad(design(tile.x), ((0, 0), (0, 1)), constant_values=1)
-        found.append(_log_loss(columns, 1.0 * (tile.y == present), tile.w, slopes))
-    return sum(value for value, _ in found), np.sum([gradient for _, gradient in found], axis=0)
-
-
-def _descend(
-    loss: Callable[[Array], tuple[float, Array]],
-    start: Array,
-    curvature: Array,
-    ridge: Array,
-    steps: int,
-) -> Array:
-    def objective(slopes: Array) -> tuple[float, Array]:
-        value, gradient = loss(slopes)
-        return value + float(np.vdot(ridge * slopes, slopes)) / 2, gradient + ridge * slopes
-
-    return minimize(
-        objective,
-        start,
-        steps=steps,
-        max_step=np.inf,
-        negligible=0.05,
-        precondition=lambda gradient: gradient / (2 * curvature + ridge),
-    ).point
