@@ -31,14 +31,15 @@ class Logistic:
     def slopes(self, problem: Problem, rows: Block) -> Array:
         """A column for each class, which ends in its intercept. `rows` are a random sample."""
         sample = self._in_memory(rows, min(problem.n, len(rows)) / rows.w.sum())
-        slopes, ridge = _with_likeliest_ridge(sample)
-        # What is left to gain, as the number of rows whose own fit would be as far off.
+        slopes, ridge, settled = _with_likeliest_ridge(sample)
+        # The slopes are as near the best as a fit to so many rows. Each pass multiplies that number
+        # by about the rows that it keeps for each slope, of which a quarter is counted on.
         worth = float(len(rows))
         for _ in range(_MOST_PASSES):
             if worth >= problem.n_rows:
                 break
             slopes, sample = self._corrected(problem, sample, slopes, ridge)
-            worth *= max(_KEPT_ROWS / sample.degrees_of_freedom(slopes, ridge) / 4, 1)
+            worth *= _KEPT_ROWS / max(settled, 1) / 4
         return slopes
 
     def _in_memory(self, rows: Block, unit: float) -> _Labelled:
@@ -70,7 +71,7 @@ class Logistic:
         )
         sample = self._in_memory(Block.joined(kept), unit)
         tilt = unit * matrix.T @ gradient - sample.loss(slopes)[1]
-        return sample.descend(slopes, ridge, steps=60, tilt=tilt), sample
+        return sample.descend(slopes, ridge, steps=25, tilt=tilt), sample
 
     def _gradient_and_rows(
         self, block: Block, *, slopes: Array, even: float, by_miss: float, seed: int
@@ -125,7 +126,7 @@ class _Labelled:
         classes = slopes.shape[1]
         # The same may be added to every class's logit, so one class's slopes are not free.
         variances = self._variances(slopes).T[: 1 if classes == 2 else None] / (1 - 1 / classes)
-        return float(np.mean([_settled(self.columns, own, ridge) for own in variances])) + 1e-300
+        return float(np.mean([_settled(self.columns, own, ridge) for own in variances]))
 
     def _variances(self, slopes: Array) -> Array:
         probability = Softmax()(self.columns @ slopes)
@@ -136,8 +137,8 @@ class _Labelled:
         return np.asarray(self.columns**2)
 
 
-def _with_likeliest_ridge(rows: _Labelled) -> tuple[Array, float]:
-    """The slopes and their ridge, which follows MacKay's (1992) rule."""
+def _with_likeliest_ridge(rows: _Labelled) -> tuple[Array, float, float]:
+    """The slopes, their ridge by MacKay's (1992) rule, and their degrees of freedom a class."""
     share, classes = rows.w / rows.w.sum(), rows.y.shape[1]
     slopes = np.zeros((rows.columns.shape[1], classes))
     # A rare class may be in none of these rows.
@@ -146,15 +147,15 @@ def _with_likeliest_ridge(rows: _Labelled) -> tuple[Array, float]:
     ridge = float(share @ np.einsum("ij,ij->i", rows.columns, rows.columns) - 1) / 4
     for _ in range(_ROUNDS):
         slopes = rows.descend(slopes, ridge, steps=25)
-        fitted = (classes - 1) * rows.degrees_of_freedom(slopes, ridge)
-        wanted = fitted / ((slopes[:-1] ** 2).sum() + 1e-300)
+        settled = rows.degrees_of_freedom(slopes, ridge)
+        wanted = (classes - 1) * settled / ((slopes[:-1] ** 2).sum() + 1e-300)
         if abs(np.log(wanted / ridge + 1e-300)) < 0.2:
             break
         ridge = float(np.clip(wanted, ridge / 10, ridge * 10))
     # The rule takes the likeliest slopes for typical ones. The more cleanly the classes separate,
     # the less the rows bound the slopes from above, and the further short the likeliest fall.
     ridge *= max(rows.loss(slopes)[0] / (ignorant + 1e-300), _LOOSEST)
-    return rows.descend(slopes, ridge, steps=40), ridge
+    return rows.descend(slopes, ridge, steps=40), ridge, settled
 
 
 def _settled(columns: Array, variance: Array, ridge: float) -> float:
