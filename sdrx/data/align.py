@@ -16,7 +16,7 @@ from sdrx.data import pairing, sides
 from sdrx.data.categories import class_levels, encode, predictor_levels
 from sdrx.data.chunking import with_joined_chunks
 from sdrx.data.fields import Fields, for_fitting, separate_fields
-from sdrx.data.frames import converted
+from sdrx.data.frames import converted, measured_together
 from sdrx.data.labelled import (
     COMPONENT,
     RESPONSE,
@@ -74,10 +74,11 @@ def align(
     x, given = split_off(x, given, "given")
     x, groupings = sides.named_groupings(x, groupings or {})
     x, y, sample_weight, repeats, given = with_joined_chunks([x, y, sample_weight, repeats, given])
-    source = _predictors(x)
+    of_x, of_y = measured_together(x, y)
+    source = _predictors(x, of_x)
     if classes and y is None:
         raise InputError("classes=True says what y holds, but there is no y.")
-    response = None if y is None else _responses(y, classes)
+    response = None if y is None else _responses(y, classes, of_y)
     dims, grid = _sample_dims(source, response, dim), None
     if response is not None:
         response, grid = flattened(response, dims) or (_stacked(response), None)
@@ -143,8 +144,8 @@ def align(
     return labels, table
 
 
-def _predictors(x: Any) -> Labelled:
-    source = labelled(x, "x")
+def _predictors(x: Any, measured: Any) -> Labelled:
+    source = labelled(x, "x", measured=measured)
     if source.kind == "array" and source.variables[0].data.ndim == 1:
         source = labelled(source.variables[0].data[:, None], "x")
     if not source.variables:
@@ -164,8 +165,8 @@ def _dims_among(fields: Fields, y: Any, dim: Any) -> Collection[Hashable]:
     return shared & set(getattr(y, "dims", [getattr(getattr(y, "index", None), "name", SAMPLE)]))
 
 
-def _responses(y: Any, classes: bool) -> Labelled:
-    response = labelled(y, "y", RESPONSE)
+def _responses(y: Any, classes: bool, measured: Any) -> Labelled:
+    response = labelled(y, "y", RESPONSE, measured)
     if classes:
         # Having declared levels, however few, is what makes numbers count as categories.
         as_classes = [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,11 +54,23 @@ class Column:
     alone: Callable[[], Any] | None = None
 
 
+def measured_together(x: Any, y: Any) -> Sequence[Any]:
+    """For x and y, their `Partitions` if both are columns of one Dask frame."""
+    if not all(engine.is_lazy(table) and is_table(table) for table in (x, y)):
+        return None, None
+    from sdrx.engine.frames import Partitions, of_one_table
+
+    frames = [table if table.ndim == 2 else table.to_frame() for table in (x, y)]
+    if not (of_one_table(frames) and all(len(frame.columns) for frame in frames)):
+        return None, None
+    return Partitions.of(frames, keep=[False, True])
+
+
 class Columns:
     """A table's row labels and values. Those of a Dask table stay lazy."""
 
-    def __init__(self, table: Any, keep: bool = False) -> None:
-        """With `keep`, a single short column is brought into memory."""
+    def __init__(self, table: Any, keep: bool = False, measured: Any = None) -> None:
+        """With `keep`, a single short column is brought into memory. It may be `measured`."""
         self._table, self._partitions = table, None
         #: The row labels, or None if rows have only their positions.
         self.index: pd.Index | None
@@ -68,7 +80,7 @@ class Columns:
         from sdrx.engine.frames import Partitions
 
         self._table = table if table.ndim == 2 else table.to_frame()
-        self._partitions = Partitions.of(self._table, keep)
+        self._partitions = measured or Partitions.of([self._table], [keep])[0]
         first, *rest = indexes = self._partitions.indexes
         # Readers of files number the rows of each partition from 0.
         self.index = None if all(map(is_default, indexes)) else first.append(rest)

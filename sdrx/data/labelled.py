@@ -89,8 +89,11 @@ class Labelled:
         return {dim: size for variable in self.variables for dim, size in variable.sizes.items()}
 
 
-def labelled(obj: Any, role: str, across: Hashable = FEATURE) -> Labelled:
-    """Any input, in the common form. `across` names the second axis of one without dimensions."""
+def labelled(obj: Any, role: str, across: Hashable = FEATURE, measured: Any = None) -> Labelled:
+    """Any input, in the common form. `across` names the second axis of one without dimensions.
+
+    `measured` is what `measured_together` gave for it.
+    """
     obj = xr.DataArray(obj) if isinstance(obj, xr.Variable) else converted(obj)
     if isinstance(obj, xr.DataArray):
         if across == COMPONENT and COMPONENT in obj.coords and not obj[COMPONENT].ndim:
@@ -109,7 +112,7 @@ def labelled(obj: Any, role: str, across: Hashable = FEATURE) -> Labelled:
         ]
         return Labelled(variables=variables, coords=Coords.of(obj), kind="dataset", several=True)
     if is_table(obj):
-        return labelled_table(obj, role, across)
+        return labelled_table(obj, role, across, measured=measured)
     if hasattr(obj, "toarray"):
         raise InputError(f"{role} is sparse, and sparse input is not supported. Use .toarray().")
     variable = _variable(None, obj, (), role)
@@ -271,7 +274,7 @@ def _in_pieces(variable: xr.Variable, samples: Sequence[Hashable]) -> Any:
 
 
 def labelled_table(
-    table: Any, role: str, across: Hashable = FEATURE, several: bool = False
+    table: Any, role: str, across: Hashable = FEATURE, several: bool = False, measured: Any = None
 ) -> Labelled:
     """A table as one matrix if it is all numbers, and otherwise or if `several`, by column."""
     names: Any = table.columns if table.ndim == 2 else [table.name]
@@ -283,7 +286,7 @@ def labelled_table(
     if by_column and table.ndim == 2 and not names.is_unique:
         repeated = names[names.duplicated()][0]
         raise InputError(f"{role} has two columns called {repeated!r}. Rename one.")
-    columns = Columns(table, keep=role != "x")
+    columns = Columns(table, keep=role != "x", measured=measured)
     dim = None if columns.index is None else columns.index.name
     if not isinstance(dim, str) or dim == across or (table.ndim == 2 and dim in names):
         dim = SAMPLE

@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import DTypeLike
 
 from sdrx.engine import scheduler
-from sdrx.engine.parcels import Parcel, deliver
+from sdrx.engine.parcels import Parcel, deliver, pack
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 
@@ -58,14 +58,30 @@ class Partitions:
     kept: pd.DataFrame | None
 
     @classmethod
-    def of(cls, frame: Any, keep: bool = False) -> Partitions:
-        most = _KEPT_ROWS // frame.npartitions if keep and len(frame.columns) == 1 else -1
-        parts = _as_chunks(frame[list(frame.columns[:1])], None)
+    def of(cls, frames: Sequence[Any], keep: Sequence[bool]) -> list[Partitions]:
+        """Measure frames that are `of_one_table`, in one read."""
+        most = [
+            _KEPT_ROWS // frame.npartitions if wanted and len(frame.columns) == 1 else -1
+            for frame, wanted in zip(frames, keep, strict=True)
+        ]
+        first, *others = (frame[list(frame.columns[:1])] for frame in frames)
+        parts = first.map_partitions(
+            pack,
+            *others,
+            meta=(None, object),
+            enforce_metadata=False,
+            transform_divisions=False,
+            align_dataframes=False,
+        )
         measure = functools.partial(_measure, most)
-        (measured,) = scheduler.compute([each_chunk(measure, parts, dtype=object)])
-        indexes, fingerprints, short = zip(*measured, strict=True)
-        kept = None if any(part is None for part in short) else pd.concat(short, ignore_index=True)
-        return cls(frame=frame, indexes=indexes, fingerprints=fingerprints, kept=kept)
+        (measured,) = scheduler.compute([each_chunk(measure, _as_chunks(parts, None), object)])
+        found = []
+        for frame, own in zip(frames, zip(*measured, strict=True), strict=True):
+            indexes, fingerprints, short = zip(*own, strict=True)
+            whole = all(part is not None for part in short)
+            kept = pd.concat(short, ignore_index=True) if whole else None
+            found.append(cls(frame=frame, indexes=indexes, fingerprints=fingerprints, kept=kept))
+        return found
 
     def chunks(self, columns: Sequence[Hashable] | None = None) -> Any:
         """An array whose chunks are the partitions, to give to `each_chunk`.
@@ -77,6 +93,17 @@ class Partitions:
             frame = frame[list(dict.fromkeys([frame.columns[0], *columns]))]
         check = functools.partial(_unchanged, frozenset(self.fingerprints))
         return each_chunk(check, _as_chunks(frame, lengths), dtype=object)
+
+
+def of_one_table(frames: Sequence[Any]) -> bool:
+    """Whether these merely pick columns of one frame, and so have the same partitions."""
+    sources = set()
+    for frame in frames:
+        expression = frame.expr
+        while type(expression).__name__ in ("Projection", "Drop", "ToFrame"):
+            expression = expression.frame
+        sources.add(expression._name)
+    return len(sources) == 1
 
 
 def _as_chunks(frame: Any, lengths: tuple[int, ...] | None) -> Any:
@@ -93,9 +120,12 @@ def _fingerprint(part: pd.DataFrame) -> bytes:
     return hashlib.sha256(np.append(hashes, np.uint64(len(part))).tobytes()).digest()
 
 
-def _measure(most: int, part: pd.DataFrame) -> Array:
+def _measure(most: Sequence[int], parts: Sequence[pd.DataFrame]) -> Array:
     box = np.empty(1, object)
-    box[0] = part.index, _fingerprint(part), part if len(part) <= most else None
+    box[0] = [
+        (part.index, _fingerprint(part), part if len(part) <= limit else None)
+        for part, limit in zip(parts, most, strict=True)
+    ]
     return box
 
 

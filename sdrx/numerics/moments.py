@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -154,10 +155,13 @@ def accumulate(
     total = np.zeros((k + 1, k + 1))
     spreads: list[TileSpread] = []
     step = max(_TILE_VALUES // (p + 1), min(4 * p, 2048))
-    tiles = _tiler(x, shift[:p], root, min(step, n), bool(covariances_by), check)
+    # Rows are gathered quickly only if each lies together. Others are laid out a stripe at a time.
+    cells = math.prod(size for _, size in covariances_by.values())
+    stripe = n if x.flags.c_contiguous or not covariances_by else min(n, (cells + 1) * step // 2)
+    tiles = _tiler(x, shift[:p], root, min(step, n), stripe * bool(covariances_by), check)
     summers = {key: _summer(size, n) for key, (_, size) in means_by.items()}
 
-    for rows, pieces in _cells(n, covariances_by, step):
+    for rows, pieces in _cells(n, covariances_by, step, stripe):
         cell, beside = np.zeros_like(total), side if rows is None else side.take(rows, axis=1)
         for piece in pieces:
             where, own = piece if rows is None else rows[piece], beside[:, piece]
@@ -200,16 +204,28 @@ def _shift(x: Array) -> Array:
 
 
 def _tiler(
-    x: Array, shift: Array, root: Array | None, most: int, gather: bool, check: Check | None
+    x: Array, shift: Array, root: Array | None, most: int, stripe: int, check: Check | None
 ) -> Callable[[slice | Array], Array]:
-    """Gives rows of x as shifted, weighted float64, with as few copies as its form allows."""
-    x, shifted = np.ascontiguousarray(x) if gather else x, shift.any()
+    """Gives rows of x as shifted, weighted float64, with as few copies as its form allows.
+
+    Rows are a slice; or with a `stripe`, are listed and lie within one stripe of that length.
+    """
+    shifted = shift.any()
     ready = x.dtype == np.float64 and not shifted and root is None
-    buffer = np.empty((most, x.shape[1]), order="F" if x.strides[0] < x.strides[1] else "C")
+    by_column = not stripe and x.strides[0] < x.strides[1]
+    buffer = np.empty((most, x.shape[1]), order="F" if by_column else "C")
     taken = buffer if x.dtype == np.float64 else np.empty(buffer.shape, x.dtype)
+    laid = x if x.flags.c_contiguous else np.empty((stripe, x.shape[1]), x.dtype)
+    laid_from = 0 if laid is x else -1
+
+    def gathered(rows: Array) -> Array:
+        nonlocal laid_from
+        if (start := rows[0] - rows[0] % stripe) != laid_from:
+            laid[: len(x) - start], laid_from = x[start : start + stripe], start
+        return laid.take(rows - start if start else rows, 0, taken[: len(rows)], "clip")
 
     def tile_of(rows: slice | Array) -> Array:
-        values = x[rows] if isinstance(rows, slice) else x.take(rows, 0, taken[: len(rows)], "clip")
+        values = x[rows] if isinstance(rows, slice) else gathered(rows)
         if check is not None:
             check(values)
         if ready and values.flags.forc:
@@ -235,9 +251,9 @@ def _unpack(shift: Array, grams: Array) -> Moments:
 
 
 def _cells(
-    n: int, partitions: Mapping[str, Partition], step: int
+    n: int, partitions: Mapping[str, Partition], step: int, stripe: int
 ) -> Iterator[tuple[Array | None, list[slice]]]:
-    """For each cell of the common refinement, its rows (None for all) and tiles of those."""
+    """For each stripe and cell of the common refinement, its rows (None for all) and tiles."""
     if not partitions:
         yield None, _steps(n, step)
         return
@@ -246,10 +262,13 @@ def _cells(
         code, size = code.astype(np.int64) * count + labels, size * count
         if size > n:
             code, size = np.unique(code, return_inverse=True)[1], n
-    order = np.argsort(code.astype(np.min_scalar_type(size), copy=False), kind="stable")
-    code = code[order]
-    for rows in np.split(order, np.flatnonzero(code[1:] != code[:-1]) + 1):
-        yield rows, _steps(len(rows), step)
+    code = code.astype(np.min_scalar_type(size), copy=False)
+    for start in range(0, n, stripe):
+        order = np.argsort(code[start : start + stripe], kind="stable")
+        order += start
+        ascending = code[order]
+        for rows in np.split(order, np.flatnonzero(ascending[1:] != ascending[:-1]) + 1):
+            yield rows, _steps(len(rows), step)
 
 
 def _thin_product(rows: Array, tile: Array) -> Array:

@@ -109,6 +109,14 @@ def test_parquet_is_read_once_and_results_stay_lazy(parquet, kept_rows, monkeypa
     np.testing.assert_allclose(scores, sdrx.fit(MIXED, "wage", method="sir").transform(MIXED))
 
 
+def test_one_pass_measures_x_and_y_from_one_frame():
+    seen = []
+    lazy = dd.from_map(lambda i: seen.append(i) or NUMBERS[i : i + 80], [0, 80, 160], meta=NUMBERS)
+    model = sdrx.fit(lazy[["year", "age"]], lazy.wage, method="ols")
+    assert len(seen) == 2 * 3
+    np.testing.assert_allclose(model.predict(NUMBERS), least_squares(NUMBERS), atol=1e-6)
+
+
 def test_filtered_and_joined_dask_frames(parquet):
     extra = pd.DataFrame({"year": np.arange(2000, 2010), "rate": np.arange(10.0) ** 2})
     lazy = parquet[parquet.age > 30].merge(dd.from_pandas(extra, npartitions=4), broadcast=False)

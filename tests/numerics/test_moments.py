@@ -36,6 +36,19 @@ def test_groups_against_numpy(order, dtype, offset, weighted):
             np.testing.assert_allclose(found.covariance(2), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("form", ["columns", "strided"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
+def test_rows_that_are_laid_out_a_stripe_at_a_time(form, dtype):
+    rng = np.random.default_rng(0)
+    x = (9 * rng.standard_normal((20_011, 100))).astype(dtype)
+    x = np.asfortranarray(x) if form == "columns" else x[:, ::2]
+    label, weight = rng.integers(3, size=len(x)), rng.random(len(x))
+    _, groups, _ = accumulate(x, x[:, :0], weight, covariances_by={"a": (label, 3)}, means_by={})
+    for group in range(3):
+        expected = np.cov(x[label == group].T, bias=True, aweights=weight[label == group])
+        np.testing.assert_allclose(groups["a"].covariance(group), expected, atol=1e-11)
+
+
 def test_an_offset_of_1e8_costs_no_precision():
     small = np.random.default_rng(0).integers(-1000, 1000, (5000, 3)) / 1024
     x = np.column_stack([small + 1e8, np.full(5000, 273.15)])
