@@ -67,6 +67,16 @@ def sample(table: Table, *, size: int, seed: int, among: int) -> Block:
     return draw(block, among=1).block
 
 
+def finishing_rows(rows: int, width: int) -> int:
+    """The size of a sample from whose fit one Newton step reaches the fit to so many rows.
+
+    The step is sqrt(rows / size) standard errors long, and the sample's curvature errs by a few
+    times sqrt(width / size).
+    """
+    wanted = max(2**16, 10 * math.sqrt(rows * width))
+    return int(min(wanted, max(2**23 // width, 2**13)))
+
+
 def drawn_from(table: Table) -> Callable[[Block], Block]:
     """A function that gives a block's part in a sample, or in all the rows if they are few.
 

@@ -36,6 +36,7 @@ from sdrx.numerics.stages import (
 )
 from sdrx.plugin.estimate import Estimate
 from sdrx.plugin.features import OriginalFeatures
+from sdrx.plugin.finishing import Finished, Guess, Refined, Sampled, finish
 from sdrx.plugin.method import Method, Traits
 from sdrx.plugin.needs import (
     Curvature,
@@ -73,8 +74,10 @@ __all__ = [
     "Estimate",
     "FeatureMoments",
     "Features",
+    "Finished",
     "Folds",
     "Gaussian",
+    "Guess",
     "InputError",
     "Joint",
     "Likelihood",
@@ -85,10 +88,12 @@ __all__ = [
     "Predictor",
     "Problem",
     "Product",
+    "Refined",
     "Response",
     "Responses",
     "RidgePath",
     "Rows",
+    "Sampled",
     "SliceMoments",
     "Slices",
     "Softmax",
@@ -106,6 +111,7 @@ __all__ = [
     "distance",
     "eigen",
     "farthest_points",
+    "finish",
     "hookimpl",
     "inverse_root",
     "iterations",

@@ -40,9 +40,14 @@ def in_working_coordinates(
     table: Table, projection: Projection, columns: Array, mean: Array
 ) -> Table:
     """The table in working coordinates. `columns` are the projection's, with this mean."""
+    return table.mapped(to_working(projection, columns, mean))
+
+
+def to_working(projection: Projection, columns: Array, mean: Array) -> Callable[[Array], Array]:
+    """The same, as a function of rows of x."""
     used, unit, rotation = projection.used, projection.unit, projection.rotation
     matrix = None if rotation is None else unit[:, None] * rotation
-    return table.mapped(functools.partial(_working, columns[used], mean[used], unit, matrix))
+    return functools.partial(_working, columns[used], mean[used], unit, matrix)
 
 
 def reduce_blocks(table: Table, function: Callable[[Block], T]) -> T:

@@ -26,7 +26,7 @@ from sdrx.numerics import Array
 from sdrx.numerics.stages import Chain, run
 from sdrx.plugin.features import OriginalFeatures
 from sdrx.plugin.needs import RESPONSES, FeatureMoments, Need, plans_for
-from sdrx.plugin.passes import in_working_coordinates, reduce_blocks, reduce_pairs
+from sdrx.plugin.passes import in_working_coordinates, reduce_blocks, reduce_pairs, to_working
 from sdrx.plugin.trial import Trial
 
 T = TypeVar("T")
@@ -223,10 +223,27 @@ class Problem:
         seed = self.seed * 1009 + draw
         had_seed, had_size, block = self._cache.get("sample", (None, 0, None))
         if had_seed != seed or had_size < size:
-            block = sample(self.working_rows(), size=size, seed=seed, among=self.n_rows)
+            block = self._sample(size, seed)
             self._cache["sample"] = seed, size, block
         drawn: Block = block[:size].read_only()
         return drawn
+
+    def _sample(self, size: int, seed: int) -> Block:
+        if self._is_small:
+            return sample(self.working_rows(), size=size, seed=seed, among=self.n_rows)
+        # The rows are drawn as they are stored, and serve all working coordinates.
+        table, statistics = required(self.table), self.statistics
+        had_table, had_seed, had_size, block = self._of_rows.get("sample", (None, None, 0, None))
+        if had_table is not table or had_seed != seed or had_size < size:
+            block = sample(table, size=size, seed=seed, among=self.n_rows)
+            self._of_rows["sample"] = table, seed, size, block
+        working = to_working(self.projection, statistics.features, statistics.mean)
+        rows: Block = replace(block[:size], x=working(block.x[:size]))
+        return rows
+
+    @property
+    def _is_small(self) -> bool:
+        return self.n_rows * (self.p + self.response.size) <= CACHE_VALUES
 
     def batches(self, size: int, epoch: int = 0) -> Iterator[Block]:
         """Every row once, shuffled, in blocks of `size` but for the last. Memory is bounded."""

@@ -6,6 +6,7 @@ import pytest
 import sdrx
 import sdrx_plugins.kernel.landmarks
 from sdrx.testing import parametrize_with_checks
+from tests.plugins.few_rows import keep_few_rows
 from tests.reference import acceptance, models
 from tests.support import Counted, assert_same_scores
 
@@ -16,6 +17,7 @@ VARIANTS = [sdrx.method("kdr", objective=name) for name in ("determinant", "hsic
 def small_sample(monkeypatch):
     """Make a few thousand rows too many to keep."""
     monkeypatch.setattr(sdrx_plugins.kernel.landmarks, "SAMPLE_ROWS", (1000, 1000))
+    keep_few_rows(monkeypatch, 1000)
 
 
 @parametrize_with_checks(VARIANTS)
@@ -106,8 +108,7 @@ def test_a_weak_direction_among_many_features_is_kept(seed):
     assert sdrx.subspace_distance(sdrx.fit(x, y, method="kdr", n_components=3), np.eye(50, 3)) < 0.3
 
 
-def test_skewed_predictors_do_not_stall_the_error(monkeypatch):
-    monkeypatch.setattr(sdrx_plugins.kernel.landmarks, "SAMPLE_ROWS", (8000, 8000))
+def test_skewed_predictors_do_not_stall_the_error():
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.random((300_000, 3)) < 0.2, rng.gamma(2, size=(300_000, 5))])
     truth = np.linalg.qr(rng.standard_normal((8, 2)))[0]

@@ -5,11 +5,10 @@ import functools
 import numpy as np
 import pytest
 
-from sdrx.plugin import Rows, Surface
+from sdrx.plugin import Rows
 from sdrx_plugins.kernel import criteria
 from sdrx_plugins.kernel.descent import SpanCriterion
 from sdrx_plugins.kernel.landmarks import evaluate
-from sdrx_plugins.kernel.lsr_model import LocationScale
 from sdrx_plugins.kernel.lsr_noise import Noise
 from sdrx_plugins.kernel.search import Evidence, posterior
 
@@ -85,15 +84,12 @@ def test_gradient_of_the_posterior_of_two_regressions():
     assert_gradient(lambda z: at(z)[0], point, at(point)[1])
 
 
-def test_score_of_the_location_scale_likelihood():
-    surfaces = tuple(
-        Surface.fitted(Rows(x=X, y=V[:, [k]], w=ROWS.w), 9, MATRIX / 2, 1) for k in (0, 1)
-    )
-    model = LocationScale(
-        surfaces=surfaces, variances=(1.0, 1.0), noise=Noise(resolution=0.1, freedom=3.0, skew=0.3)
-    )
-    score = model.sums(ROWS, 1.0)[1]
-    assert_gradient(lambda step: -model.moved(step).sums(ROWS, 1.0)[0], 0 * score, score)
+def test_the_working_residuals_give_the_gradient_of_the_likelihood():
+    noise, y = Noise(resolution=0.1, freedom=3.0, skew=0.3), V[:6, 0]
+    values = X[:6, :2].T / 3
+    working = noise.working(0.7, values[:, None], y[None])
+    score = np.vstack([residual * weight for residual, weight in working])
+    assert_gradient(lambda at: -noise.loss(y - at[0], at[1]).sum(), values, score)
 
 
 @pytest.mark.parametrize(("freedom", "skew"), [(3, 0), (12, -0.6)])

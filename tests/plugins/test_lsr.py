@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import sdrx
+from tests.plugins.few_rows import keep_few_rows
 from tests.reference import models, more_models
 
 X, E = np.split(np.random.default_rng(0).standard_normal((3400, 6)), [5], axis=1)
@@ -82,7 +83,7 @@ def test_classes_and_two_values_are_sent_elsewhere(y):
 @pytest.mark.parametrize("n", [400, 3400])
 @pytest.mark.parametrize("noise", [E, np.exp(E / 2) - np.exp(1 / 8)], ids=["normal", "skewed"])
 def test_a_line_is_followed_past_the_data(noise, n, monkeypatch):
-    monkeypatch.setattr("sdrx_plugins.kernel.landmarks.SAMPLE_ROWS", (1000, 1000))
+    keep_few_rows(monkeypatch, 1000)
     model = sdrx.fit(X[:n], (2 * X[:, 0] + 0.3 * noise)[:n], method="lsr", n_components=1)
     at = np.array([-6, 4, 6])
     np.testing.assert_allclose(model.predict(at[:, None] * np.eye(1, 5)), 2 * at, atol=0.3)

@@ -10,9 +10,9 @@ import pytest
 import sdrx
 from sdrx.plugin import Estimate
 from sdrx.testing import parametrize_with_checks
-from sdrx_plugins.forward import descent
 from sdrx_plugins.forward.mave import MAVE
 from tests.benchmarks.r_peers import twin
+from tests.plugins.few_rows import keep_few_rows
 from tests.reference import acceptance, models
 from tests.support import Counted
 
@@ -107,7 +107,7 @@ def test_noise_converges_and_is_stable_under_rounding(method):
 
 @by_name
 def test_a_spare_component_does_not_spoil_a_large_fit(name, monkeypatch):
-    monkeypatch.setattr(descent, "SAMPLE_ROWS", 4000)
+    keep_few_rows(monkeypatch, 4000)
     X = np.random.default_rng(0).standard_t(5, (12000, 6))
     y = X[:, 0] ** 2 + normal(12000, 1)[1] / 5
     model = sdrx.fit(X, y, method=name, n_components=2)
@@ -117,8 +117,8 @@ def test_a_spare_component_does_not_spoil_a_large_fit(name, monkeypatch):
 @by_name
 def test_a_fit_that_is_cut_short_warns(name, monkeypatch):
     X, y, _ = models.draw("product", 0, n=5000)
-    monkeypatch.setattr(descent, "SAMPLE_ROWS", 30)
-    monkeypatch.setattr(descent, "FULL_ROUNDS", 1)
+    keep_few_rows(monkeypatch, 30)
+    monkeypatch.setattr("sdrx.plugin.finishing.PASSES", 1)
     with pytest.warns(sdrx.SDRWarning, match="did not converge"):
         assert not sdrx.fit(X, y, method=name).details.converged
 
@@ -166,14 +166,14 @@ def test_mave_with_a_hundred_features():
     assert error("mave", *models.draw("product", 0, n=5000, p=100)) < 0.15
 
 
-@pytest.mark.parametrize(("name", "passes"), [("opg", 1), ("mave", 1), ("cve", 2)])
+@by_name
 @pytest.mark.parametrize("subspace", ["mean", "central"])
-def test_every_row_counts_in_a_few_passes(name, passes, subspace, out_of_core, monkeypatch):
-    monkeypatch.setattr(descent, "SAMPLE_ROWS", 500)
+def test_every_row_counts_in_a_few_passes(name, subspace, out_of_core, monkeypatch):
+    keep_few_rows(monkeypatch, 500, sample=2000)
     X, y, truth = models.draw("rational", 0, n=20000, p=6)
     counted = Counted(X)
     model = sdrx.fit(counted.chunked((7000, 6)), y, method=name, subspace=subspace)
-    assert counted.reads == 2 + passes * model.details.full_rounds <= 2 + passes * 4
+    assert counted.reads <= 2 + model.details.full_rounds <= 4
     on_sample = error(name, X[:500], y[:500], truth, subspace=subspace)
     assert models.error(model.basis.values, truth) < on_sample / 3
 
@@ -182,7 +182,7 @@ def test_every_row_counts_in_a_few_passes(name, passes, subspace, out_of_core, m
 def test_a_cluster_agrees_with_memory(name, client, out_of_core, monkeypatch):
     import dask.array as da
 
-    monkeypatch.setattr(descent, "SAMPLE_ROWS", 500)
+    keep_few_rows(monkeypatch, 500)
     X, y, _ = models.draw("product", 0, n=5000, p=5)
     here = sdrx.fit(X, y, method=name, subspace="central")
     lazy = da.from_array(X, chunks=(1300, 3)), da.from_array(y, chunks=2000)
@@ -256,7 +256,7 @@ def test_cve_finds_a_direction_of_little_variance():
 @pytest.mark.parametrize("name", ["opg", "mave", "cve"])
 @pytest.mark.parametrize("n", [400, 2500])
 def test_wild_responses_do_not_turn_the_directions(name, n, monkeypatch):
-    monkeypatch.setattr(descent, "SAMPLE_ROWS", 500)
+    keep_few_rows(monkeypatch, 500)
     x, y, truth = models.draw("product", 50, n=n, p=6)
     clean = sdrx.subspace_distance(sdrx.fit(x, y, method=name), truth)
     y[:2] = 870, -12345

@@ -1,9 +1,8 @@
-"""What OPG, MAVE and CVE share: rounds of local fits, on a sample and then on every row."""
+"""What OPG, MAVE and CVE share: rounds of local fits to rows in memory."""
 
 from __future__ import annotations
 
 import abc
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
@@ -14,38 +13,40 @@ from sdrx.plugin import (
     Array,
     Block,
     Estimate,
+    Guess,
     InputError,
     Method,
     Need,
     Problem,
+    Refined,
     Response,
     Responses,
     Rows,
+    Sampled,
     Traits,
     check_choice,
     eigen,
     iterations,
     orthonormal,
 )
+from sdrx_plugins.forward.large import fit_large, search_rows
 from sdrx_plugins.forward.local import Fits, Neighborhood, bandwidth_for, local_sums
 from sdrx_plugins.forward.start import START_ANCHORS, start
 from sdrx_plugins.forward.targets import SUBSPACES, tamed, working_responses
 
 T = TypeVar("T")
 
-#: The most rows, and values of x, in the sample.
-SAMPLE_ROWS, SAMPLE_VALUES = 2**15, 2**23
-#: The most rounds on the sample, and over all the rows.
-SAMPLE_ROUNDS, FULL_ROUNDS = 12, 4
-# Those rounds end when one moves the basis by so few standard errors.
-_SETTLED, _FINISHED = 0.2, 0.5
+#: The most rounds.
+SAMPLE_ROUNDS = 12
+# They end when one moves the basis by so few standard errors.
+_SETTLED = 0.2
 # The most sums for one anchor, and for all of them unless that leaves fewer than 50 anchors.
 _ANCHOR_SUMS, _ALL_SUMS = 2**18, 2**22
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scope:
-    """The rows that a round adds up: a sample in memory, or all the rows of a problem."""
+    """The rows that a round adds up, and how closely it looks at them."""
 
     sample: Rows
     #: The sum of the weights, which is the effective sample size.
@@ -56,15 +57,10 @@ class Scope:
     whitening: Array | None = None
     #: The bandwidth's ratio to the usual one.
     narrowing: float = 1.0
-    #: The problem, and how its blocks become rows.
-    whole: tuple[Problem, Callable[[Block], Rows]] | None = None
 
     def total(self, function: Callable[[Rows], T]) -> T:
-        """The sum of a function of rows. For a whole problem, this is a pass."""
-        if self.whole is None:
-            return function(self.sample)
-        problem, convert = self.whole
-        return problem.reduce(functools.partial(_on_block, function, convert))
+        """A function of the rows."""
+        return function(self.sample)
 
     def plan(self, d: int) -> tuple[Rows, float]:
         """The anchors, and the bandwidth. Every row should be near an anchor, and the reverse."""
@@ -101,10 +97,8 @@ class Round:
 Step = Callable[[Scope, Neighborhood], Round]
 
 
-def descend(
-    step: Step, scope: Scope, basis: Array, rounds: int, tolerance: float = _SETTLED
-) -> Round:
-    """Repeat a step until it moves the basis by `tolerance` standard errors or less."""
+def descend(step: Step, scope: Scope, basis: Array, rounds: int) -> Round:
+    """Repeat a step until it moves the basis by much less than a standard error."""
     (p, d), gain, before = basis.shape, 1.0, None
     anchors, bandwidth = scope.plan(d)
     for number in iterations(range(1, rounds + 1), "round"):
@@ -114,7 +108,7 @@ def descend(
         movement = (scope.n * change / found.noise / max(d * (p - d), 1)) ** 0.5
         angle = (change / (float(found.outer.trace()) + 1e-300)) ** 0.5
         found = replace(found, movement=movement, angle=angle, number=number)
-        if movement <= tolerance:
+        if movement <= _SETTLED:
             break
         if before is not None:
             # A secant rule lengthens steps that creep, and shortens those that swing.
@@ -175,7 +169,7 @@ class LocalMethod(Method):
         return Traits(classes=True, several=True, mean_only=self.subspace == "mean")
 
     def needs(self, response: Response) -> Sequence[Need[Any]]:
-        return [Responses()]
+        return [Responses(), Sampled()]
 
     @abc.abstractmethod
     def step(self, scope: Scope, window: Neighborhood) -> Round:
@@ -196,45 +190,70 @@ class LocalMethod(Method):
 
     def on_sample(self, problem: Problem, rows: int = 4096) -> Array:
         """An orthonormal basis from a sample of up to `rows` rows, for other methods' starts."""
-        scope = self._scopes(problem, rows)[0]
+        scope = self.scope(problem, rows)
         return _ordered(self.settle(scope, start(scope.sample, problem.n_components))[1])[1]
 
+    def spectrum(self, problem: Problem, basis: Array) -> Array | None:
+        """The eigenvalues that go with a basis for large data, if the method has any."""
+        return None
+
     def fit(self, problem: Problem) -> Estimate:
-        scope, whole = self._scopes(problem, min(SAMPLE_ROWS, SAMPLE_VALUES // problem.p))
+        if problem.n_rows > search_rows(problem):
+            return self._fit_large(problem)
+        scope = self.scope(problem, problem.n_rows)
         scope, last = self.settle(scope, start(scope.sample, problem.n_components))
-        rounds, full_rounds = last.number, 0
-        if whole is not None:
-            scope = replace(whole, narrowing=scope.narrowing)
-            last = descend(self.step, scope, last.basis, FULL_ROUNDS, _FINISHED)
-            full_rounds = last.number
         values, basis = _ordered(last)
         anchors, bandwidth = scope.plan(problem.n_components)
         details = {
             "share": ("component", values / max(values.sum(), 1e-300)),
             "loss": last.loss,
             "bandwidth": Neighborhood.around(anchors, basis, bandwidth).bandwidth,
-            "sample_rounds": rounds,
-            "full_rounds": full_rounds,
+            "sample_rounds": last.number,
+            "full_rounds": 0,
             "last_step": last.movement,
         }
         return Estimate(
             basis=basis, eigenvalues=last.spectrum, details=details, converged=last.converged
         )
 
-    def _scopes(self, problem: Problem, rows: int) -> tuple[Scope, Scope | None]:
-        """The scope of a sample, and that of all the rows if the sample lacks some."""
-        block = problem.sample(rows)
+    def _fit_large(self, problem: Problem) -> Estimate:
+        responses = self._responses(problem, Refined.rows_of(problem)[: search_rows(problem)])
+
+        def search(within: Problem, rows: int) -> Guess:
+            return Guess(basis=self.on_sample(within, rows), responses=responses)
+
+        found = fit_large(problem, search, responses)
+        details = {
+            "share": ("component", found.share),
+            "loss": found.loss,
+            "bandwidth": 1 / float(np.linalg.norm(found.surfaces[0].matrix, 2)),
+            "sample_rounds": found.steps,
+            "full_rounds": found.passes,
+            "last_step": found.remaining,
+        }
+        return Estimate(
+            basis=found.basis,
+            eigenvalues=self.spectrum(problem, found.basis),
+            details=details,
+            converged=found.converged,
+        )
+
+    def _responses(self, problem: Problem, block: Block) -> Callable[[Array], Array]:
         responses = working_responses(problem, self.subspace, tails=True)
         if self.subspace == "mean" and not problem.response.n_classes:
-            responses = tamed(responses, block)
+            return tamed(responses, block)
+        return responses
+
+    def scope(self, problem: Problem, rows: int) -> Scope:
+        """That of a sample of up to so many rows."""
+        block = problem.sample(rows)
         # Copies of a row tell no more about the link than one does, so they must not narrow the
         # kernel. As weights, they do not.
-        sample = _as_rows(responses, 1.0, block).merged()
+        sample = Rows(x=block.x, y=self._responses(problem, block)(block.y), w=block.w).merged()
         if len(sample.w) <= START_ANCHORS:
             # Every row is an anchor, so their order touches only rounding. This fixes that too.
             sample = sample[np.argsort((sample.x**2).sum(axis=1))]
-        scale = sample.count_scale
-        sample = replace(sample, w=sample.w * scale)
+        sample = replace(sample, w=sample.w * sample.count_scale)
         r, q = self.regressors(problem), sample.y.shape[1]
         if (sums := (1 + r + q) * (1 + problem.p)) > _ANCHOR_SUMS:
             raise InputError(
@@ -243,27 +262,15 @@ class LocalMethod(Method):
                 + (" mave needs far fewer slopes." if r > problem.n_components else "")
             )
         most = min(max(_ALL_SUMS // sums, 50), 1600)
-        scope = Scope(
+        return Scope(
             sample=sample,
             n=float(sample.w.sum()),
             anchors=(self.anchors, most),
             whitening=problem.projection.rotation,
         )
-        if len(block) == problem.n_rows:
-            return scope, None
-        convert = functools.partial(_as_rows, responses, scale)
-        return scope, replace(scope, n=problem.total_weight * scale, whole=(problem, convert))
 
 
 def _ordered(found: Round) -> tuple[Array, Array]:
     """The mean squared slope along each direction, steepest first, and those directions."""
     values, turn = eigen(found.outer)
     return np.abs(values), found.basis @ turn
-
-
-def _as_rows(responses: Callable[[Array], Array], scale: float, block: Block) -> Rows:
-    return Rows(x=block.x, y=responses(block.y), w=block.w * scale)
-
-
-def _on_block(function: Callable[[Rows], T], convert: Callable[[Block], Rows], block: Block) -> T:
-    return function(convert(block))

@@ -6,14 +6,16 @@ orthonormal basis with `problem.n_components` columns, from one sample and no ot
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from sdrx.plugin import Array, orthonormal
-from sdrx_plugins.forward.descent import SAMPLE_VALUES, LocalMethod, Round, Scope
+from sdrx_plugins.forward.descent import LocalMethod, Round, Scope
 from sdrx_plugins.forward.local import RIDGE, Fits, Neighborhood, local_sums
+
+# The most values of the rows that give the curvature.
+_CURVATURE_VALUES = 2**23
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +32,7 @@ class MAVE(LocalMethod):
 def fits_along(scope: Scope, window: Neighborhood) -> Fits:
     """The local regressions on `x @ window.basis`."""
     basis = window.basis
-    sums = scope.total(functools.partial(local_sums, window, basis))
+    sums = local_sums(window, basis, scope.sample)
     return Fits.solve(window, basis, sums, RIDGE * np.eye(basis.shape[1]))
 
 
@@ -56,7 +58,7 @@ def gauss_newton(
     p, d = basis.shape
     if d == p:
         return Round(basis=basis, outer=outer, loss=fits.loss, noise=fits.noise)
-    rows = scope.sample.subset(max(SAMPLE_VALUES // (p + d * d), 4 * p))
+    rows = scope.sample.subset(max(_CURVATURE_VALUES // (p + d * d), 4 * p))
     products = (fits.slopes @ fits.slopes.transpose(0, 2, 1)).reshape(-1, d * d)
     columns = np.column_stack([np.ones(len(products)), products, fits.mean])
     columns = (columns * (fits.share / (fits.mass + 1e-9) * scope.n)[:, None]).astype(np.float32)

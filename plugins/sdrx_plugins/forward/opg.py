@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
-from sdrx.plugin import Problem, eigen
-from sdrx_plugins.forward.descent import LocalMethod, Round, Scope
+from sdrx.plugin import Array, Problem, eigen
+from sdrx_plugins.forward.descent import LocalMethod, Round, Scope, descend
+from sdrx_plugins.forward.large import search_rows
 from sdrx_plugins.forward.local import RIDGE, Fits, Neighborhood, local_sums
 
 
@@ -24,9 +24,13 @@ class OPG(LocalMethod):
     def regressors(self, problem: Problem) -> int:
         return problem.p
 
+    def spectrum(self, problem: Problem, basis: Array) -> Array | None:
+        scope = self.scope(problem, search_rows(problem) // 4)
+        return descend(self.step, scope, basis, 1).spectrum
+
     def step(self, scope: Scope, window: Neighborhood) -> Round:
         basis = window.basis
-        sums = scope.total(functools.partial(local_sums, window, None))
+        sums = local_sums(window, None, scope.sample)
         # Slopes across the basis should be near zero, so they bear a heavier penalty.
         ridge = np.eye(len(basis)) - (1 - RIDGE) * basis @ basis.T
         fits = Fits.solve(window, None, sums, ridge)

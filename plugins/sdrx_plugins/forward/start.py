@@ -22,7 +22,7 @@ def start(rows: Rows, d: int) -> Array:
     rows = Rows(x=rows.x, y=rows.y.clip(-3, 3), w=rows.w)
     if rows.x.shape[1] <= WIDEST:
         return _closing_in(rows, d)
-    space = _screen(rows)[:, : max(WIDEST, d + 4)]
+    space = screen(rows)[:, : max(WIDEST, d + 4)]
     return np.asarray(space @ _closing_in(Rows(x=rows.x @ space, y=rows.y, w=rows.w), d))
 
 
@@ -43,7 +43,7 @@ def _closing_in(rows: Rows, d: int) -> Array:
     return basis[:, :d]
 
 
-def _screen(rows: Rows) -> Array:
+def screen(rows: Rows) -> Array:
     """Directions, by how much the mean and the spread of x along them move with the responses."""
     weight = rows.w / rows.w.sum()
     f = np.hstack([rows.y, np.abs(rows.y) / 2])

@@ -12,24 +12,26 @@ import numpy as np
 from sdrx.plugin import (
     Array,
     Estimate,
+    Guess,
     Method,
     Need,
     Problem,
     Response,
     Rows,
+    Sampled,
     Traits,
     check_choice,
     eigen,
     inverse_root,
     orthonormal,
 )
+from sdrx_plugins.forward.large import fit_large, search_rows
 from sdrx_plugins.forward.targets import working_responses
 from sdrx_plugins.kernel import criteria
-from sdrx_plugins.kernel.descent import SpanCriterion, descend, finish
-from sdrx_plugins.kernel.landmarks import Stream, of_y, sample_of
+from sdrx_plugins.kernel.descent import SpanCriterion, descend
+from sdrx_plugins.kernel.landmarks import Stream, of_y
 from sdrx_plugins.kernel.search import Evidence, Kernels, by_share, settle
 from sdrx_plugins.kernel.starts import local_start, moment_needs, moment_starts, trial_size
-from sdrx_plugins.kernel.straightening import straightened
 
 # The ridge on that kernel in the determinant, as a share of its trace.
 _RESPONSE_RIDGE = 1e-3
@@ -62,17 +64,32 @@ class KDR(Method):
         check_choice("objective", self.objective, ("trace", "determinant", "hsic"))
 
     def needs(self, response: Response) -> Sequence[Need[Any]]:
-        return moment_needs(response)
+        return [*moment_needs(response), Sampled()]
 
     def fit(self, problem: Problem) -> Estimate:
         responses = working_responses(problem, "central", tails=True)
-        stream, sample = Stream.of(problem, of_y(responses)), sample_of(problem)
+        if problem.n_rows <= search_rows(problem):
+            return self._on_sample(problem, problem.n_rows, responses)[0]
+
+        def search(within: Problem, rows: int) -> Guess:
+            estimate, mixed = self._on_sample(within, rows, responses)
+            return Guess(basis=estimate.basis, responses=mixed, extra=estimate.details)
+
+        found = fit_large(problem, search, responses)
+        details = found.guess.extra | {"share": ("component", found.share)}
+        return Estimate(basis=found.basis, details=details, converged=found.converged)
+
+    def _on_sample(
+        self, problem: Problem, size: int, responses: Callable[[Array], Array]
+    ) -> tuple[Estimate, Callable[[Array], Array]]:
+        """The fit to up to so many rows, and the responses as it mixed them."""
+        sample = problem.sample(size)
         local, moments = _starts(problem, sample.x)
         # HSIC has no residual noise to lessen, and would follow the strongest combination alone.
         if not problem.response.n_classes and self.objective != "hsic":
-            emphasis = _emphasis(stream.prepare(sample[: trial_size(problem)]), local + moments)
-            stream = Stream.of(problem, of_y(functools.partial(_mixed, responses, emphasis)))
-        rows = stream.prepare(sample)
+            few = Stream.of(problem, of_y(responses)).prepare(sample[: trial_size(problem)])
+            responses = functools.partial(_mixed, responses, _emphasis(few, local + moments))
+        rows = Stream.of(problem, of_y(responses)).prepare(sample)
         kernels = _search(problem, rows, local, moments)
         matrix, ridge = kernels.matrix * kernels.scales[0], float(kernels.ridges[0])
         regression = objective = SpanCriterion(criterion=criteria.trace, metric=matrix, ridge=ridge)
@@ -84,20 +101,16 @@ class KDR(Method):
                 criterion=criteria.hsic, metric=1 / _HSIC_BANDWIDTH, ridge=1.0
             )
         found = descend(objective, rows, orthonormal(matrix))
-        if len(rows.x) < problem.n_rows:
-            stream = straightened(stream, rows, found.point)
-            rows = stream.prepare(sample)
-        found = finish(objective, stream, rows, found)
         task = Evidence.of(rows, problem.n_components)
         basis, share = by_share([task], [task.surface(regression.matrix(found.point), ridge)])
         details = {"share": ("component", share), "kernel_ridge": ridge}
-        return Estimate(basis=basis, details=details, converged=found.converged)
+        return Estimate(basis=basis, details=details, converged=found.converged), responses
 
 
 def _starts(problem: Problem, x: Array) -> tuple[list[Kernels], list[Kernels]]:
     """From local fits on a sample, and from the moments of all the rows."""
     subspaces = ["central"] if problem.response.n_classes else ["central", "mean"]
-    local = [Kernels.along(local_start(problem, subspace), x) for subspace in subspaces]
+    local = [Kernels.along(local_start(problem, subspace, len(x)), x) for subspace in subspaces]
     return local, [Kernels.along(basis, x) for basis in moment_starts(problem)]
 
 

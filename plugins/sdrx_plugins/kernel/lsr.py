@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from sdrx.plugin import (
     Array,
     Chain,
     Estimate,
+    Guess,
     InputError,
     Method,
     Need,
@@ -22,12 +23,14 @@ from sdrx.plugin import (
     Problem,
     Response,
     Rows,
+    Sampled,
     Surface,
     Traits,
     iterations,
 )
-from sdrx_plugins.kernel.landmarks import Stream, of_y, sample_of
-from sdrx_plugins.kernel.lsr_model import LocationScale, on_all_rows
+from sdrx_plugins.forward.large import fit_large, search_rows
+from sdrx_plugins.kernel.landmarks import Stream, of_y
+from sdrx_plugins.kernel.lsr_model import LocationScale
 from sdrx_plugins.kernel.lsr_noise import Noise, quantile_table, weighted_quantiles
 from sdrx_plugins.kernel.lsr_search import SearchState
 from sdrx_plugins.kernel.search import by_share
@@ -48,23 +51,15 @@ class LSR(Method):
     traits = Traits(predicts=True, instead=_INSTEAD)
 
     def needs(self, response: Response) -> Sequence[Need[Any]]:
-        return moment_needs(response)
+        return [*moment_needs(response), Sampled()]
 
     def fit(self, problem: Problem) -> Estimate:
         centre, scale = _centre_and_scale(problem)
-        stream = Stream.of(problem, of_y(functools.partial(_standard, centre, scale)))
-        rows = stream.prepare(sample_of(problem))
-        fit = _search(problem, rows)
-        assert fit.model is not None
-        location = fit.model.surfaces[0].with_trend(fit.tasks[0].rows, fit.tasks[0].size)
-        model = replace(fit.model, surfaces=(location, fit.model.surfaces[1]))
-        converged = fit.kernels.change < 1
-        residual, eta = fit.residual, fit.held_eta
-        if len(rows.x) < problem.n_rows:
-            model, converged = on_all_rows(model, stream, rows)
-            mu, eta = model.values(rows.x)
-            residual = rows.y[:, 0] - mu
-        basis, share = by_share(fit.tasks, model.surfaces)
+        standard_y = functools.partial(_standard, centre, scale)
+        large = problem.n_rows > search_rows(problem)
+        found = (_on_large if large else _on_small)(problem, standard_y)
+        model, rows, residual, eta = found.model, found.rows, found.residual, found.eta
+        basis = found.basis
         mean, gap = _mean_surface(model, rows, residual * np.exp(-eta))
         spread = _chain(model.surfaces[1], basis, 1.0, np.log(scale))
         standard = (residual - gap) * np.exp(-eta)
@@ -74,11 +69,76 @@ class LSR(Method):
             quantile_table(standard, rows.w, model.noise.freedom),
         )
         details = {
-            "share": ("component", share),
+            "share": ("component", found.share),
             "degrees_of_freedom": model.noise.freedom,
             "skew": model.noise.skew,
         }
-        return Estimate(basis=basis, predictor=predictor, details=details, converged=converged)
+        return Estimate(
+            basis=basis, predictor=predictor, details=details, converged=found.converged
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Solution:
+    """A model, and y less mu and eta at some rows, as if they had not been fitted."""
+
+    model: LocationScale
+    basis: Array
+    share: Array
+    converged: bool
+    rows: Rows
+    residual: Array
+    eta: Array
+
+
+def _on_small(problem: Problem, standard_y: Callable[[Array], Array]) -> _Solution:
+    rows = Stream.of(problem, of_y(standard_y)).prepare(problem.sample(problem.n_rows))
+    fit = _search(problem, rows)
+    assert fit.model is not None
+    location = fit.model.surfaces[0].with_trend(fit.tasks[0].rows, fit.tasks[0].size)
+    model = replace(fit.model, surfaces=(location, fit.model.surfaces[1]))
+    basis, share = by_share(fit.tasks, model.surfaces)
+    return _Solution(
+        model=model,
+        basis=basis,
+        share=share,
+        converged=fit.kernels.change < 1,
+        rows=rows,
+        residual=fit.residual,
+        eta=fit.held_eta,
+    )
+
+
+def _on_large(problem: Problem, standard_y: Callable[[Array], Array]) -> _Solution:
+    prepare = Stream.of(problem, of_y(standard_y)).prepare
+
+    def search(within: Problem, size: int) -> Guess:
+        rows = prepare(within.sample(size))
+        model = _search(within, rows).model
+        assert model is not None
+        mu, eta = model.values(rows.x)
+        information = model.noise.mean_information(rows.y[:, 0] - mu, eta, rows.w)
+        return Guess(
+            basis=model.basis,
+            responses=standard_y,
+            working=functools.partial(model.noise.working, information),
+            values=lambda scores: [own[None] for own in model.values(scores @ model.basis.T)],
+            extra=model,
+        )
+
+    found = fit_large(problem, search, standard_y)
+    model = replace(found.guess.extra, surfaces=found.surfaces)
+    rows = prepare(problem.sample(search_rows(problem)))
+    mu, eta = model.values(rows.x)
+    return _Solution(
+        model=model,
+        basis=found.basis,
+        share=found.share,
+        converged=found.converged,
+        rows=rows,
+        residual=rows.y[:, 0] - mu,
+        eta=eta,
+    )
 
 
 def _centre_and_scale(problem: Problem) -> tuple[float, float]:
@@ -103,10 +163,9 @@ def _search(problem: Problem, rows: Rows) -> SearchState:
     """The best fit from several starts. They compete on some of the rows first."""
     few, noise = rows[: trial_size(problem)], Noise.of(rows.y[:, 0], rows.w)
     moments = moment_starts(problem)
-    starts = [SearchState.least_squares(local_start(problem, "mean"), few, noise)]
-    starts += [
-        SearchState.flat(basis, few, noise) for basis in (local_start(problem, "central"), *moments)
-    ]
+    mean, central = (local_start(problem, kind, len(rows.x)) for kind in ("mean", "central"))
+    starts = [SearchState.least_squares(mean, few, noise)]
+    starts += [SearchState.flat(basis, few, noise) for basis in (central, *moments)]
     tried = [start.settled(few, 2) for start in iterations(starts, "start")]
     fit = min(tried, key=lambda found: found.loss(few)).settled(few, 8)
     if len(few.x) == len(rows.x):

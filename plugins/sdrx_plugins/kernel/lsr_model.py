@@ -1,31 +1,23 @@
-"""The model y = mu(x) + exp(eta(x)) e, and Fisher scoring of its span and its coefficients."""
+"""The model y = mu(x) + exp(eta(x)) e, and the information in its span and its coefficients."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from sdrx.plugin import (
     Array,
-    Block,
-    Rows,
     Surface,
     complement,
-    iterations,
     landmark_kernel,
     orthonormal,
 )
-from sdrx_plugins.kernel.landmarks import Stream
 from sdrx_plugins.kernel.lsr_noise import Noise
 from sdrx_plugins.kernel.search import PRECISION
 
-#: The most passes that scoring makes over all the rows.
-PASSES = 6
-# A precision that keeps a direction which explains nothing from taking long steps.
-_DAMPING = 300.0
 _TILE_ROWS = 2048
 
 
@@ -108,71 +100,6 @@ class LocationScale:
                 own = inverse[np.ix_(self._places[k], self._places[k])]
                 found[k, part] = np.einsum("ij,ij->i", jacobian @ own, jacobian)
         return list(found * weights)
-
-    def sums(self, rows: Rows, bend: float) -> tuple[float, Array, Array]:
-        """The rows' loss, score and information. `bend` scales the information in the mean."""
-        size = self._places[-1][-1] + 1
-        loss, score, information = 0.0, np.zeros(size), np.zeros((size, size))
-        for part in _parts(len(rows.x)):
-            (mu, eta), jacobians = self.linearised(rows.x[part])
-            residual, w = rows.y[part, 0] - mu, rows.w[part]
-            precision, by_eta, _ = self.noise.pulls(residual, eta)
-            loss += w @ self.noise.loss(residual, eta)
-            score[self._places[0]] += np.dot(w * precision * residual, jacobians[0])
-            score[self._places[1]] += np.dot(w * by_eta, jacobians[1])
-            # The loss is convex in eta. Half of its own curvature guards against a wrong shape.
-            own = 2 * (by_eta + 1) * (1 - (by_eta + 1) / (self.noise.freedom + 1))
-            spread = (np.maximum(own, 0) + self.noise.spread_information) / 2
-            information += self.information(jacobians, [w * precision * bend, w * spread])
-        return loss, score, information
-
-    def moved(self, step: Array) -> LocationScale:
-        """The model whose parameters are larger by `step`."""
-        d, others = self.basis.shape[1], self._others
-        free, surfaces = d * others.shape[1], []
-        turn = others @ step[:free].reshape(d, others.shape[1]).T
-        for surface, at in zip(self.surfaces, self._places, strict=True):
-            own = step[at[free:], None]
-            matrix = surface.matrix + turn @ (self.basis.T @ surface.matrix)
-            coefficients, intercept = surface.coefficients + own[:-1], surface.intercept + own[-1]
-            surfaces.append(
-                replace(surface, matrix=matrix, coefficients=coefficients, intercept=intercept)
-            )
-        return replace(self, surfaces=tuple(surfaces))
-
-
-def on_all_rows(model: LocationScale, stream: Stream, rows: Rows) -> tuple[LocationScale, bool]:
-    """From the fit on a sample to the fit on every row, a pass a step; and whether it converged."""
-    mu, eta = model.values(rows.x)
-    precision, _, bends = model.noise.pulls(rows.y[:, 0] - mu, eta)
-    bend = max(0.2, np.average(bends, weights=rows.w * precision * np.exp(2 * eta)))
-    free = model.basis.size - model.basis.shape[1] ** 2
-    # In units of this, a step that gains half the number of parameters is one sampling error.
-    unit = max(1.0, stream.problem.n / stream.problem.n_rows)
-    best, trial = np.inf, model
-    for _ in iterations(range(PASSES), "round"):
-        function = functools.partial(_block_sums, stream.prepare, trial, bend)
-        loss, score, information = stream.problem.reduce(function)
-        prior, point = trial.prior()
-        loss += point @ prior @ point / 2
-        if loss < best:
-            best, model = loss, trial
-            score, information = score - prior @ point, information + prior
-            information[range(free), range(free)] += _DAMPING
-            step = np.linalg.solve(_steadied(information), score)
-            errors = step @ score / (len(step) * unit)
-        else:
-            step, errors = step / 3, errors / 9
-        trial = model.moved(step)
-        if errors < 1:
-            return trial, True
-    return model, errors < 20
-
-
-def _block_sums(
-    prepare: Callable[[Block], Rows], model: LocationScale, bend: float, block: Block
-) -> tuple[float, Array, Array]:
-    return model.sums(prepare(block), bend)
 
 
 def _parts(count: int) -> list[slice]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,6 +61,28 @@ class Noise:
     def spread_information(self) -> float:
         """The variance of the score for eta."""
         return 2 * self.freedom / (self.freedom + 3)
+
+    def mean_information(self, residual: Array, eta: Array, w: Array) -> float:
+        """The loss's curvature in the mean where eta is 0, as these residuals show it."""
+        precision, _, bends = self.pulls(residual, eta)
+        precision = precision * np.exp(2 * eta)
+        return float(np.average(precision, weights=w)) * max(
+            0.2, float(np.average(bends, weights=w * precision))
+        )
+
+    def working(
+        self, information: float, values: Sequence[Array], y: Array
+    ) -> list[tuple[Array, Array | float]]:
+        """Fisher scoring's working residuals and weights for mu and eta, given their `values`."""
+        # These limits hardly change the scores, and keep single precision from overflowing.
+        residual = (y - values[0]).clip(-1e9, 1e9)
+        eta = values[1].clip(math.log(self.resolution / 2), 20)
+        precision, by_eta, _ = self.pulls(residual, eta)
+        weight = information * np.exp(-2 * eta)
+        return [
+            (precision * residual / weight, weight[0]),
+            (by_eta / self.spread_information, self.spread_information),
+        ]
 
     def refitted(self, residual: Array, eta: Array, w: Array) -> tuple[Noise, float, float]:
         """The likeliest shape, the mode of the standardised residuals, and a shift of eta."""

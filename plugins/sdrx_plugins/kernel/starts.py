@@ -9,6 +9,8 @@ from sdrx.plugin import Array, Need, Problem, Response, Slices, eigen
 from sdrx_plugins.forward.mave import MAVE
 from sdrx_plugins.inverse.dr import dr_matrix
 
+_LOCAL_ROWS = 4096
+
 
 def moment_needs(response: Response) -> Sequence[Need[Any]]:
     """The slices for directional regression, unless there would be too many."""
@@ -22,8 +24,9 @@ def moment_starts(problem: Problem) -> list[Array]:
     return [eigen(dr_matrix(s, problem.covariance))[1][:, : problem.n_components] for s in slices]
 
 
-def local_start(problem: Problem, subspace: str) -> Array:
-    return MAVE(subspace=subspace).on_sample(problem)
+def local_start(problem: Problem, subspace: str, rows: int = _LOCAL_ROWS) -> Array:
+    """MAVE's basis, for a search of so many rows."""
+    return MAVE(subspace=subspace).on_sample(problem, min(rows, _LOCAL_ROWS))
 
 
 def trial_size(problem: Problem) -> int:

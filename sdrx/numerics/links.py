@@ -1,0 +1,163 @@
+"""The regression of working responses on a few scores, made cheap enough to visit every row.
+
+It is a `Surface` with a trend. Its shape is chosen on a few thousand rows, and it is evaluated in
+single precision, with the rows along the last axis.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdrx.numerics import Array
+from sdrx.numerics.anchors import Rows, covering_rows
+from sdrx.numerics.kernels import kernel_tiles
+from sdrx.numerics.landmarks import Surface, TrendFit, landmark_kernel, trend_products
+from sdrx.numerics.linalg import eigen
+
+# The first number of landmarks for one, two, three and more scores; and the most.
+_LANDMARKS, _MOST_LANDMARKS = (20, 48, 96, 128), 512
+# The landmarks are doubled while that takes away this share of the residual variance.
+_WORTHWHILE = 0.02
+# They are chosen among so many rows, and a quarter as many that lie furthest out.
+_CANDIDATES = 2000
+# Bandwidths are tried in steps of this factor, from so many times the landmarks' spacing.
+_FACTOR, _FIRST_WIDTH = 1.5, 2.25
+# The ridge in the regression of x on its scores.
+_BEND_RIDGE = 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredRows(Rows):
+    """Rows whose x is the scores, and whose weights may be precisions as well."""
+
+    #: How many independent rows they are worth.
+    n: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Link:
+    """A surface whose inputs are the scores, and how well it fits."""
+
+    surface: Surface
+    #: The weighted products of the features, the responses and 1.
+    gram: Array
+    #: Minus twice the log of the restricted likelihood.
+    cost: float
+
+    @classmethod
+    def fitted(cls, rows: ScoredRows, matrix: Array, centres: Array) -> Link:
+        """With the likeliest ridge for each response."""
+        gram = trend_products(centres, rows.x @ matrix, rows.y, rows.w * (rows.n / rows.w.sum()))
+        fit = TrendFit.of(centres, gram, rows.n)
+        surface = Surface(
+            matrix=matrix,
+            centres=centres,
+            coefficients=fit.slopes,
+            intercept=fit.intercept,
+            ridge=float(fit.ridges.min()),
+            trend=True,
+        )
+        return cls(surface=surface, gram=gram, cost=fit.cost)
+
+    @classmethod
+    def chosen(cls, rows: ScoredRows, places: Array) -> Link:
+        """With the likeliest bandwidths, and enough landmarks to cover the scores in `places`."""
+        d = places.shape[1]
+        outermost = np.argsort(np.einsum("ij,ij->i", places, places))[-_CANDIDATES // 4 :]
+        places = places[np.union1d(np.arange(min(len(places), _CANDIDATES)), outermost)]
+        most = min(_MOST_LANDMARKS, max(len(rows.w) // 10, 4))
+        count, metric = min(_LANDMARKS[min(d, len(_LANDMARKS)) - 1], most), np.eye(d)
+        best, width = _best_width(rows, places, metric, count, _FIRST_WIDTH)
+        if d > 1:
+            stretched = best._stretch(rows)
+            other, other_width = _best_width(rows, places, stretched, count, width)
+            if other.cost < best.cost - d * (d + 1):
+                best, width, metric = other, other_width, stretched
+        while (count := 2 * count) <= most:
+            other, width = _best_width(rows, places, metric, count, width)
+            if other.cost > best.cost or other.residual > (1 - _WORTHWHILE) * best.residual:
+                break
+            best = other
+        return best
+
+    def refitted(self, rows: ScoredRows) -> Link:
+        """The same shape, fitted to other rows."""
+        return Link.fitted(rows, self.surface.matrix, self.surface.centres)
+
+    @property
+    def residual(self) -> float:
+        """The mean squared residual, summed over the responses."""
+        surface = self.surface
+        q = len(surface.intercept)
+        weights = np.vstack([-surface.coefficients, np.eye(q), -surface.intercept])
+        return max(float(np.vdot(weights, self.gram @ weights) / self.gram[-1, -1]), 0.0)
+
+    def features(self, scores: Array) -> Array:
+        """From (d, rows) scores: the bumps, the scores over their bandwidths, and 1."""
+        m, d = self.surface.centres.shape
+        features = np.empty((m + d + 1, scores.shape[1]), np.float32)
+        features[m:-1], features[-1] = np.dot(self.surface.matrix.T, scores), 1
+        for part, tile in kernel_tiles(self.surface.centres, features[m:-1].T, log=True):
+            np.exp(tile, out=features[:m, part])
+        return features
+
+    def values_and_slopes(self, features: Array) -> tuple[Array, Array]:
+        """(responses, rows), and the gradients in the scores as (d, responses, rows)."""
+        (m, d), matrix = self.surface.centres.shape, self.surface.matrix.astype(np.float32)
+        found = (self._table @ features).reshape(d + 2, -1, features.shape[1])
+        slopes = found[2:]
+        slopes -= found[1] * np.dot(matrix, features[m:-1])[:, None]
+        return found[0], slopes
+
+    def regression(self, cross: Array) -> Array:
+        """The coefficients of other columns, from their mean products with the features."""
+        m, d = self.surface.centres.shape
+        own = np.r_[: m + d, -1]
+        system = self.gram[np.ix_(own, own)]
+        system[:m, :m] += _BEND_RIDGE * landmark_kernel(self.surface.centres)
+        system += np.diag(1e-9 * system.diagonal() + 1e-12)
+        return np.asarray(np.linalg.solve(system, cross * self.gram[-1, -1]))
+
+    @functools.cached_property
+    def _table(self) -> Array:
+        """From the features to the values, the bumps' part of them, and the rest of the slopes."""
+        surface = self.surface
+        (m, d), coefficients = surface.centres.shape, surface.coefficients.T
+        table = np.zeros((d + 2, len(coefficients), m + d + 1))
+        table[0, :, :-1], table[0, :, -1] = coefficients, surface.intercept
+        table[1, :, :m] = coefficients[:, :m]
+        table[2:, :, :m] = (surface.matrix @ surface.centres.T)[:, None] * coefficients[:, :m]
+        table[2:, :, -1] = surface.matrix @ coefficients[:, m:].T
+        return table.reshape(-1, m + d + 1).astype(np.float32)
+
+    def _stretch(self, rows: ScoredRows) -> Array:
+        """A metric that draws in the directions along which the slopes hardly change."""
+        slopes = self.values_and_slopes(self.features(rows.x.T))[1]
+        share = rows.w / rows.w.sum()
+        changes = ((slopes - (slopes @ share)[..., None]) * np.sqrt(share)).reshape(len(slopes), -1)
+        values, vectors = eigen(changes @ changes.T)
+        return np.asarray(vectors * np.maximum(values / (values[0] + 1e-300), 1e-3) ** 0.25)
+
+
+def _best_width(
+    rows: ScoredRows, places: Array, metric: Array, count: int, width: float
+) -> tuple[Link, float]:
+    """The fit on so many landmarks, and its bandwidth in units of their spacing."""
+    points = places[covering_rows(places, metric, count)] @ metric
+    gaps = np.linalg.norm(points[:, None] - points, axis=2)
+    spacing = np.median(np.sort(gaps)[:, 1]) if len(points) > 1 else 1.0
+
+    def attempt(width: float) -> Link:
+        return Link.fitted(rows, metric / (width * spacing), points / (width * spacing))
+
+    best = attempt(width)
+    for factor in (1 / _FACTOR, _FACTOR):
+        start = width
+        while 0.6 < width * factor < 12 and (other := attempt(width * factor)).cost < best.cost - 2:
+            best, width = other, width * factor
+        if width != start:
+            break
+    return best, width

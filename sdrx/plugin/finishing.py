@@ -1,0 +1,268 @@
+"""Finishes a fit to large data: from a rough basis, to the best for a sample, to that for all."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sdrx.data.projection import Projection
+from sdrx.data.response import Response
+from sdrx.data.sampling import finishing_rows
+from sdrx.data.scan import Plan
+from sdrx.data.statistics import Statistics
+from sdrx.data.table import Block, required
+from sdrx.engine import iterations
+from sdrx.numerics import Array
+from sdrx.numerics.anchors import Rows
+from sdrx.numerics.landmarks import Surface
+from sdrx.numerics.linalg import eigen, orthonormal
+from sdrx.numerics.links import Link, ScoredRows
+from sdrx.numerics.scoring import IndexModel, Linearized, Working, least_squares, trust
+from sdrx.numerics.smoothing import sample_size
+from sdrx.plugin.needs import Need
+from sdrx.plugin.passes import reduce_blocks
+from sdrx.plugin.problem import Problem
+
+#: The most passes over all the rows, and steps on each size of sample.
+PASSES, STEPS = 2, 10
+# The links' shapes are chosen on so many rows, and the first steps take at least twice as many.
+_SHAPE_ROWS = 2**13
+# So many rows of the sample lie beyond the radius at which rows count half.
+_OUTER_ROWS = 30
+# A second pass is made if the first may have missed by so many standard errors.
+_MISS = 0.5
+
+
+@dataclass(frozen=True)
+class Sampled(Need[None]):
+    """Asks the first pass to keep the sample that `finish` works on, which saves a read."""
+
+    def key(self, response: Response) -> str:
+        return "sample"
+
+    def plans(self, response: Response) -> dict[str, Plan]:
+        return {}
+
+    def read(
+        self, found: Statistics, first: Statistics, projection: Projection, response: Response
+    ) -> None:
+        """The rows come from `problem.sample`."""
+
+    def met_by(self, found: Statistics, response: Response) -> bool:
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guess:
+    """A basis that is near the answer, and what its scores are to explain."""
+
+    basis: Array
+    #: A function of `block.y` that pickles, and gives columns of about unit size.
+    responses: Callable[[Array], Array]
+    #: For a likelihood in place of least squares: its working residuals, and a function of rows of
+    #: `x @ basis` that gives a first value of each link, as (columns, rows).
+    working: Working = least_squares
+    values: Callable[[Array], Sequence[Array]] | None = None
+    #: Anything else that the method wants back with the answer.
+    extra: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finished:
+    """The answer for all the rows."""
+
+    guess: Guess
+    #: Orthonormal, with the direction of the steepest links first.
+    basis: Array
+    #: The weighted mean of the squared slopes along each direction.
+    slopes: Array
+    #: The links, as functions of x, and the mean squared residual of the first on the sample.
+    surfaces: tuple[Surface, ...]
+    loss: float
+    #: The steps on the sample, and the passes. There are none if the sample is all the rows.
+    steps: int
+    passes: int
+    #: About how far the basis may still be from the solution, in standard errors.
+    remaining: float
+    converged: bool
+
+    @property
+    def share(self) -> Array:
+        """Each direction's share of the squared slopes."""
+        return np.asarray(self.slopes / max(self.slopes.sum(), 1e-300))
+
+
+def finish(problem: Problem, guess: Guess) -> Finished:
+    """The basis whose scores best explain the responses on every row, from one or two passes.
+
+    The guess may come from a few thousand rows. The method should whiten, and have `Sampled()`
+    among its needs.
+    """
+    return Refined.of(problem, guess).finished()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refined:
+    """The first half of `finish`, which makes no pass: a guess that is fitted to the sample."""
+
+    problem: Problem
+    guess: Guess
+    sample: Rows
+    #: Where the steps ended, the one that would come next, and its ratio to the one before.
+    last: Linearized
+    step: Array
+    rate: float
+    steps: int
+
+    @staticmethod
+    def rows_of(problem: Problem) -> Block:
+        """The sample. Ask for it before any smaller one, which then costs no pass."""
+        return problem.sample(finishing_rows(problem.n_rows, problem.p))
+
+    @classmethod
+    def of(cls, problem: Problem, guess: Guess, searched: int = 0) -> Refined:
+        """If the guess `searched` many rows to find a weak signal, no step is taken on fewer."""
+        block = cls.rows_of(problem)
+        sample = Rows(
+            x=block.x.astype(np.float32), y=guess.responses(block.y), w=block.w / block.w.mean()
+        )
+        # Uneven weights make a row worth less.
+        few = max(int(_SHAPE_ROWS * len(block) / sample_size(sample.w)), searched)
+        model, steps = _first_model(guess, sample, few), 0
+        if (some := max(2 * few, 50 * guess.basis.size)) < len(block):
+            last, step, _, steps = _descend(model, sample[:some], problem.covariance)
+            before, model = model.links[0].residual, _turned(last.model, step)
+            # The error in a poor guess hides detail in the links.
+            if model.links[0].residual < 0.8 * before:
+                model = _reshaped(model, sample, model.regressions(sample[:few]))
+        last, step, rate, more = _descend(model, sample, problem.covariance)
+        return cls(
+            problem=problem,
+            guess=guess,
+            sample=sample,
+            last=last,
+            step=step,
+            rate=rate,
+            steps=steps + more,
+        )
+
+    def error_with(self, rows: int) -> float:
+        """The standard error, as an angle, that so many rows leave in the weakest direction."""
+        return float(self.last.widest_error * np.sqrt(len(self.sample.w) / rows))
+
+    def finished(self) -> Finished:
+        """The second half."""
+        problem, last, step, passes = self.problem, self.last, self.step, 0
+        share, (p, d) = len(self.sample.w) / problem.n_rows, last.model.basis.shape
+        left = self.rate**2 * last.size(step)
+        for passes in iterations(range(1, PASSES + 1), "round") if share < 1 and d < p else ():
+            if passes > 1:
+                model = _turned(last.model, step).refitted(self.sample)
+                last = Linearized.of(model, self.sample, problem.covariance)
+            step = last.step(self._score(last), share)
+            left = last.doubt(step) + self.rate**2 * last.size(step)
+            if last.errors(left, share) <= _MISS:
+                break
+        model = _turned(last.model, step)
+        slopes, turn = eigen(last.outer)
+        remaining = last.errors(left, share * problem.blocks.inflation)
+        surfaces = [link.surface for link in model.links]
+        return Finished(
+            guess=self.guess,
+            basis=model.basis @ turn,
+            slopes=np.abs(slopes),
+            surfaces=tuple(replace(own, matrix=model.basis @ own.matrix) for own in surfaces),
+            loss=model.links[0].residual,
+            steps=self.steps,
+            passes=passes,
+            remaining=remaining,
+            converged=bool(remaining < 3 or left < 1e-4 * last.outer.trace()),
+        )
+
+    def _score(self, last: Linearized) -> Array:
+        """One pass. x is read as it is stored, since whitening it would cost more than the rest."""
+        problem, model = self.problem, last.model
+        statistics, unit = problem.statistics, problem.n_rows / problem.total_weight
+        weights = problem.projection.on_columns(model.basis, len(statistics.features))
+        function = functools.partial(
+            _sums,
+            model,
+            last.crowds,
+            self.guess.responses,
+            statistics.features,
+            statistics.mean,
+            weights,
+            unit,
+        )
+        by_columns, by_features = reduce_blocks(required(problem.table), function)
+        bent = sum(bend.T @ own for bend, own in zip(last.bends, by_features, strict=True))
+        return np.asarray((problem.projection.working(by_columns).T - bent) / problem.n_rows)
+
+
+def _first_model(guess: Guess, sample: Rows, count: int) -> IndexModel:
+    """With links that are fitted to so many rows of the sample."""
+    basis, few = orthonormal(guess.basis), sample[:count]
+    lengths = np.linalg.norm(sample.x @ basis.astype(np.float32), axis=1)
+    radius = 1.1 * float(np.quantile(lengths, max(1 - _OUTER_ROWS / len(lengths), 0.99)))
+    model = IndexModel(basis=basis, links=(), working=guess.working, radius=radius)
+    if guess.values is None:
+        return _reshaped(model, sample, model.regressions(few))
+    values, scores = guess.values(few.x @ guess.basis), few.x @ basis
+    w, n = few.w * trust(scores.T, radius), sample_size(few.w)
+    each = zip(values, guess.working(values, few.y.T), strict=True)
+    tasks = [ScoredRows(x=scores, y=(own + r).T, w=w * weight, n=n) for own, (r, weight) in each]
+    return _reshaped(model, sample, tasks)
+
+
+def _reshaped(model: IndexModel, sample: Rows, tasks: Sequence[ScoredRows]) -> IndexModel:
+    """With a new link for each of these regressions, on landmarks that cover the sample."""
+    scores = (sample.x @ model.basis.astype(np.float32)).astype(float)
+    places = scores[trust(scores.T, model.radius) >= 0.5]
+    return replace(model, links=tuple(Link.chosen(task, places) for task in tasks))
+
+
+def _descend(
+    model: IndexModel, rows: Rows, covariance: Array
+) -> tuple[Linearized, Array, float, int]:
+    """Steps on rows in memory, until the next is well within their sampling error."""
+    gain, rate, before = 1.0, 0.0, None
+    for number in iterations(range(1, STEPS + 1), "round"):  # noqa: B007
+        last = Linearized.of(model.refitted(rows), rows, covariance)
+        step = last.step(last.score)
+        if before is not None:
+            # A secant rule lengthens steps that creep, and shortens those that swing.
+            ratio = np.vdot(step @ last.outer, before) / np.vdot(before @ last.outer, before)
+            rate = min(abs(1 - (1 - ratio) / gain), 1.0)
+            gain = min(max(gain / max(1 - ratio, 0.1), 0.3), 2.0)
+        if last.errors(last.size(step)) <= 0.5:
+            break
+        model, before = _turned(last.model, gain * step), step
+    return last, step, rate, number
+
+
+def _turned(model: IndexModel, step: Array) -> IndexModel:
+    return replace(model, basis=orthonormal(model.basis + step))
+
+
+def _sums(
+    model: IndexModel,
+    crowds: Sequence[Array],
+    responses: Callable[[Array], Array],
+    columns: Array,
+    mean: Array,
+    weights: Array,
+    unit: float,
+    block: Block,
+) -> tuple[Array, tuple[Array, ...]]:
+    """The rows' scores for u, times their centred columns and times each link's features."""
+    x = block.x if len(columns) == block.x.shape[1] else block.x.take(columns, axis=1)
+    # Data in single precision has been rounded as much as these products will be.
+    x = x if x.dtype == np.float32 else np.asarray(x, float)
+    weights = weights.astype(x.dtype)
+    scores = weights.T @ x.T - (mean @ weights).astype(x.dtype)[:, None]
+    pulls, by_features = model.sums(crowds, scores.T, responses(block.y), block.w * unit)
+    return pulls @ x - np.outer(pulls.sum(axis=1, dtype=float), mean), by_features
