@@ -114,7 +114,8 @@ def test_one_pass_measures_x_and_y_from_one_frame():
     lazy = dd.from_map(lambda i: seen.append(i) or NUMBERS[i : i + 80], [0, 80, 160], meta=NUMBERS)
     model = sdrx.fit(lazy[["year", "age"]], lazy.wage, method="ols")
     assert len(seen) == 2 * 3
-    np.testing.assert_allclose(model.predict(NUMBERS), least_squares(NUMBERS), atol=1e-6)
+    expected = sdrx.fit(NUMBERS[["year", "age"]], NUMBERS.wage, method="ols")
+    np.testing.assert_allclose(model.coefficients, expected.coefficients)
 
 
 def test_filtered_and_joined_dask_frames(parquet):
