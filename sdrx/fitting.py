@@ -21,7 +21,7 @@ from sdrx.pipeline.fit import fit_rows
 from sdrx.pipeline.leading import for_response
 from sdrx.pipeline.tall import first_needs, first_pass
 from sdrx.plugin.method import DEFAULT_METHOD
-from sdrx.steps import Step
+from sdrx.steps import Step, TimeStep
 from sdrx.tuning.calibration import calibrated
 from sdrx.tuning.dimension import automatic
 
@@ -43,12 +43,13 @@ def fit(
     feature_weight: Any = None,
     response_weight: Any = None,
     standardize: bool | None = None,
-    missing: Literal["raise", "drop_samples", "drop_features"] = "raise",
+    missing: Literal["raise", "drop_samples", "drop_features", "fill"] = "raise",
     max_rank: int | None = None,
     ridge: float | None = None,
     link: Literal["linear", "smooth"] | None = None,
     select: bool | int | None = None,
-    steps: Sequence[Step] | None = None,
+    steps: Sequence[Step | TimeStep] | None = None,
+    y_steps: Sequence[TimeStep] | None = None,
     seed: int = 0,
     progress: bool | None = None,
     **options: Any,
@@ -99,7 +100,9 @@ def fit(
     standardize
         Whether to give each feature unit variance first. The default is the method's.
     missing
-        What to do about NaN in x other than features or samples that are wholly missing.
+        What to do about NaN in x other than features or samples that are wholly missing: "raise",
+        "drop_samples", "drop_features", or "fill", which gives each its expected value given the
+        rest of its sample, in new data too.
     max_rank
         Work on at most this many principal components.
     ridge
@@ -111,7 +114,10 @@ def fit(
         True keeps the features that matter, and all of them if that predicts better. An integer
         keeps at most so many. A categorical variable counts as one. See `model.selected`.
     steps
-        A list from `sdrx.steps`, such as `[Splines()]`, which bend each feature first.
+        A list from `sdrx.steps`, such as `[Anomalies("month"), Lags([0, 3])]` or `[Splines()]`.
+        They are learned on the training rows, kept in the model, and applied to new data.
+    y_steps
+        `Anomalies` or `Detrend` for y. Predictions come back in the units of y itself.
     seed
         For methods that draw random numbers.
     progress
@@ -149,6 +155,7 @@ def fit(
         "link": link,
         "select": select,
         "steps": steps,
+        "y_steps": y_steps,
         "seed": seed,
         "progress": progress,
     }

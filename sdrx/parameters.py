@@ -15,7 +15,8 @@ from sdrx import engine
 from sdrx.data.coords import Coords
 from sdrx.data.labelled import COMPONENT
 from sdrx.data.layout import Layout
-from sdrx.data.matching import match
+from sdrx.data.matching import Matched, match
+from sdrx.data.timeline import Timeline
 from sdrx.errors import InputError, check_number
 from sdrx.numerics import Array
 from sdrx.numerics.distances import limits
@@ -35,6 +36,8 @@ class Parameters:
 
     x: Layout
     y: Layout | None
+    #: The time steps, which make the features of `x` from the data.
+    timeline: Timeline | None = None
     #: The side variables, which the predictor takes after the scores.
     given: Layout | None
     #: The numbers of the features that are not masked.
@@ -94,6 +97,19 @@ class Parameters:
         }
         return replace(self, selected=None, **arrays)
 
+    def match(self, x: Any) -> Matched:
+        """The kept features in new data, after any time steps."""
+        if self.timeline is None:
+            return match(self.x, x, self.kept)
+        return self.timeline.match(x, self.kept, self.x.filler)
+
+    def in_own_units(self, predictions: Any, data: Matched) -> Any:
+        """The predictor's output for some data, with any baseline of y put back."""
+        if self.timeline is None or self.y is None:
+            return predictions
+        cells = np.arange(self.y.cells) if self.y.kept is None else self.y.kept
+        return self.timeline.in_own_units(predictions, data, cells)
+
     @property
     def inverse_deviation(self) -> Array:
         """What standardises each kept feature: 0 for those that had no part in the fit."""
@@ -135,7 +151,7 @@ class Parameters:
         check_number("level", level, 0, 1)
         if self.usual_distances is None or self.score_precision is None:
             raise InputError("This model was saved in format 1, which has no limits. Fit it again.")
-        data, back = match(self.x, x, self.kept), self.patterns * self.scale[:, None] ** 2
+        data, back = self.match(x), self.patterns * self.scale[:, None] ** 2
         projected = data.project(self.kept, self.mean, np.hstack([self.weights, back]), self.scale)
         parts = self.embedding, self.score_precision, self.patterns.T @ back
         values = engine.map_rows(functools.partial(_t2_and_q, *parts), projected, 2)

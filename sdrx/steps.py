@@ -5,13 +5,57 @@ from __future__ import annotations
 import abc
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-from sdrx.errors import check_count
+import numpy as np
+
+from sdrx.data.clock import CYCLES
+from sdrx.errors import InputError, check_choice, check_count
 from sdrx.numerics import Array
 from sdrx.numerics.curves import ramps, ranks
 from sdrx.numerics.stages import Chain, Curves, run
 
-__all__ = ["Ranks", "Splines", "Step"]
+__all__ = ["Anomalies", "Detrend", "Lags", "Ranks", "Splines", "Step"]
+
+
+@dataclass(frozen=True)
+class Anomalies:
+    """Each value less the training rows' mean in the same `period` of the cycle.
+
+    The period is "month", "season", "quarter", "dayofyear", "dayofweek" or "hour".
+    """
+
+    period: str = "month"
+
+    def __post_init__(self) -> None:
+        check_choice("period", self.period, CYCLES)
+
+
+@dataclass(frozen=True)
+class Detrend:
+    """Each value less the straight line in time that fits the training rows."""
+
+
+@dataclass(frozen=True)
+class Lags:
+    """Each feature so many time steps earlier, along a new dimension `lag`. 0 is the present.
+
+    Lags follow the time labels. A sample is left out, or in new data is NaN, if the record lacks
+    one of its lags.
+    """
+
+    lags: Sequence[int]
+
+    def __post_init__(self) -> None:
+        lags = np.ravel(self.lags).tolist()
+        for lag in lags:
+            check_count("Each of lags", lag, 0)
+        if not lags or len(set(lags)) < len(lags):
+            raise InputError(f"lags must list each number once, as [0, 3, 6], not {self.lags!r}.")
+        object.__setattr__(self, "lags", tuple(lags))
+
+
+TimeStep: TypeAlias = Anomalies | Detrend | Lags
 
 
 class Step(abc.ABC):
@@ -44,6 +88,24 @@ class Splines(Step):
 
     def learn(self, x: Array, weight: Array) -> Curves:
         return ramps(x, weight, self.count)
+
+
+def sorted_out(steps: Any, y_steps: Any) -> tuple[list[TimeStep], list[Step], list[TimeStep]]:
+    """The time steps of x, the steps that follow them, and those of y; all checked."""
+    steps, y_steps = (
+        list(own if isinstance(own, list | tuple) else [] if own is None else [own])
+        for own in (steps, y_steps)
+    )
+    if not all(isinstance(step, Step | TimeStep) for step in steps):
+        raise InputError(f"steps must be a list such as [sdrx.steps.Splines()], not {steps!r}.")
+    if not all(isinstance(step, Anomalies | Detrend) for step in y_steps):
+        raise InputError(f"y_steps takes Anomalies() and Detrend(), not {y_steps!r}.")
+    in_time = [step for step in steps if isinstance(step, TimeStep)]
+    if steps[: len(in_time)] != in_time:
+        raise InputError("In steps, Anomalies, Detrend and Lags must come before the others.")
+    if sum(isinstance(step, Lags) for step in steps) > 1:
+        raise InputError("steps takes one Lags. List every lag in it.")
+    return in_time, steps[len(in_time) :], y_steps
 
 
 def learn(steps: Sequence[Step], x: Array, weight: Array) -> Chain:

@@ -28,11 +28,13 @@ _PHRASES = {
     r"in sdrx\.moments\(methods=\.\.\.\)": "when gathering them, or give the data instead",
 }
 _WORDS = (
-    "align|blocks|classes|dim|edges|folds|gap|given|link|metric|missing|repeats|ridge|slices|"
-    "select|standardize|variant"
+    "align|blocks|by|classes|dim|edges|folds|gap|given|link|metric|missing|repeats|ridge|slices|"
+    "select|standardize|steps|variant"
 )
 # These read as names of options even without an equals sign.
-_NAMES = "n_components|max_rank|sample_weight|feature_weight|y_basis|max_steps"
+_NAMES = (
+    "n_components|max_rank|sample_weight|feature_weight|response_weight|y_steps|y_basis|max_steps"
+)
 _SETTING = rf"""({_WORDS}|{_NAMES})=("\w+"|'\w+'|[\w.]*\w|)"""
 # Text in single quotes, a list of known names and a part of a path are not advice.
 _OPTION = re.compile(rf"(?<!\w)'[^']*'|Known: .*|(?<![\w./(-])(?:{_SETTING}|({_NAMES})\b(?!\.\w))")

@@ -22,10 +22,11 @@ from sdrx.plugin.registry import installed
 
 _WORDS = {"true": True, "false": False, "none": None}
 _NAMES: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME"}
+_STEP_FORMS = "anomalies:month, detrend, lags:0:3:6, ranks, splines"
 _HELP = {
     "n_components": "a number, or auto",
     "standardize": "give each feature unit variance first",
-    "missing": "raise, drop_samples or drop_features",
+    "missing": "raise, drop_samples, drop_features or fill",
     "max_rank": "work on at most this many principal components",
     "ridge": "whiten with this multiple of the mean variance added",
     "link": "linear or smooth: also fit y on the scores, so that the model predicts",
@@ -168,6 +169,8 @@ def _add_fitting(parser: argparse.ArgumentParser, words: list[str]) -> None:
     add("--sample-weight", metavar="NAME", help="a variable of weights on the samples")
     add("--repeats", metavar="NAME", help="a variable that counts the samples in each row")
     add("--feature-weight", metavar="NAME", help="a variable of weights on the features")
+    add("--response-weight", metavar="NAME", help="a variable of weights on the cells of y")
+    add("--by", **_NAMES, help="fit each label of a dimension or column alone: lead, time.month")
     add("--given", **_NAMES, help="a side variable, to condition on and not reduce")
     blocks = parser.add_mutually_exclusive_group().add_argument
     blocks("--blocks", metavar="NAME", help="which samples belong together: site, or time.year")
@@ -192,14 +195,9 @@ def _add_fitting(parser: argparse.ArgumentParser, words: list[str]) -> None:
         help="keep the features that matter, or at most N",
         **passed_on,
     )
-    add(
-        "--steps",
-        dest="=steps",
-        type=_steps,
-        metavar="NAME,...",
-        help="ranks or splines",
-        **passed_on,
-    )
+    listed: dict[str, Any] = passed_on | {"type": _steps, "metavar": "STEP,..."}
+    add("--steps", dest="=steps", help=f"some of {_STEP_FORMS}", **listed)
+    add("--y-steps", "--y_steps", dest="=y_steps", help="anomalies or detrend, for y", **listed)
     for field in public_fields():
         _add_field(parser, field, _HELP.get(field.name, "see sdrx.fit"))
     if words[:1] != parser.prog.split()[-1:]:
@@ -245,11 +243,19 @@ def _value(kind: str, text: str) -> Any:
         return text
 
 
-def _steps(text: str) -> list[steps.Step]:
-    known = {kind.__name__.lower(): kind for kind in (steps.Ranks, steps.Splines)}
-    if not set(names := text.lower().split(",")) <= set(known):
-        raise argparse.ArgumentTypeError(f"expected some of {', '.join(known)}, not {text!r}")
-    return [known[name]() for name in names]
+def _steps(text: str) -> list[Any]:
+    """Steps with commas between. Each is a name, and then its settings with colons between."""
+    kinds = (steps.Anomalies, steps.Detrend, steps.Lags, steps.Ranks, steps.Splines)
+    known, found = {kind.__name__.lower(): kind for kind in kinds}, []
+    for name, *words in (item.strip().split(":") for item in text.lower().split(",")):
+        settings = [_value("", word) for word in words]
+        try:
+            found.append(steps.Lags(settings) if name == "lags" else known[name](*settings))
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None
+        except (KeyError, TypeError):
+            raise argparse.ArgumentTypeError(f"expected {_STEP_FORMS}, not {text!r}") from None
+    return found
 
 
 def _pair(text: str) -> tuple[str, Any]:

@@ -18,7 +18,7 @@ from sdrx.data.layout import Layout
 from sdrx.errors import InputError, unknown
 
 #: The arguments that name one variable each, which is then no predictor.
-WEIGHTS = ("sample_weight", "repeats", "feature_weight")
+WEIGHTS = ("sample_weight", "repeats", "feature_weight", "response_weight")
 GROUPS = ("blocks", "folds")
 
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import datetime
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
+from sdrx.data.stamps import is_time, labels_along, named_time
 from sdrx.numerics import Array
 
 
@@ -153,10 +152,10 @@ def labelled_blocks(labels: Labels) -> Blocks:
 def time_axis(samples: Layout, dims: Sequence[Hashable]) -> tuple[Hashable, Any] | None:
     """The first of these dimensions that time runs along, and its times if it has any."""
     for dim in dims:
-        for name, times, attrs in _labels_along(samples, dim):
-            if _is_time(name, times, attrs):
+        for name, times, attrs in labels_along(samples.coords, dim):
+            if is_time(name, times, attrs):
                 return dim, times
-        if _named_time(dim):
+        if named_time(dim):
             return dim, samples.coords.indexes.get(dim)
     return None
 
@@ -180,36 +179,6 @@ def _nearest_filled(filled: Array) -> Array:
 
     places = distance_transform_edt(~filled, return_distances=False, return_indices=True)
     return np.asarray(np.ravel_multi_index(tuple(places), filled.shape))
-
-
-def _labels_along(
-    samples: Layout, dim: Hashable
-) -> Iterator[tuple[Hashable, pd.Index, Mapping[Any, Any]]]:
-    coords = samples.coords
-    if (index := coords.indexes.get(dim)) is not None:
-        for level in range(index.nlevels):
-            values = index.get_level_values(level)
-            yield values.name, values, coords.attrs.get(dim, {})
-    for name, variable in coords.others.items():
-        if variable.dims == (dim,) and variable.chunks is None:
-            yield name, variable.to_index(), variable.attrs
-
-
-def _named_time(name: Hashable) -> bool:
-    return str(name).lower() in ("time", "date", "year")
-
-
-def _is_time(name: Hashable, index: pd.Index, attrs: Mapping[Any, Any]) -> bool:
-    """Whether labels are dates or durations, or are called time by their name or by CF."""
-    return bool(
-        index.dtype.kind in "mM"
-        or isinstance(index, xr.CFTimeIndex | pd.PeriodIndex)
-        or isinstance(index[0], datetime.date)
-        or _named_time(name)
-        or str(attrs.get("axis")) == "T"
-        or str(attrs.get("standard_name")) == "time"
-        or " since " in str(attrs.get("units"))
-    )
 
 
 def _group(known: Array, group: Array, count: int, row: Array) -> Array:

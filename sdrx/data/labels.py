@@ -11,6 +11,7 @@ import pandas as pd
 
 from sdrx.data.layout import Layout
 from sdrx.data.table import CellError
+from sdrx.data.timeline import Timeline
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 
@@ -57,6 +58,8 @@ class Labels:
     feature_weight: Array | None = None
     #: A weight on the variance of each response that is not masked.
     response_weight: Array | None = None
+    #: What the time steps learned from all the rows. `x` is the layout that they give.
+    timeline: Timeline | None = None
     #: What the summary says about how the data was treated.
     notes: tuple[str, ...] = ()
     #: How many of the rows have a label that y lacks.

@@ -47,6 +47,14 @@ class Matched:
     #: What fills the gaps in a matrix of all those columns.
     filler: Filler | None = None
 
+    def filled_by(self, filler: Filler | None) -> Matched:
+        """The same data, whose gaps and unknown levels are filled as it is read."""
+        if filler is None:
+            return self
+        fields = [replace(field, open_ended=True) for field in self.fields]
+        own, _ = filler.on_columns(np.concatenate(self.features))
+        return replace(self, fields=fields, filler=own)
+
     def project(
         self,
         kept: Array,
@@ -192,15 +200,11 @@ def match(layout: Layout, x: Any, needed: Array) -> Matched:
 
     Where gaps are to be filled, any other features that it has help to fill them.
     """
-    found = _found(layout, x, needed)
-    if layout.filler is None:
-        return found
-    filler, _ = layout.filler.on_columns(np.concatenate(found.features))
-    fields = [replace(field, open_ended=True) for field in found.fields]
-    return replace(found, fields=fields, filler=filler)
+    return found_in(layout, x, needed, others=layout.filler is not None).filled_by(layout.filler)
 
 
-def _found(layout: Layout, x: Any, needed: Array) -> Matched:
+def found_in(layout: Layout, x: Any, needed: Array, *, others: bool) -> Matched:
+    """The variables that hold the `needed` features, and with `others` any more that x has."""
     source = in_layout_form(layout, x)
     if source.kind == "array":
         (variable,) = source.variables
@@ -222,7 +226,7 @@ def _found(layout: Layout, x: Any, needed: Array) -> Matched:
         wanted = needed[slice(*np.searchsorted(needed, [span.start, span.stop]))]
         if own is None and len(wanted):
             raise InputError(f"The new data lacks {describe(field.name, 'x')}. Add it.")
-        if own is not None and (len(wanted) or layout.filler is not None):
+        if own is not None and (len(wanted) or others):
             features = _features_of(layout, field, span.start, own, source.coords)
             present = np.zeros(field.width, bool)
             present[features[features >= 0] - span.start] = True

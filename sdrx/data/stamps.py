@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
+from sdrx.data.coords import Coords
 from sdrx.errors import InputError
 
 #: The choices of `align`, from the longest.
@@ -28,9 +30,39 @@ def holds_dates(index: pd.Index, attrs: Mapping[Any, Any]) -> bool:
     return isinstance(first, datetime.date | pd.Period) or hasattr(first, "calendar")
 
 
+def labels_along(
+    coords: Coords, dim: Hashable
+) -> Iterator[tuple[Hashable, pd.Index, Mapping[Any, Any]]]:
+    """The name, values and attributes of each of the labels along a dimension."""
+    if (index := coords.indexes.get(dim)) is not None:
+        for level in range(index.nlevels):
+            values = index.get_level_values(level)
+            yield values.name, values, coords.attrs.get(dim, {})
+    for name, variable in coords.others.items():
+        if variable.dims == (dim,) and variable.chunks is None:
+            yield name, variable.to_index(), variable.attrs
+
+
+def named_time(name: Hashable) -> bool:
+    return str(name).lower() in ("time", "date", "year")
+
+
+def is_time(name: Hashable, index: pd.Index, attrs: Mapping[Any, Any]) -> bool:
+    """Whether labels are dates or durations, or are called time by their name or by CF."""
+    return bool(
+        index.dtype.kind in "mM"
+        or isinstance(index, xr.CFTimeIndex | pd.PeriodIndex)
+        or isinstance(index[0], datetime.date)
+        or named_time(name)
+        or str(attrs.get("axis")) == "T"
+        or str(attrs.get("standard_name")) == "time"
+        or is_undecoded(attrs)
+    )
+
+
 def numbered(index: pd.Index, attrs: Mapping[Any, Any], period: str | None) -> pd.Index:
     """A number for the year, month or day that each date falls in, or with None for its second."""
-    dates = _decoded(index, attrs) if index.dtype.kind in "iuf" else index
+    dates = decoded(index, attrs) if index.dtype.kind in "iuf" else index
     number: Any = 0
     for part, count in _PARTS.items():
         values = getattr(dates, part, None)
@@ -41,7 +73,8 @@ def numbered(index: pd.Index, attrs: Mapping[Any, Any], period: str | None) -> p
     return pd.Index(number)
 
 
-def _decoded(index: pd.Index, attrs: Mapping[Any, Any]) -> Any:
+def decoded(index: pd.Index, attrs: Mapping[Any, Any]) -> Any:
+    """Numbers in units such as "days since 1950-01-01", as dates."""
     import cftime
 
     units, calendar = str(attrs["units"]), str(attrs.get("calendar", "standard")).lower()

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
@@ -107,6 +107,21 @@ def side_by_side(fields: Sequence[Field], blocks: Sequence[Array], sample_axes: 
     return np.concatenate(pieces, axis=1, out=out) if pieces else out
 
 
+#: Functions of the row numbers that multiply the weights.
+RowWeights: TypeAlias = tuple[Callable[[Array], Array], ...]
+
+
+class History(Protocol):
+    """Gives x and y of every row, after steps learned from the rows that some factors pick."""
+
+    @property
+    def original_y(self) -> Any: ...
+
+    def x_under(self, factors: RowWeights) -> tuple[Any, ...]: ...
+
+    def y_under(self, factors: RowWeights) -> Any: ...
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Table:
     """Some rows and their weights: arrays with the sample axes first, and which rows count."""
@@ -126,8 +141,7 @@ class Table:
     numbers: Array | None = None
     #: Row numbers to leave out, ascending.
     dropped: Array | None = None
-    #: Functions of the row numbers that multiply the weights.
-    factors: tuple[Callable[[Array], Array], ...] = ()
+    factors: RowWeights = ()
     keep_unlabelled: bool = False
     #: Functions applied in turn to the rows of x that are kept.
     #: None stands for putting the side variables after the columns.
@@ -135,6 +149,8 @@ class Table:
     #: Functions of a block that each give another y in turn.
     views: tuple[Callable[[Block], Array], ...] = ()
     mapped_width: int | None = None
+    #: The data before any time steps that learn from the rows.
+    history: History | None = None
 
     @classmethod
     def of_block(cls, block: Block) -> Table:
@@ -179,6 +195,14 @@ class Table:
     def weighted(self, factor: Callable[[Array], Array]) -> Table:
         """Multiply the weights by a function of the row numbers. A boolean one picks a subset."""
         return replace(self, factors=(*self.factors, factor))
+
+    def learned_on(self, factor: Callable[[Array], Array]) -> Table:
+        """All the rows, after time steps that have seen only those which `factor` picks."""
+        if self.history is None:
+            return self
+        factors = (*self.factors, factor)
+        x = self.history.x_under(factors) if self.x else ()
+        return replace(self, x=x, y=self.history.y_under(factors))
 
     def mapped(self, function: Callable[[Array], Array], width: int | None = None) -> Table:
         """The table whose rows of x are a function of the present ones.
@@ -259,7 +283,7 @@ class Table:
         """The table to put in a task. One that may go to a worker leaves its arrays behind."""
         if not self.is_lazy:
             return self
-        return replace(self, x=(), y=None, weight=None, repeats=None, given=())
+        return replace(self, x=(), y=None, weight=None, repeats=None, given=(), history=None)
 
     def _row_numbers(self, window: engine.Window) -> Array:
         if self.numbers is not None:

@@ -80,7 +80,9 @@ def cross_validate(
         together, averaged over the responses, with its `standard_error`. It is NaN where a method
         cannot give so many components. `score` has it for each `fold`, and `n_samples` counts their
         samples. With `predictions`, there are also `prediction` and `observed`, labelled like y,
-        and for classes `probability`. Select a method with `.sel({"method": name})`, since `sel`
+        and for classes `probability`. With `y_steps`, the scores are of what those leave of y, so
+        that a seasonal cycle does not pass for skill, and `baseline` is what they took.
+        Select a method with `.sel({"method": name})`, since `sel`
         keeps the keyword `method` for itself.
 
     Examples
@@ -121,6 +123,8 @@ def cross_validate(
     scores = scores_of(measure, observed, totals, kept, labels.response_weight)
     attrs = {"long_name": f"held-out {measure.name}", "metric": measure.name}
     attrs["better"] = measure.better
+    if labels.timeline is not None and labels.timeline.y:
+        attrs["long_name"] += " of the anomalies"
     fits = Coords(
         indexes={
             "method": pd.Index(list(methods), object, tupleize_cols=False),
@@ -138,7 +142,9 @@ def cross_validate(
         {**fits.indexes, "fold": trial.splits.labels[trial.folds]},
         {"metric": measure.name, **trial.facts},
     )
-    return with_predictions(result, labels, trial.table, fits, kept) if predictions else result
+    if not predictions:
+        return result
+    return with_predictions(result, labels, trial.table, fits, kept, baseline=trial.baseline())
 
 
 def _counts(given: Any) -> list[Count]:

@@ -113,11 +113,35 @@ class FoldedData:
 
     def observed(self) -> Observed:
         """The sums of y over what each fold holds out."""
-        tally, masks = self.tally, map(self.splits.held_out, self.folds)
-        by_part = tally.rows, tally.weight[:, None], tally.sums, tally.squares
-        by_fold = [[values[mask].sum(axis=0) for values in by_part] for mask in masks]
+        tally, by_fold = self.tally, []
+        for fold in self.folds:
+            if self._has_y_steps:
+                tally = Tally.of(self._stepped(fold, with_x=False), self.splits, about=tally.mean)
+            by_part = tally.rows, tally.weight[:, None], tally.sums, tally.squares
+            by_fold.append([values[self.splits.held_out(fold)].sum(axis=0) for values in by_part])
         rows, weight, sums, squares = map(np.array, zip(*by_fold, strict=True))
         return Observed(rows=rows, weight=weight, sums=sums, squares=squares)
+
+    def baseline(self) -> Any:
+        """What the steps of y took from each row while it was held out, or None without them."""
+        if self.table.history is None or not self._has_y_steps:
+            return None
+        row, times = np.arange(self.table.size), np.zeros((*self.table.shape, 1))
+        taken: Any = 0
+        for fold in self.folds:
+            held_out = self.splits.rows_in(self.splits.held_out(fold))(row).reshape(times.shape)
+            own = self.table.history.original_y - self._stepped(fold, with_x=False).y
+            taken, times = taken + np.where(held_out, own, 0), times + held_out
+        return taken / np.where(times > 0, times, np.nan)
+
+    @property
+    def _has_y_steps(self) -> bool:
+        return self.labels.timeline is not None and bool(self.labels.timeline.y)
+
+    def _stepped(self, fold: int, *, with_x: bool) -> Table:
+        """Every row, after time steps that have seen only the fold's training rows."""
+        table = self.table if with_x else self.table.without_x()
+        return table.learned_on(self.splits.rows_in(self.splits.training(fold)))
 
     def results(self, counts: list[Count], *, keep: bool) -> tuple[Array, Kept]:
         """Totals as (methods, counts, folds, terms, responses), and with `keep` the predictions.
@@ -146,7 +170,7 @@ class FoldedData:
         refitted = {i: m for i, m in numbered.items() if i not in pooled}
         assert labels.y is not None
         centre = self.tally.mean if labels.y.levels is None else None
-        on_rows = functools.partial(totals_on_rows, table, self.splits, centre=centre, keep=keep)
+        on_rows = functools.partial(totals_on_rows, splits=self.splits, centre=centre, keep=keep)
         # Pooled fits that moments cannot score wait, to share one more pass.
         waiting: dict[int, list[Scorer]] = {}
         for fold in engine.iterations(self.folds, "fold"):
@@ -155,9 +179,8 @@ class FoldedData:
                 if self.tally.rows[parts].sum() < 2:
                     way_out = "a smaller gap=" if self.facts.get("gap") else "other folds"
                     raise InputError(f"Fewer than 2 samples are left to train on. Pass {way_out}.")
-                start = functools.partial(
-                    prepare, labels, table.weighted(self.splits.rows_in(parts))
-                )
+                own = self._stepped(fold, with_x=True)
+                start = functools.partial(prepare, labels, own.weighted(self.splits.rows_in(parts)))
                 if pool is not None:
                     shortcut = pool.training(labels, fold, self.tally)
                     for fit in fit_fold(shortcut, pooled, counts, options, automatic):
@@ -166,9 +189,9 @@ class FoldedData:
                         else:
                             yield found, {}
                 if refitted and (fits := fit_fold(start, refitted, counts, options, automatic)):
-                    yield on_rows({fold: fits})
+                    yield on_rows(own, fits={fold: fits})
         if waiting:
-            yield on_rows(waiting)
+            yield on_rows(table, fits=waiting)
 
     @contextmanager
     def _naming(self, fold: int) -> Iterator[None]:

@@ -113,6 +113,9 @@ class Scheme:
 
     def _spaced(self, labels: Labels, blocks: Blocks) -> Blocks:
         """The blocks with the user's gap. It runs along time, or else along the samples' order."""
+        if self.gap is None and blocks.kind == "stretches" and labels.timeline is not None:
+            # Otherwise the lags of training rows would be held-out rows.
+            return replace(blocks, gap=(max(*blocks.gap, labels.timeline.reach),))
         if self.gap is None or not (blocks.ordered or any(self.gap)):
             return blocks
         if not blocks.ordered:

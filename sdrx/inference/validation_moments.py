@@ -64,10 +64,11 @@ def can_pool(labels: Labels, table: Table, method: Method) -> bool:
     """Whether the method's first pass can be put together from the parts.
 
     It must need nothing that is learned from y beforehand, as slice edges are, and nothing that is
-    learned from x, as the principal scores of wide data are.
+    learned from x, as the principal scores of wide data and anomalies are.
     """
     return (
         method.traits.moments
+        and table.history is None
         and not method.traits.unlabelled
         and not Response(labels, table).many
         and table.width <= min(table.size, EXACT_LIMIT)

@@ -41,11 +41,12 @@ def _check_room(labels: Labels, fits: int, width: float) -> None:
 
 @distinct_names()
 def with_predictions(
-    result: xr.Dataset, labels: Labels, table: Table, fits: Coords, kept: Kept
+    result: xr.Dataset, labels: Labels, table: Table, fits: Coords, kept: Kept, *, baseline: Any
 ) -> xr.Dataset:
     """The result with `observed`, `prediction` and for classes `probability`.
 
-    A field stays lazy if the data is. Its predictions then need no further read of x.
+    The `baseline` is what any steps took from y. A field stays lazy if the data is. Its
+    predictions then need no further read of x.
     """
     samples, target = labels.samples, labels.y
     assert samples is not None and target is not None
@@ -66,11 +67,15 @@ def with_predictions(
     values = values.reshape(*shape, *samples.shape, target.outputs)
     used = np.zeros(samples.size, bool)
     used[np.concatenate(table.without_x().reduce(_row_numbers))] = True
-    y = table.y if target.kept is None else table.y[..., target.kept]
-    y = y if target.is_field else np.asarray(y)
-    observed = np.where(used.reshape(*samples.shape, 1), y, np.nan)
+
+    def of_used_rows(y: Any) -> Any:
+        y = y if target.kept is None else y[..., target.kept]
+        y = y if target.is_field else np.asarray(y)
+        return np.where(used.reshape(*samples.shape, 1), y, np.nan)
+
+    observed = of_used_rows(table.y if table.history is None else table.history.original_y)
     # A coordinate such as "fold" may have given the folds, and the result has its own.
-    taken = {*result.variables, "class", "observed", "prediction", "probability"}
+    taken = {*result.variables, "class", "baseline", "observed", "prediction", "probability"}
     others = {name: own for name, own in samples.coords.others.items() if name not in taken}
     coords = replace(samples.coords, others=others)
     if clash := taken.intersection([*samples.dims, *(d for f in target.fields for d in f.dims)]):
@@ -81,6 +86,9 @@ def with_predictions(
         found["probability"] = classes.label(values, (*dims, "class"))
         likeliest = np.where(np.isnan(values[..., 0]), np.nan, values.argmax(axis=-1))
         values, observed = _named(levels, likeliest[..., None]), _named(levels, observed)
+    if baseline is not None:
+        values = values + (baseline := of_used_rows(baseline))
+        found["baseline"] = target.label_cells(baseline, samples.dims, coords)
     found["prediction"] = target.label_cells(values, dims, fits | coords)
     found["observed"] = target.label_cells(observed, samples.dims, coords)
     if target.several:

@@ -47,13 +47,10 @@ class Tally:
     mean: Array
 
     @classmethod
-    def of(cls, table: Table, splits: Splits) -> Tally:
-        """Two passes over y."""
+    def of(cls, table: Table, splits: Splits, about: Array | None = None) -> Tally:
+        """One pass over y, after another for its mean unless `about` is to stand for that."""
         table = table.without_x()
-        found = table.reduce(_total)
-        if found is None:
-            refuse_few_rows()
-        mean = found[0] / found[1]
+        mean = np.divide(*table.reduce(_total) or refuse_few_rows()) if about is None else about
         found = table.reduce(functools.partial(_tally, splits.finest, splits.parts, mean))
         rows, weight, square_weight, sums, squares = found
         return cls(

@@ -16,7 +16,7 @@ from sdrx.data import storage
 from sdrx.data.coords import Coords, distinct_names, positions
 from sdrx.data.labelled import COMPONENT, FEATURE, RESPONSE, labelled
 from sdrx.data.layout import Layout
-from sdrx.data.matching import Matched, match
+from sdrx.data.matching import Matched
 from sdrx.data.portable import portable
 from sdrx.errors import InputError, check_number
 from sdrx.model import saving, uncertainty
@@ -197,7 +197,7 @@ class Model:
             choose = functools.partial(_likeliest, predictor.chain, levels)
             values = engine.map_rows(choose, scores, 1, levels.dtype)
         elif self._fitted.slopes is not None:
-            data = match(self._fitted.x, x, self._fitted.kept)
+            data = self._fitted.match(x)
             values = (
                 data.project(self._fitted.kept, self._fitted.mean, self._fitted.slopes)
                 + self._fitted.linear()[1]
@@ -205,7 +205,7 @@ class Model:
         else:
             data, scores = self._inputs(x, given)
             values = engine.map_rows(functools.partial(run, predictor.chain), scores, target.cells)
-        return target.label_cells(values, data.dims, data.coords)
+        return target.label_cells(self._fitted.in_own_units(values, data), data.dims, data.coords)
 
     def predict_proba(
         self, x: Any, edges: Sequence[float] | None = None, *, given: Any = None
@@ -292,7 +292,7 @@ class Model:
 
     def _scores(self, x: Any) -> tuple[Matched, Any]:
         own = self._fitted.needed
-        data = match(own.x, x, own.kept)
+        data = own.match(x)
         scores = data.project(own.kept, own.mean, own.weights)
         if self._fitted.embedding:
             embed = functools.partial(run, self._fitted.embedding)

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 
 from sdrx.data import schema
+from sdrx.data.timeline import Baseline, Shift, Timeline
 from sdrx.numerics.filling import Factors, Filler, FullCovariance
 from sdrx.numerics.intervals import Errors, Reach
 from sdrx.numerics.stages import (
     Activation,
     Affine,
-    Chain,
     Curves,
     Gaussian,
     Predictor,
     Softmax,
-    Stage,
 )
 from sdrx.parameters import Parameters
 
@@ -32,12 +31,14 @@ _KEYS = {
     "eigenvalues": "spectrum",
     "details": "facts",
 }
-_STAGES: dict[str, tuple[type[Stage], tuple[str, ...]]] = {
+_STAGES: dict[str, tuple[type, tuple[str, ...]]] = {
     "affine": (Affine, ("matrix", "bias")),
     "activation": (Activation, ("name",)),
     "gaussian": (Gaussian, ("landmarks", "keep_input")),
     "curves": (Curves, ("source", "knots", "values", "keep_input")),
     "softmax": (Softmax, ()),
+    "baseline": (Baseline, ("cycle", "periods", "levels", "slope", "origin")),
+    "shift": (Shift, ("lags", "step")),
 }
 
 
@@ -49,6 +50,7 @@ def model_tree(model: Parameters) -> dict[str, Any]:
     if model.x.filler is not None:
         tree["filler"] = asdict(model.x.filler)
     tree["response_patterns"] = model.response_patterns
+    tree["timeline"] = model.timeline and _timeline_tree(model.timeline)
     tree["errors"] = None if model.errors is None else asdict(model.errors)
     if (predictor := model.predictor) is not None:
         tree["predictor"] = {
@@ -63,6 +65,7 @@ def model_from(tree: dict[str, Any]) -> Parameters:
     fields = {name: tree[key] for name, key in _KEYS.items()}
     fields |= {"embedding": _chain_from(tree["embedding"]), "predictor": None}
     fields["response_patterns"] = tree.get("response_patterns")
+    fields["timeline"] = tree.get("timeline") and _timeline_from(tree["timeline"])
     fields["x"] = schema.layout_from(tree["layout"])
     if (saved := tree.get("filler")) is not None:
         kind = FullCovariance if "precision" in saved["distribution"] else Factors
@@ -90,7 +93,27 @@ def _from_version_1(tree: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def _chain_tree(chain: Chain) -> list[dict[str, Any]]:
+def _timeline_tree(timeline: Timeline) -> dict[str, Any]:
+    return {
+        "layout": schema.layout_tree(timeline.raw),
+        "time": timeline.time,
+        "dated": timeline.dated,
+        "x": _chain_tree(timeline.x),
+        "y": _chain_tree(timeline.y),
+    }
+
+
+def _timeline_from(tree: dict[str, Any]) -> Timeline:
+    return Timeline(
+        raw=schema.layout_from(tree["layout"]),
+        time=tree["time"],
+        dated=tree["dated"],
+        x=_chain_from(tree["x"]),
+        y=_chain_from(tree["y"]),
+    )
+
+
+def _chain_tree(chain: tuple[Any, ...]) -> list[dict[str, Any]]:
     return [
         {"stage": kind} | {name: getattr(stage, name) for name in names}
         for stage in chain
@@ -99,5 +122,5 @@ def _chain_tree(chain: Chain) -> list[dict[str, Any]]:
     ]
 
 
-def _chain_from(stages: list[dict[str, Any]]) -> Chain:
+def _chain_from(stages: list[dict[str, Any]]) -> tuple[Any, ...]:
     return tuple(_STAGES[stage.pop("stage")][0](**stage) for stage in stages)

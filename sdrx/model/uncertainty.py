@@ -12,7 +12,6 @@ import xarray as xr
 
 from sdrx import engine
 from sdrx.data.coords import Coords
-from sdrx.data.matching import match
 from sdrx.errors import InputError
 from sdrx.model.sides import beside_given
 from sdrx.numerics import Array
@@ -68,19 +67,18 @@ def _labelled(
     model = model.needed
     assert model.y is not None
     assert model.predictor is not None
-    data = match(model.x, x, model.kept)
+    data = model.match(x)
     weights = model.weights if model.slopes is None else np.hstack([model.weights, model.slopes])
     unit = model.scale / np.linalg.norm(model.scale * model.deviation)
     width = model.weights.shape[1]
     projected = data.project(model.kept, model.mean, weights, unit, doubted=width)
-    parts = (
-        (width, weights.shape[1], weights.shape[1] + 1, projected.shape[-1]),
-        model.embedding,
-        model.predictor,
-        _errors(model),
-    )
-    function = functools.partial(_summarised, *parts, summarise)
+    ends = (width, weights.shape[1], weights.shape[1] + 1, projected.shape[-1])
     projected = beside_given(model.given, data, projected, x, given)
+    parts = (*ends, projected.shape[-1]), model.embedding, model.predictor, _errors(model)
+    function = functools.partial(_summarised, *parts, summarise)
+    if model.timeline is not None and model.timeline.y:
+        nothing = np.zeros_like(projected[..., :1]) * np.zeros(model.y.cells)
+        projected = np.concatenate([projected, model.in_own_units(nothing, data)], axis=-1)
     values = engine.map_rows(function, projected, len(labels) * model.y.cells)
     values = values.reshape(*values.shape[:-1], len(labels), model.y.cells)
     coords = data.coords | Coords(indexes={dim: pd.Index(labels, object)})
@@ -95,7 +93,7 @@ def _summarised(
     summarise: Callable[[Array, Array], Array],
     projected: Array,
 ) -> Array:
-    linear, direct, distance, doubt, given = np.split(projected, ends, axis=1)
+    linear, direct, distance, doubt, given, baseline = np.split(projected, ends, axis=1)
     scores = run(embedding, linear)
     inputs = with_given(scores, given)
     spread = 1.0 if predictor.spread is None else run(predictor.spread, inputs)
@@ -106,7 +104,7 @@ def _summarised(
         low, high = errors.limits(np.array([0.05, 0.95]), np.zeros((1, 1)), np.ones((1, 1)))[0]
         usual = np.maximum(((high - low) / 3.29) ** 2, 1e-200)
         scale = np.sqrt(scale**2 + errors.trust**2 * variance / usual)
-    found = summarise(centre, scale)
+    found = summarise(centre + baseline if baseline.shape[1] else centre, scale)
     return found.reshape(len(found), found.shape[1] * found.shape[2])
 
 

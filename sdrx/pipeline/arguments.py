@@ -18,8 +18,10 @@ from sdrx.errors import InputError, check_choice, check_count, unknown
 from sdrx.pipeline.conditioned import Conditioned
 from sdrx.pipeline.options import Options, public_fields
 from sdrx.pipeline.prepared import Prepared
+from sdrx.pipeline.time_steps import with_time_steps
 from sdrx.plugin import Method
 from sdrx.plugin.registry import configure
+from sdrx.steps import sorted_out
 
 MethodLike: TypeAlias = str | Method | type[Method]
 Methods: TypeAlias = Sequence[MethodLike] | Mapping[str, MethodLike]
@@ -39,7 +41,7 @@ _DATA = (*_ABOUT_ROWS, "feature_weight")
 _OPTIONS = tuple(field.name for field in public_fields())
 _DEFAULTS = Options()
 #: The keywords that never reach a method.
-RESERVED = (*_DATA, *_OPTIONS, "select", "steps")
+RESERVED = (*_DATA, *_OPTIONS, "select", "steps", "y_steps")
 
 
 def parse(
@@ -55,9 +57,8 @@ def parse(
                     f"{name} is an option of fit and of {method.name} too. Set the method's on an "
                     "instance of it, or rename that field."
                 )
-    select, steps = keywords.get("select"), keywords.get("steps")
-    select = False if select is None else select
-    steps = tuple(steps if isinstance(steps, list | tuple) else [] if steps is None else [steps])
+    select = False if keywords.get("select") is None else keywords["select"]
+    steps = tuple(sorted_out(keywords.get("steps"), keywords.get("y_steps"))[1])
     outer, given = options, keywords.get("given") is not None
     for label, method in chosen.items():
         if given and not method.traits.given:
@@ -87,6 +88,9 @@ def data_of(
     if about.get("classes") is False:
         del about["classes"]
     check_choice("classes", about.get("classes", False), (False, True))
+    steps, _, y_steps = sorted_out(keywords.get("steps"), keywords.get("y_steps"))
+    if (steps or y_steps) and (declared or isinstance(x, Statistics)):
+        raise InputError("Steps need the rows of the data, so pass them to fit, with x and y.")
     if isinstance(x, Statistics):
         assert x.labels is not None
         if y is not None or set(_ABOUT_ROWS) & set(about):
@@ -103,6 +107,8 @@ def data_of(
     response_weight = about.pop("response_weight", None)
     labels, table = align(x, y, groupings=groupings, like=like, declared=declared, **about)
     with labels.naming_cells():
+        if steps or y_steps:
+            labels, table = with_time_steps(labels, table, x, steps, y_steps)
         labels, table = without_mask(labels, table, keywords.get("missing", "raise"))
     if response_weight is not None:
         labels = replace(labels, response_weight=response_weights(labels.y, response_weight))

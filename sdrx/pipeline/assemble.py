@@ -68,6 +68,7 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
         notes=(*route, *_coordinate_notes(fit), *estimate.notes),
         x=problem.labels.x,
         y=problem.labels.y,
+        timeline=problem.labels.timeline,
         given=side,
         kept=projection.kept,
         mean=projection.mean,
