@@ -100,8 +100,6 @@ def read_complete(
         holes = gaps.holes.assemble(table.width)
         empty = _empty_rows(gaps.blank, table.width)
         masked, partial = holes == rows, (holes > len(empty)) & (holes < rows)
-        # Gaps that are to be filled cost no sample and no feature.
-        partial &= missing != "fill"
         if rows - len(empty) < 2:
             raise InputError("Fewer than 2 samples are left when those without x are dropped.")
         if partial.any() and missing == "raise" and gaps.place is not None:

@@ -15,6 +15,7 @@ from sdrx import engine
 from sdrx.data.blocks import Blocks, labelled_blocks
 from sdrx.data.coords import show
 from sdrx.data.dependence import find_blocks
+from sdrx.data.filled import with_gaps
 from sdrx.data.folds import Splits
 from sdrx.data.gaps import Gaps, Inspect, read_complete, refuse_infinite
 from sdrx.data.labels import Labels
@@ -27,6 +28,7 @@ from sdrx.inference.validation_moments import Pool, can_pool, parts_fit_in_memor
 from sdrx.inference.validation_scores import HeldOut, Tally, Totals, totals_on_rows
 from sdrx.numerics import Array
 from sdrx.numerics.series import persists, standard_columns
+from sdrx.pipeline.filling import filled
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.routes import prepare
 from sdrx.plugin import Method
@@ -75,12 +77,16 @@ class FoldedData:
         Moments are pooled by fold, so they need the folds first. Where y hints at dependence, the
         few chunks of a probe are read ahead. The pass is made again if it finds other blocks.
         """
-        pools = any(can_pool(labels, table, method) for method in methods)
+        fills = options.missing == "fill"
+        pools = not fills and any(can_pool(labels, table, method) for method in methods)
         measures = scheme.needs_blocks and not labels.independent
         ahead = _probe_ahead(labels, table) if measures and pools else None
         blocks = labelled_blocks(labels) if ahead is None else find_blocks(labels, ahead)
         splits, facts = scheme.split(labels, table, blocks)
-        reading = _read(labels, table, options, splits if pools else None)
+        # The blocks are found from filled rows, but each fold then fills the gaps for itself.
+        seen = filled(labels, table)[1] if fills else table
+        reading = _read(labels, seen, options, splits if pools else None)
+        reading = replace(reading, table=with_gaps(reading.table))
         if measures and (ahead is None or table.size > _WHOLE_ROWS):
             found = find_blocks(labels, reading.probe)
             # Folds are seldom worth a second pass for a slightly wider gap.

@@ -164,7 +164,8 @@ def _paired(x: Any, matched: Matched, y: Any, groupings: dict[str, Any]) -> tupl
         _shared(indexes, samples, dim, size) for dim, size in zip(dims, shape, strict=True)
     )
     arrays = tuple(_spread(array, shape, window) for array in matched.arrays)
-    return paired, replace(table, fields=tuple(matched.fields), x=arrays)
+    table = replace(table, fields=tuple(matched.fields), x=arrays)
+    return paired, table if matched.filler is None else table.mapped(matched.filler)
 
 
 def _shared(indexes: dict[Hashable, pd.Index], paired: Layout, dim: Hashable, size: int) -> slice:

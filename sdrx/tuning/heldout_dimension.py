@@ -63,7 +63,7 @@ def by_cross_validation(
     count = min(count, len(np.unique(blocks.cell(row))))
     splits = folds.of_count(count, rows.table, blocks, seed=options.seed)
     # Principal scores come from every row, so folds of wide data start again from the features.
-    table = rows.table if problem.projection.principal is None else problem.original_rows()
+    table = rows.table if problem.projection.principal is None else rows.original
     scored = np.asarray(~np.isnan(rows.block.y).any(axis=1))
     loss = prediction_loss(rows, method) if method.traits.needs_y else density_loss(rows)
 

@@ -96,6 +96,12 @@ class Sample:
             x[:, problem.statistics.features] = kept
         return Table.of_block(replace(self.block, x=x))
 
+    @property
+    def original(self) -> Table:
+        """The rows of wide data with their features, and with any gaps that were filled."""
+        table = self.problem.projection.table
+        return with_gaps(table) if isinstance(table, FilledTable) else self.problem.original_rows()
+
     def labelled(self) -> Sample:
         """Those of the rows that have a y."""
         missing = np.isnan(self.block.y).any(axis=1)

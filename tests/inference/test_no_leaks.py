@@ -49,7 +49,7 @@ def test_cross_validation(shape, classes, monkeypatch):
     [(shape, {"method": "sir", "criterion": "cv"}) for shape in SHAPES.values()]
     # Here the first fits are to a share of a fold's training rows.
     + [((3600, 4), {"method": "mave", "n_components": 1})]
-    + [(SHAPES[name], FILL) for name in ("tall", "regularised")],
+    + [(shape, FILL) for shape in SHAPES.values()],
 )
 def test_choosing_the_dimension(shape, options, monkeypatch):
     x, y = data(shape)
@@ -80,7 +80,7 @@ def with_gaps(x):
 def test_each_fold_fills_gaps_as_a_fit_to_its_training_rows_does(shape):
     x, y = data(SHAPES[shape])
     x, held_out = with_gaps(x), np.arange(len(y)) % 3 == 0
-    for method in ("sir",):
+    for method in ("ols", "pls", "sir"):
         options = {"method": method, "n_components": 1, "link": "linear", "missing": "fill"}
         found = sdrx.cross_validate(
             x, y, folds=[(~held_out, held_out)], predictions=True, **options

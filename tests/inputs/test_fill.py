@@ -247,6 +247,22 @@ def test_noise_gives_honest_intervals_and_inference_runs(shape):
     assert np.isfinite(found.directions_error).all()
 
 
+def test_plots_show_the_filled_samples():
+    _, holed, y = data(*SHAPES["wide"])
+    model = sdrx.fit(holed, y, **FILL | {"n_components": 1})
+    points = np.ravel(model.plot.summary(holed, y))[0].collections[0].get_offsets()
+    np.testing.assert_allclose(np.sort(points[:, 0]), np.sort(model.transform(holed)[:, 0]))
+
+
+def test_folds_of_a_series_with_gaps_keep_their_gap():
+    x, holed, _ = data(400, 6)
+    walk = np.cumsum(np.random.default_rng(1).standard_normal((400, 7)), axis=0)
+    full, gappy = (
+        sdrx.cross_validate(v + walk[:, 1:], walk[:, 0], **FILL).attrs["gap"] for v in (x, holed)
+    )
+    assert gappy == pytest.approx(full, rel=0.2) and full > 0
+
+
 def test_refusals():
     x, holed, y = data(100, 4)
     with pytest.raises(sdrx.InputError, match='missing="fill" to estimate'):
