@@ -38,6 +38,8 @@ class Parameters:
     y: Layout | None
     #: The time steps, which make the features of `x` from the data.
     timeline: Timeline | None = None
+    #: The period by which the fit paired dates, as plots then do.
+    align: str | None = None
     #: The side variables, which the predictor takes after the scores.
     given: Layout | None
     #: The numbers of the features that are not masked.
@@ -96,6 +98,11 @@ class Parameters:
             name: own[rows] for name in names if (own := getattr(self, name)) is not None
         }
         return replace(self, selected=None, **arrays)
+
+    @property
+    def inputs(self) -> Layout:
+        """x as the user has it, before any lags."""
+        return self.x if self.timeline is None else self.timeline.raw
 
     def match(self, x: Any) -> Matched:
         """The kept features in new data, after any time steps."""

@@ -27,6 +27,7 @@ from sdrx.numerics import Array
 from sdrx.pipeline.arguments import MethodLike
 from sdrx.plugin import Traits
 from sdrx.plugin.registry import configure
+from sdrx.steps import sorted_out
 
 __all__ = ["SDR"]
 
@@ -162,7 +163,7 @@ class SDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         if len(y) != len(found):
             raise InputError(f"y has {len(y)} rows and X has {len(found)}.")
         known = ~pd.isna(y).reshape(len(y), -1).any(axis=1)
-        if self._option("missing") in ("drop_samples", "fill"):
+        if self._option("missing") in ("drop_samples", "fill") or self._option("steps"):
             known &= ~pd.isna(found).reshape(len(y), -1).any(axis=1)
         weight = None if sample_weight is None else np.asarray(sample_weight)[known]
         metric = accuracy_score if hasattr(self, "classes_") else r2_score
@@ -209,9 +210,12 @@ class SDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         """X, checked as scikit-learn does. A table keeps its names and its categorical columns."""
         if not reset:
             check_is_fitted(self)
+        # Time steps follow a table's index, which nothing else here looks at.
+        steps, _, y_steps = sorted_out(self._option("steps"), self._option("y_steps"))
+        index = X.index if isinstance(X, pd.DataFrame) and (steps or y_steps) else None
         if isinstance(X, pd.DataFrame) and any(dtype.kind not in "biuf" for dtype in X.dtypes):
             validate_data(self, X, reset=reset, skip_check_array=True)
-            return X.reset_index(drop=True)
+            return X.reset_index(drop=True) if index is None else X
         x = validate_data(
             self,
             X,
@@ -220,8 +224,9 @@ class SDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             ensure_all_finite="allow-nan" if self._allows_nan() else True,
             ensure_min_samples=2 if reset else 1,
         )
-        if reset and hasattr(self, "feature_names_in_"):
-            return pd.DataFrame(x, columns=self.feature_names_in_, copy=False)
+        names = getattr(self, "feature_names_in_", None)
+        if index is not None or (reset and names is not None):
+            return pd.DataFrame(x, index, names, copy=False)
         return x
 
     def _response(self, y: Any) -> Any:

@@ -98,7 +98,7 @@ def transform(arguments: Namespace) -> None:
     check_apart(arguments.output, [arguments.model, *paths])
     results.check_destination(arguments.output)
     with ExitStack() as stack:
-        x = Inputs(arguments, stack).for_model(paths, fitted.x)
+        x = Inputs(arguments, stack).for_model(paths, fitted.inputs)
         stack.enter_context(engine.reporting("transform", arguments.progress))
         stack.enter_context(_running(arguments))
         result = getattr(model, RESULTS[arguments.result])(x, **options)

@@ -47,6 +47,8 @@ class Labels:
     cases: tuple[Hashable, ...] = ()
     #: By role, such as "folds": each row's group or -1, and the groups' labels.
     groupings: Mapping[str, tuple[Array, pd.Index]] = field(default_factory=dict)
+    #: The period by which dates were paired, if any.
+    align: str | None = None
     #: Whether the user says that the rows are independent.
     independent: bool = False
     #: The user's number of time steps in a block.

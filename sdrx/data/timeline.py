@@ -52,13 +52,17 @@ class Baseline:
     def removed(self, data: Matched, clock: Clock) -> Matched:
         """The data less the baseline. Categories stay as they are."""
         arrays = [
-            self._on(departures, array, clock, features) if field.levels is None else array
+            self.taken_from(array, clock, features) if field.levels is None else array
             for array, field, features in zip(data.arrays, data.fields, data.features, strict=True)
         ]
         return replace(data, arrays=arrays)
 
+    def taken_from(self, values: Any, clock: Clock, columns: Array) -> Any:
+        """Values less the baseline. Their axes after the samples' have these columns."""
+        return self._on(departures, values, clock, columns)
+
     def added(self, values: Any, clock: Clock, columns: Array) -> Any:
-        """Departures with the baseline put back. Their last axis has these columns."""
+        """The reverse of `taken_from`."""
         return self._on(restored, values, clock, columns)
 
     def _on(self, function: Callable[..., Array], array: Any, clock: Clock, columns: Array) -> Any:
@@ -148,7 +152,7 @@ class Timeline:
         if self.shift is not None:
             needed = np.unique(self.shift.sources(self.raw)[needed])
         data, layout = found_in(self.raw, x, needed, others=filler is not None), self.raw
-        clock, axes = self.clock(data, self.x), len(data.dims)
+        clock, axes = self.clock(samples_of(data), self.x), len(data.dims)
         arrays = [np.broadcast_to(a, clock.shape + a.shape[axes:]) for a in data.arrays]
         data = replace(data, arrays=arrays)
         for stage in self.x:
@@ -161,12 +165,20 @@ class Timeline:
     def in_own_units(self, predictions: Any, data: Matched, cells: Array) -> Any:
         """Predictions of some `cells` of y, with all that the steps took from them put back."""
         for stage in self.y:
-            predictions = stage.added(predictions, self.clock(data, self.y), cells)
+            predictions = stage.added(predictions, self.clock(samples_of(data), self.y), cells)
         return predictions
 
-    def clock(self, data: Matched, stages: tuple[Baseline | Shift, ...]) -> Clock:
+    def left_of(self, y: Any, samples: Layout) -> Any:
+        """What the steps leave of a y whose last axis has every cell."""
+        for stage in self.y:
+            if y.shape[-1] != len(stage.slope):
+                raise InputError("This model has steps for y, so it needs the y that it had.")
+            y = stage.taken_from(y, self.clock(samples, self.y), np.arange(y.shape[-1]))
+        return y
+
+    def clock(self, samples: Layout, stages: tuple[Baseline | Shift, ...]) -> Clock:
         """The times of new data, if they are such as the stages have learned on."""
-        clock = Clock.of(samples_of(data), self.time)
+        clock = Clock.of(samples, self.time)
         if clock.dated != self.dated or (clock.name is None and self.time is not None):
             kind = "dates" if self.dated else "numbers"
             raise InputError(

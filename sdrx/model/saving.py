@@ -31,6 +31,8 @@ _KEYS = {
     "eigenvalues": "spectrum",
     "details": "facts",
 }
+# Those that not every file has.
+_OPTIONAL = ("response_patterns", "align")
 _STAGES: dict[str, tuple[type, tuple[str, ...]]] = {
     "affine": (Affine, ("matrix", "bias")),
     "activation": (Activation, ("name",)),
@@ -49,7 +51,7 @@ def model_tree(model: Parameters) -> dict[str, Any]:
     tree["given"] = None if model.given is None else schema.layout_tree(model.given)
     if model.x.filler is not None:
         tree["filler"] = asdict(model.x.filler)
-    tree["response_patterns"] = model.response_patterns
+    tree |= {name: getattr(model, name) for name in _OPTIONAL}
     tree["timeline"] = model.timeline and _timeline_tree(model.timeline)
     tree["errors"] = None if model.errors is None else asdict(model.errors)
     if (predictor := model.predictor) is not None:
@@ -64,7 +66,7 @@ def model_from(tree: dict[str, Any]) -> Parameters:
     tree = tree if "errors" in tree else _from_version_1(tree)
     fields = {name: tree[key] for name, key in _KEYS.items()}
     fields |= {"embedding": _chain_from(tree["embedding"]), "predictor": None}
-    fields["response_patterns"] = tree.get("response_patterns")
+    fields |= {name: tree.get(name) for name in _OPTIONAL}
     fields["timeline"] = tree.get("timeline") and _timeline_from(tree["timeline"])
     fields["x"] = schema.layout_from(tree["layout"])
     if (saved := tree.get("filler")) is not None:

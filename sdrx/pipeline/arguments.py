@@ -112,6 +112,8 @@ def data_of(
         labels, table = without_mask(labels, table, keywords.get("missing", "raise"))
     if response_weight is not None:
         labels = replace(labels, response_weight=response_weights(labels.y, response_weight))
+    if "align" in about:
+        labels = replace(labels, align=about["align"])
     if blocks is False or block_length is not None:
         labels = replace(labels, independent=blocks is False, block_length=block_length)
     return labels, table, None

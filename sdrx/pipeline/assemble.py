@@ -69,6 +69,7 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
         x=problem.labels.x,
         y=problem.labels.y,
         timeline=problem.labels.timeline,
+        align=problem.labels.align,
         given=side,
         kept=projection.kept,
         mean=projection.mean,

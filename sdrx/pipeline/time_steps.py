@@ -153,7 +153,7 @@ class _Record:
             assert samples is not None and not isinstance(run, Lags)
             data = _as_matched(samples, Layout.of([RESPONSE], y.shape[-1:], Coords()), [y])
             baseline, found = _baseline(run, data, clock, self._weights(factors)[self.window])
-            (y,) = baseline.removed(data, clock).arrays
+            y = baseline.taken_from(y, clock, data.features[0])
             stages.append(baseline)
             seen.append(found)
         return y, tuple(stages), seen[0] if seen else _Seen.nothing()

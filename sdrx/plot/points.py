@@ -18,7 +18,7 @@ from sdrx.data.frames import is_table
 from sdrx.data.labelled import split_off
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
-from sdrx.data.matching import Matched, match
+from sdrx.data.matching import Matched
 from sdrx.data.response_grid import without_mask
 from sdrx.data.sampling import Draw
 from sdrx.data.sides import named_groupings
@@ -110,8 +110,11 @@ def sample_points(
     check_count("seed", seed, 0)
     y = split_off(x, y, "y")[1]
     groupings = named_groupings(x, {} if hue is None else {"hue": hue})[1]
-    matched = match(model.x, x, model.kept)
-    paired, table = without_mask(*_paired(x, matched, y, groupings), "raise")
+    matched = model.match(x)
+    paired, table = _paired(x, matched, y, groupings, model.align)
+    if model.timeline is not None and paired.y is not None and paired.samples is not None:
+        table = replace(table, y=model.timeline.left_of(table.y, paired.samples))
+    paired, table = without_mask(paired, table, "raise")
     if hue is not None:
         codes, labels = paired.groupings["hue"]
         table = table.weighted(functools.partial(np.take, codes >= 0))
@@ -141,7 +144,9 @@ def sample_points(
     )
 
 
-def _paired(x: Any, matched: Matched, y: Any, groupings: dict[str, Any]) -> tuple[Labels, Table]:
+def _paired(
+    x: Any, matched: Matched, y: Any, groupings: dict[str, Any], period: str | None
+) -> tuple[Labels, Table]:
     """y paired with the samples as a fit pairs it, and a table of the matched x beside it."""
     dims, axes = matched.dims, len(matched.dims)
     shape = np.broadcast_shapes(*(array.shape[:axes] for array in matched.arrays))
@@ -157,7 +162,8 @@ def _paired(x: Any, matched: Matched, y: Any, groupings: dict[str, Any]) -> tupl
     elif is_table(x) and indexes:
         stand_in = pd.Series(stand_in, indexes[dims[0]])
     along = dims if isinstance(stand_in, xr.DataArray) else None
-    paired, table = align(stand_in, y, dim=along, groupings=groupings)
+    period = period if indexes else None
+    paired, table = align(stand_in, y, dim=along, groupings=groupings, align=period)
     samples = paired.samples
     assert samples is not None
     window = tuple(

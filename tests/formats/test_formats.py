@@ -13,7 +13,7 @@ import xarray as xr
 
 import sdrx
 from sdrx.data.storage import FORMAT_VERSION
-from sdrx.steps import Splines
+from sdrx.steps import Anomalies, Detrend, Lags, Splines
 
 HERE = Path(__file__).parent
 VERSIONS = range(1, FORMAT_VERSION + 1)
@@ -21,7 +21,7 @@ VERSIONS = range(1, FORMAT_VERSION + 1)
 NAMES = {
     **dict.fromkeys(["linear.nc", "classes.nc", "interval.nc", "statistics.nc", "linear.zarr"], 1),
     **dict.fromkeys(["curves_interval.nc", "given_interval.nc", "groups.nc"], 2),
-    **dict.fromkeys(["filled_interval.nc", "filled_factors.nc"], 2),
+    **dict.fromkeys(["filled_interval.nc", "filled_factors.nc", "steps_interval.nc"], 2),
 }
 
 
@@ -54,8 +54,18 @@ def filled(x, y):
     }
 
 
+def dated(data):
+    return data.assign_coords(case=xr.date_range("2001", periods=120, freq="MS", calendar="noleap"))
+
+
+def stepped(x, y):
+    steps = {"steps": [Anomalies(), Detrend(), Lags([0, 2])], "y_steps": [Anomalies("season")]}
+    return {"steps_interval.nc": sdrx.fit(dated(x), dated(y), method="pls", **steps)}
+
+
 def results(name, loaded):
     x, _ = data()
+    x = dated(x) if "steps" in name else x
     x = with_gaps(x) if "filled" in name else x
     model = sdrx.fit(loaded, method="dr", link="linear") if "statistics" in name else loaded
     found = {"scores": model.transform(x)[:5], "patterns": model.patterns.sst}
@@ -98,6 +108,7 @@ def write():
         "groups.nc": sdrx.fit(x, y, method="pls", by="site"),
         "statistics.nc": sdrx.moments(x, y, methods=["dr", "pls", "pfc"]),
         **filled(x, y),
+        **stepped(x, y),
     }
     expected = {}
     for name, item in saved.items():

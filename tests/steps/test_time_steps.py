@@ -2,12 +2,14 @@
 
 import pickle
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
 import sdrx
+from sdrx.sklearn import SDR
 from sdrx.steps import Anomalies, Detrend, Lags, Splines
 
 STEPS = [Anomalies("month"), Detrend(), Lags([0, 3, 6])]
@@ -290,3 +292,32 @@ def test_new_data_that_the_steps_cannot_place_is_refused():
     summer = sdrx.fit(x[x.time.dt.season == "JJA"], y, steps=[Anomalies()], **PLS)
     with pytest.raises(sdrx.InputError, match="no mean for month=1"):
         summer.predict(x)
+
+
+def test_gaps_are_filled_from_the_anomalies():
+    x, y = record(shape=(10, 20))
+    x = x.where(x * 1e4 % 1 > 0.1)
+    model = sdrx.fit(x, y, steps=STEPS, missing="fill", **PLS)
+    plain = sdrx.fit(by_hand(x), y, missing="fill", **PLS)
+    close(model.predict(x)[6:], plain.predict(by_hand(x)), 1e-6)
+    assert model.predict(x)[:6].isnull().all()
+
+
+def test_plots_show_the_anomalies_and_pair_dates_as_the_fit_did():
+    x, y = record()
+    expected = (y - baseline(y, slice(None)))[6:]
+    y["time"] = y.time + np.timedelta64(14, "D")
+    model = sdrx.fit(x, y, steps=STEPS, y_steps=STEPS[:2], align="month", **PLS)
+    figure, ax = plt.subplots()
+    model.plot.summary(x, y, components=1, ax=ax)
+    np.testing.assert_allclose(np.sort(ax.collections[0].get_offsets()[:, 1]), np.sort(expected))
+    plt.close(figure)
+
+
+def test_the_estimator_follows_the_dates_of_a_table():
+    x, y = (own.drop_isel(time=[50, 51]) for own in record())
+    table, options = x.isel(lat=0).to_pandas().add_prefix("at_"), {"steps": STEPS}
+    estimator = SDR("pls", 2, options).fit(table, y.values)
+    model = sdrx.fit(table, y.values, method="pls", n_components=2, **options)
+    np.testing.assert_allclose(estimator.predict(table), model.predict(table))
+    assert estimator.score(table, y.values) > 0
