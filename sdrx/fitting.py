@@ -22,6 +22,7 @@ from sdrx.pipeline.leading import for_response
 from sdrx.pipeline.tall import first_needs, first_pass
 from sdrx.plugin.method import DEFAULT_METHOD
 from sdrx.steps import Step, TimeStep
+from sdrx.tuning import two_fields
 from sdrx.tuning.calibration import calibrated
 from sdrx.tuning.dimension import automatic
 
@@ -182,11 +183,13 @@ def fit_many(
     labels, table, statistics = data_of(x, y, options)
     chosen = for_response(chosen, labels, table)
     with running(", ".join(map(str, chosen)), labels, table, parsed):
-        fits = fit_rows(
-            labels, table, list(chosen.values()), parsed, choose=automatic, statistics=statistics
-        )
-        models = map(Model, assemble([calibrated(fit) for fit in fits]))
-        return dict(zip(chosen, models, strict=True))
+        own = list(chosen.values())
+        if table is not None and two_fields.applies(labels, table, own, parsed):
+            found = two_fields.fit_two_fields(labels, table, own, parsed)
+        else:
+            fits = fit_rows(labels, table, own, parsed, choose=automatic, statistics=statistics)
+            found = assemble([calibrated(fit) for fit in fits])
+        return dict(zip(chosen, map(Model, found), strict=True))
 
 
 def moments(

@@ -16,6 +16,7 @@ from sdrx.data.pieces import Pieces
 from sdrx.data.projection import Projection
 from sdrx.data.table import Block, Table, refuse_few_rows
 from sdrx.numerics import Array
+from sdrx.numerics.cross_moments import centred
 from sdrx.numerics.linalg import EPS, eigen, leading_signs
 from sdrx.pipeline.coordinates import feature_scale, rounding_variance, scaled
 from sdrx.pipeline.options import Options
@@ -112,11 +113,8 @@ def _gram_tile(
 ) -> tuple[Pieces, Gaps | None, tuple[Array, ...]]:
     complete, gaps = inspect(x, rows, features)
     x, used = (x if complete.all() else x.compress(complete, axis=1)), features[complete]
-    tile = x.astype(np.float64)
-    tile -= (first := tile[0].copy())
-    tile -= (offset := share @ tile)
-    squares = tile * tile
-    mean, variance = first + offset, share @ squares
+    tile, mean = centred(x, share)
+    variance = np.einsum("i,ij,ij->j", share, tile, tile)
     if not np.isfinite(variance).all():
         refuse_infinite(x, rows, used)
     found = np.full((len(features), 3), np.nan)
@@ -125,7 +123,7 @@ def _gram_tile(
     noise, grams = rounding_variance(mean, variance, precision), []
     for choice in scalings:
         scale = feature_scale(variance, noise, None if weight is None else weight[used], choice)
-        own = tile if (scale == 1).all() else np.multiply(tile, scale, out=squares)
+        own = tile if (scale == 1).all() else tile * scale
         grams.append(own @ own.T)
     return Pieces.of(features, found), gaps, tuple(grams)
 

@@ -30,14 +30,14 @@ from sdrx.tuning.held_out import (
 ROWS_PER_PARAMETER = 20
 # About how many numbers a smooth link fits, once its ridge is counted.
 _SMOOTH_PARAMETERS = 40
-_RESPONSES_AT_ONCE = 64
+_RESPONSES_AT_ONCE = 256
 
 
 def calibrated(fit: Fit) -> Fit:
     """The fit with honest probabilities, or with the distribution of its errors."""
     if fit.predictor is None:
         return fit
-    unseen = held_out(fit) if _needs_held_out_rows(fit) else iter(())
+    unseen = held_out(fit) if needs_held_out_rows(fit) else iter(())
     if fit.problem.response.n_classes:
         folds, prior = list(unseen), base_rates(fit.scores)
         power, base = _held_out_power(fit, folds) if folds else (_power_from_moments(fit), prior)
@@ -62,7 +62,7 @@ def _is_linear(fit: Fit) -> bool:
     return fit.link == "linear" and not fit.embedding
 
 
-def _needs_held_out_rows(fit: Fit) -> bool:
+def needs_held_out_rows(fit: Fit) -> bool:
     problem = fit.problem
     # A fit that has read large data once is not to read it again while the formula is sound.
     one_read = fit.method.traits.moments and _is_linear(fit) and not rows_in_hand(problem)
@@ -70,7 +70,7 @@ def _needs_held_out_rows(fit: Fit) -> bool:
     return problem.table is not None and worth(fit) < enough * _parameters(fit)
 
 
-def _optimism(fit: Fit) -> float:
+def optimism_of(fit: Fit) -> float:
     """The variance of new errors over that of the training rows', as for least squares."""
     n, fitted = worth(fit), _parameters(fit) + 1
     return (n + fitted) / max(n - fitted, 1)
@@ -120,10 +120,10 @@ def _errors(fit: Fit, unseen: Iterator[tuple[Fit, Predicted]]) -> Errors:
     folds = [(_mean(part), _with_relative_spread(part, found)) for part, found in unseen]
     own, mean = on_own_rows(fit), _mean(fit)
     if not folds and fit.predictor.noise is not None:
-        return replace(Errors.of_noise(fit.predictor.noise), reach=_reach(fit, own))
-    reach, usual = _reach(fit, own), _usual_spread(own)
+        return replace(Errors.of_noise(fit.predictor.noise), reach=reach_of(fit, own))
+    reach, usual = reach_of(fit, own), _usual_spread(own)
     parts = folds or [(mean, _with_relative_spread(fit, own))]
-    n, optimism = worth(fit), np.sqrt(_optimism(fit))
+    n, optimism = worth(fit), np.sqrt(optimism_of(fit))
     if folds:
         errors = [replace(part.rows, y=part.rows.y - part.values) for _, part in parts]
         rows = Block.joined([replace(part, x=part.x[:, :0]) for part in errors])
@@ -134,12 +134,15 @@ def _errors(fit: Fit, unseen: Iterator[tuple[Fit, Predicted]]) -> Errors:
     for start in range(0, len(mean), _RESPONSES_AT_ONCE):
         some = slice(start, start + _RESPONSES_AT_ONCE)
         found = _joined([_about(centre, part, some) for centre, part in parts])
-        y, values, share = found.rows.y, found.values, found.share
-        trust[some] = calibration.trust_in(values, y, share, n)
-        left = (y - trust[some] * values) * optimism
-        power[some] = calibration.power_of(found.spread, left, share)
-        left = left / (found.spread * usual[some]) ** power[some]
-        quantiles[:, some] = np.transpose([calibration.quantiles_of(e, share, n) for e in left.T])
+        trust[some], power[some], quantiles[:, some] = calibration.errors_of(
+            found.values,
+            found.rows.y,
+            share=found.share,
+            n=n,
+            optimism=optimism,
+            spread=found.spread,
+            usual=usual[some],
+        )
     return Errors(
         mean=mean,
         trust=trust,
@@ -158,7 +161,7 @@ def _errors_from_moments(fit: Fit) -> Errors | None:
     y = source.moments(Responses())
     variance = y.covariance.diagonal()
     left = variance - (y.cross * solve_covariance(source.covariance, y.cross)).sum(axis=0)
-    left = np.maximum(left, 0) * _optimism(fit)
+    left = np.maximum(left, 0) * optimism_of(fit)
     skilled = (left < variance) & (worth(fit) > _parameters(fit) + 2)
     deviation = np.sqrt(np.where(skilled, left, variance)) + 1e-150
     return Errors(
@@ -167,11 +170,11 @@ def _errors_from_moments(fit: Fit) -> Errors | None:
         power=np.zeros(len(variance)),
         probabilities=calibration.PROBABILITIES,
         quantiles=np.outer(calibration.student(worth(fit)), deviation),
-        reach=_reach(fit, None),
+        reach=reach_of(fit, None),
     )
 
 
-def _reach(fit: Fit, own: Predicted | None) -> Reach:
+def reach_of(fit: Fit, own: Predicted | None) -> Reach:
     problem, variance = fit.problem, fit.scores.covariance.diagonal()
     low, high, bend = 0 * variance, 0 * variance, np.zeros(problem.response.size)
     if own is not None and not _is_linear(fit):
