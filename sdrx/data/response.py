@@ -7,7 +7,7 @@ import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from sdrx.data.response_span import Turned
 from sdrx.data.table import Block, Table, read_only, required
 from sdrx.errors import InputError, check_count
 from sdrx.numerics import Array
+from sdrx.numerics.indicators import Contrasts, IndicatorProducts
 from sdrx.numerics.linalg import inverse_root
 from sdrx.numerics.slicing import Atoms, slice_count, slice_numbers, slice_targets
 
@@ -27,6 +28,8 @@ from sdrx.numerics.slicing import Atoms, slice_count, slice_numbers, slice_targe
 STEPS = 256
 #: How many leading components stand for a y that is a field.
 LEADING = 10
+# Up to so many classes have their indicators beside x. For more, sums by class cost less.
+_FEW_CLASSES = 16
 # Folds are dealt out by one of the first few responses.
 _DEALING = 8
 
@@ -77,6 +80,8 @@ class Response:
         self._components: dict[tuple[int, bool], ResponseComponents] = {}
         #: Whether the responses are too many for their covariances with each other to be gathered.
         self.many = self.size > MANY_RESPONSES
+        #: Whether the classes' moments come from sums by class, and not from their indicators.
+        self.by_class = self.n_classes > _FEW_CLASSES
         #: The weight on each response's variance.
         self.weight = read_only(
             np.ones(self.size) if labels.response_weight is None else labels.response_weight
@@ -102,8 +107,13 @@ class Response:
             return self.components(LEADING, standardize).weights
         return self.exact_whitening(covariance)
 
-    def exact_whitening(self, covariance: Array) -> Array:
-        """The same for all the responses that have any weight, which must not be `many`."""
+    def exact_whitening(self, covariance: Any) -> Array:
+        """The same for all the responses that have any weight, which must not be `many`.
+
+        For very many classes it is never formed, and has only its `shape` and `values @ it`.
+        """
+        if isinstance(covariance, IndicatorProducts):
+            return cast(Array, Contrasts(covariance.share))
         used = self.weight > 0
         return inverse_root(covariance if used.all() else covariance * np.outer(used, used))
 
@@ -156,6 +166,8 @@ class Response:
 
     def slicer(self, slices: int | Sequence[float]) -> Callable[[Array], Array]:
         """A function of y that gives each row's slice. Classes are their own slices."""
+        if self.n_classes and self.slice_key(slices) == "classes":
+            return _class_numbers
         return functools.partial(slice_numbers, self.slice_edges(slices))
 
     def slice_count(self, slices: int | Sequence[float]) -> int:
@@ -237,6 +249,10 @@ class Response:
             parents = [p * stride + i for p in parents for i in range(len(rows.get(p, ())) + 1)]
             levels.append(level)
         return levels
+
+
+def _class_numbers(y: Array) -> Array:
+    return np.asarray(np.fmax(y[:, 0], 0), np.intp)
 
 
 def _ranks(tables: Sequence[Array], y: Array) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from sdrx import engine
 from sdrx.data.codes import suspects
 from sdrx.data.gaps import Gaps, Inspect, find_gaps, refuse_infinite
-from sdrx.data.statistics import Statistics
+from sdrx.data.statistics import BY_CLASS, Statistics
 from sdrx.data.table import Block, Table, refuse_few_rows
 from sdrx.data.unchecked import Doubt, Unchecked
 from sdrx.errors import InputError
@@ -37,6 +37,8 @@ class Plan:
     covariances: bool = False
     #: How many responses to gather `CrossMoments` for: in each group, or else over all rows.
     crossed: int = 0
+    #: How many classes to gather the sums of, within each group.
+    classes: int = 0
     #: A function of y that multiplies the weights, for this statistic alone.
     tilt: Callable[[Array], Array] | None = None
     #: A function of a block, giving the y that the others are to see in place of its own.
@@ -52,7 +54,7 @@ def working_values(width: int, plans: Mapping[str, Plan]) -> int:
     """About how many numbers a scan and the solve after it hold at once."""
     k = width + sum(plan.size for plan in plans.values() if plan.columns)
     matrices = 1 + sum(plan.size for plan in plans.values() if plan.covariances)
-    rows = sum(plan.size for plan in plans.values() if plan.labels)
+    rows = sum(plan.size * (1 + plan.classes) for plan in plans.values() if plan.labels)
     crossed = sum(plan.size * plan.crossed for plan in plans.values())
     return (6 * matrices + 4) * k * k + 6 * rows * k + 3 * crossed * k
 
@@ -162,6 +164,10 @@ def _statistics(
         parts = {key: (p.labels(p.seen(block)), p.size) for key, p in chosen.items() if p.labels}
         full = {key: part for key, part in parts.items() if chosen[key].covariances}
         thin = {key: part for key, part in parts.items() if key not in full}
+        for key, (group, size) in parts.items():
+            if classes := chosen[key].classes:
+                number = chosen[key].seen(block).y[:, 0].astype(np.intp)
+                thin[key + BY_CLASS] = group.astype(np.intp) * classes + number, size * classes
         return accumulate(block.x, extra, weight, covariances_by=full, means_by=thin, check=check)
 
     total, groups, bounds = moments({k: p for k, p in plans.items() if not p.tilt}, block.weight)

@@ -23,6 +23,8 @@ from sdrx.numerics.moments import Moments
 
 #: The names of the groups that are folds start with this.
 FOLDS = "folds="
+#: The name of the sums by class within some groups ends with this.
+BY_CLASS = " by class"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -129,8 +131,12 @@ class Statistics:
             a, b = a.only(shared), b.only(shared)
         # Adding the folds of successive periods would interleave them in time.
         successive = a.period is not None and (not a.period or a.period != b.period)
+
+        def fold_weights(key: str) -> Array:
+            return np.append(a.groups[key].weight, b.groups[key].weight)
+
         groups = {
-            key: group.followed_by(b.groups[key])
+            key: group.followed_by(b.groups[key], fold_weights(key.removesuffix(BY_CLASS)))
             if successive and key.startswith(FOLDS)
             else group + b.groups[key]
             for key, group in a.groups.items()

@@ -338,7 +338,9 @@ def _merged(arrays: Mapping[str, Any]) -> xr.Dataset:
 def _likeliest(chain: Chain, levels: Array, scores: Array) -> Array:
     """The likeliest class. A sample with missing predictors has none, so it gets NaN."""
     missing: Any = ~np.isfinite(scores).all(axis=1)
-    chosen = levels[run(chain, np.where(missing[:, None], 0, scores)).argmax(axis=1)]
+    parts = np.array_split(np.where(missing[:, None], 0, scores), 1 + len(scores) // 1024)
+    # The probabilities of every class for every sample would be far larger than the answer.
+    chosen = levels[np.concatenate([run(chain, part).argmax(axis=1) for part in parts])]
     if missing.any():
         chosen = chosen.astype(object)
         chosen[missing] = np.nan

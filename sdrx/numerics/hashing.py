@@ -23,6 +23,7 @@ def uniform(keys: Array, seed: int) -> Array:
 def content_keys(x: Array) -> Array:
     """An integer for each row that depends on its values alone, to single precision."""
     with np.errstate(over="ignore"):
-        bits = np.abs(x[:, :64].astype(np.float32)).view(np.uint32)
+        bits = x[:, :64].astype(np.float32).view(np.uint32)
+    bits &= 2**31 - 1  # without the sign, so that -0 is 0
     factors = (uniform(np.arange(bits.shape[1]), 0) * 2**53).astype(np.uint64) | np.uint64(1)
-    return np.asarray(bits.astype(np.uint64) @ factors)
+    return np.asarray(np.einsum("ij,j->i", bits, factors))

@@ -81,24 +81,34 @@ class Moments:
         weight, sums = self.weight[groups].sum()[None], self.sums[groups].sum(0)[None]
         return Moments(shift=self.shift, weight=weight, sums=sums, products=products)
 
-    def followed_by(self, other: Moments) -> Moments:
-        """These groups and then the other's, with neighbours pooled until there are as many."""
-        other, count = other.rebased(self.shift), len(self.weight)
-        assert self.products is not None and other.products is not None
-        weight, starts = (
-            np.append(self.weight, other.weight),
-            list(range(count + len(other.weight))),
+    def pooled_across(self, runs: Array, count: int) -> Moments:
+        """For groups that come in `count` like runs: each one's sums over some of the runs."""
+        weight, sums = (
+            part.reshape(count, -1, *part.shape[1:])[runs].sum(0)
+            for part in (self.weight, self.sums)
         )
-        while len(starts) > count:
+        return Moments(shift=self.shift, weight=weight, sums=sums, products=None)
+
+    def followed_by(self, other: Moments, weight: Array) -> Moments:
+        """These folds and then the other's, with neighbours pooled until there are as many.
+
+        `weight` has that of each fold of the two. A fold may be a run of several groups.
+        """
+        other, starts = other.rebased(self.shift), list(range(len(weight)))
+        while 2 * len(starts) > len(weight):
             sizes = np.add.reduceat(weight, starts)
             del starts[int(np.argmin(sizes[:-1] + sizes[1:])) + 1]
-        parts = (
-            (self.weight, other.weight),
-            (self.sums, other.sums),
-            (self.products, other.products),
+
+        def joined(first: Array, second: Array | None) -> Array:
+            by_fold = np.array([first, second]).reshape(len(weight), -1)
+            return np.add.reduceat(by_fold, starts).reshape(first.shape)
+
+        return Moments(
+            shift=self.shift,
+            weight=joined(self.weight, other.weight),
+            sums=joined(self.sums, other.sums),
+            products=None if self.products is None else joined(self.products, other.products),
         )
-        weight, sums, products = (np.add.reduceat(np.concatenate(p), starts) for p in parts)
-        return Moments(shift=self.shift, weight=weight, sums=sums, products=products)
 
     def mean(self, group: int | np.integer = 0, origin: Moments | None = None) -> Array:
         """A group's mean, or with `origin` its distance from the mean of that."""

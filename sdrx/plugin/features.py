@@ -14,13 +14,13 @@ from sdrx.data.dataset import feature_coordinates
 from sdrx.data.labelled import COMPONENT
 from sdrx.data.labels import Labels
 from sdrx.data.projection import Projection
-from sdrx.data.response import Response
+from sdrx.data.response import Response, as_columns
 from sdrx.data.sampling import sample
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table, required
 from sdrx.errors import InputError
 from sdrx.numerics import Array
-from sdrx.plugin.needs import FeatureMoments, Need, SliceMoments, Slices
+from sdrx.plugin.needs import FeatureMoments, Need, Responses, SliceMoments, Slices
 from sdrx.plugin.passes import in_working_coordinates, reduce_blocks
 
 T = TypeVar("T")
@@ -73,7 +73,10 @@ class OriginalFeatures:
         if isinstance(need, Slices) and isinstance(reduced, SliceMoments) and not need.covariances:
             members = self.response.slicer(need.slices)(rows.y)[:, None] == reduced.number
             return replace(reduced, mean=self._cross(members / reduced.fraction, rows).T)  # type: ignore[return-value]
-        function = need.plans(self.response)[need.key(self.response)].columns
+        if isinstance(need, Responses):
+            function: Any = functools.partial(as_columns, self.response.n_classes)
+        else:
+            function = need.plans(self.response)[need.key(self.response)].columns
         if isinstance(reduced, FeatureMoments) and function is not None:
             return replace(reduced, cross=self._cross(function(rows.y) - reduced.mean, rows))  # type: ignore[return-value]
         raise InputError(

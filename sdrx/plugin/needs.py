@@ -14,11 +14,12 @@ from sdrx.data.layout import MANY_RESPONSES
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response, as_columns
 from sdrx.data.scan import Plan
-from sdrx.data.statistics import FOLDS, Statistics
+from sdrx.data.statistics import BY_CLASS, FOLDS, Statistics
 from sdrx.data.table import Block
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.cross_moments import CrossMoments
+from sdrx.numerics.indicators import IndicatorProducts
 from sdrx.numerics.moments import Moments
 
 T_co = TypeVar("T_co", covariant=True)
@@ -67,6 +68,12 @@ class SliceMoments:
         """The matrix that gives each slice the mean over the slices of its stratum."""
         shares = (self.stratum[:, None] == self.stratum) * self.fraction
         return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+    def pooled(self, values: Array) -> Array:
+        """`pooling` times an array along the slices, with no matrix of slices by slices."""
+        strata, stratum = np.unique(self.stratum, return_inverse=True)
+        shares = (strata[:, None] == self.stratum) * self.fraction
+        return np.tensordot(shares / shares.sum(axis=1, keepdims=True), values, 1)[stratum]
 
     @property
     def contrasts(self) -> int:
@@ -165,6 +172,20 @@ def _with_responses(own: CrossMoments, origin: CrossMoments, view: Projection) -
     return products.T, _DiagonalOnly(squares)
 
 
+def _with_classes(
+    classes: Moments, share: Array, origin: Moments, view: Projection
+) -> tuple[Array, Any]:
+    """The products of x with the indicators, and of those with themselves.
+
+    They come from the sums by class, and are about the mean of `origin` and the classes' `share`.
+    """
+    own, centre = classes.weight / classes.weight.sum(), origin.rebased(classes.shift)
+    sums = classes.sums / classes.weight.sum() - np.outer(own, centre.sums[0] / centre.weight[0])
+    products = IndicatorProducts(share=own, origin=share)
+    cross = view.working(sums - np.outer(share, sums.sum(axis=0))).T
+    return cross, products if len(own) > MANY_RESPONSES else np.asarray(products)
+
+
 class _Columns(Need[FeatureMoments]):
     def read(
         self, found: Statistics, first: Statistics, projection: Projection, response: Response
@@ -178,7 +199,8 @@ class _Columns(Need[FeatureMoments]):
 class Responses(_Columns):
     """The responses themselves, or an indicator for each class.
 
-    If they are `response.many`, their covariance has only its `diagonal()`.
+    If they are `response.many`, their covariance has only its `diagonal()`. That of very many
+    classes is formed only if more than its `diagonal()` is used.
     """
 
     #: Whether the method's answer would be the same for any rotation of the responses once they
@@ -188,7 +210,13 @@ class Responses(_Columns):
     def key(self, response: Response) -> str:
         return "y"
 
+    def met_by(self, found: Statistics, response: Response) -> bool:
+        by_class = response.by_class and Slices().met_by(found, response)
+        return by_class or super().met_by(found, response)
+
     def plans(self, response: Response) -> dict[str, Plan]:
+        if response.by_class:
+            return Slices().plans(response)
         if response.many:
             return {"y": Plan(crossed=response.size)}
         classes = response.n_classes
@@ -198,8 +226,14 @@ class Responses(_Columns):
     def read(
         self, found: Statistics, first: Statistics, projection: Projection, response: Response
     ) -> FeatureMoments:
-        if (own := found.crosses.get("y")) is None:
+        if "y" in found.spans:
             return super().read(found, first, projection, response)
+        if response.by_class:
+            classes = found.groups[Slices().key(response)]
+            share = classes.weight / classes.weight.sum()
+            cross, covariance = _with_classes(classes, share, found.total, projection)
+            return FeatureMoments(share, covariance, cross)
+        own = found.crosses["y"]
         cross, covariance = _with_responses(own, own, projection)
         return FeatureMoments(own.y_mean, covariance, cross)
 
@@ -289,6 +323,7 @@ class Folds(Need[list[tuple[Joint, Joint]]]):
             size=self.count,
             covariances=True,
             crossed=response.size * response.many,
+            classes=response.n_classes * response.by_class,
         )
         return {self.key(response): plan, **RESPONSES.plans(response)}
 
@@ -299,20 +334,26 @@ class Folds(Need[list[tuple[Joint, Joint]]]):
         groups = found.groups[key]
         used = np.flatnonzero(groups.weight)
 
-        def pooled(folds: Array) -> tuple[Moments, CrossMoments | None]:
+        def pooled(folds: Array) -> tuple[Moments, Any]:
+            """Those of x with any columns beside it; and those by class, or with many responses."""
+            if (classes := found.groups.get(key + BY_CLASS)) is not None:
+                return groups.pooled(folds), classes.pooled_across(folds, len(groups.weight))
             parts = [found.crosses[f"{key}:{fold}"] for fold in folds if found.crosses]
             return groups.pooled(folds), CrossMoments.pooled(parts) if parts else None
 
         def joint(rows: Any, others: Any, own: Projection) -> Joint:
-            (moments, crossed), (origin, crossed_origin) = rows, others
+            (moments, with_y), (origin, origin_with_y) = rows, others
             offset = moments.mean(origin=origin)
             second = moments.covariance() + offset[:, None] * offset
             fraction = float(moments.weight[0] / found.weight)
-            if crossed is None:
+            if with_y is None:
                 span = found.span("y")
                 xy, yy = own.working(second[span]).T, second[span, span]
+            elif isinstance(with_y, CrossMoments):
+                xy, yy = _with_responses(with_y, origin_with_y, own)
             else:
-                xy, yy = _with_responses(crossed, crossed_origin, own)
+                share = origin_with_y.weight / origin_with_y.weight.sum()
+                xy, yy = _with_classes(with_y, share, origin, own)
             return Joint(fraction, own.covariance(second), xy, yy)
 
         splits = []

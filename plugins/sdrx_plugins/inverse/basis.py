@@ -46,11 +46,15 @@ class BasisMethod(Method):
         return [self.basis(response)]
 
     def max_components(self, problem: Problem) -> int:
-        return len(self.whitener(problem).T)
+        return int(self.whitener(problem).shape[1])
 
     def whitener(self, problem: Problem) -> Array:
         """Makes the basis functions uncorrelated, and drops those that are dependent."""
-        return inverse_root(problem.moments(self.basis(problem.response)).covariance)
+        response = problem.response
+        covariance = problem.moments(self.basis(response)).covariance
+        if response.n_classes:
+            return response.exact_whitening(covariance)
+        return inverse_root(covariance)
 
     def fitted_factor(self, problem: Problem) -> Array:
         """F such that F F' is the covariance of the fitted values of x."""

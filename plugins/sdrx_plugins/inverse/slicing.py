@@ -32,7 +32,7 @@ def slice_details(slices: SliceMoments) -> dict[str, Any]:
 def spread_gaps(slices: SliceMoments) -> Array:
     """Each slice's covariance less that of its stratum, or of all the rows."""
     second = slices.covariance + slices.mean[:, :, None] * slices.mean[:, None]
-    return np.asarray(slices.covariance - np.tensordot(slices.pooling, second, 1))
+    return np.asarray(slices.covariance - slices.pooled(second))
 
 
 def slice_contrasts(problem: Problem, slices: int | Sequence[float]) -> Callable[[Block], Array]:

@@ -56,7 +56,10 @@ class SPCA(Method):
 
     def max_components(self, problem: Problem) -> int:
         need, _ = self._features(problem.response)
-        return len(inverse_root(problem.moments(need).covariance).T)
+        y = problem.moments(need)
+        if problem.response.n_classes:
+            return int(np.count_nonzero(y.mean)) - 1
+        return len(inverse_root(y.covariance).T)
 
     def fit(self, problem: Problem) -> Estimate:
         need, kernel = self._features(problem.response)
