@@ -16,7 +16,7 @@ from sdrx.inference.validation_fits import FoldedData
 from sdrx.inference.validation_folds import Scheme
 from sdrx.inference.validation_groups import by_group
 from sdrx.inference.validation_metrics import metric_for, scores_of
-from sdrx.inference.validation_predictions import check_room, with_predictions
+from sdrx.inference.validation_predictions import check_room, with_predictions, with_response_scores
 from sdrx.pipeline.arguments import MethodLike, Methods, data_of, parse, running
 from sdrx.pipeline.leading import for_response
 from sdrx.pipeline.options import Options
@@ -80,10 +80,11 @@ def cross_validate(
         together, averaged over the responses, with its `standard_error`. It is NaN where a method
         cannot give so many components. `score` has it for each `fold`, and `n_samples` counts their
         samples. With `predictions`, there are also `prediction` and `observed`, labelled like y,
-        and for classes `probability`. With `y_steps`, the scores are of what those leave of y, so
-        that a seasonal cycle does not pass for skill, and `baseline` is what they took.
-        Select a method with `.sel({"method": name})`, since `sel`
-        keeps the keyword `method` for itself.
+        and for classes `probability`; a field's are lazy if the data is. `response_score` is the
+        pooled score of each response, so a map of skill: always for a field, and otherwise with
+        `predictions`. With `y_steps`, the scores are of what those leave of y, so that a seasonal
+        cycle does not pass for skill, and `baseline` is what they took. Select a method with
+        `.sel({"method": name})`, since `sel` keeps the keyword `method` for itself.
 
     Examples
     --------
@@ -142,9 +143,13 @@ def cross_validate(
         {**fits.indexes, "fold": trial.splits.labels[trial.folds]},
         {"metric": measure.name, **trial.facts},
     )
-    if not predictions:
-        return result
-    return with_predictions(result, labels, trial.table, fits, kept, baseline=trial.baseline())
+    if predictions:
+        baseline = trial.baseline()
+        result = with_predictions(result, labels, trial.table, fits, kept, baseline=baseline)
+    by_cell = labels.y.is_field or (predictions and labels.y.cells > 1)
+    if by_cell and scores.by_response is not None:
+        result = with_response_scores(result, labels, fits, scores.by_response)
+    return result
 
 
 def _counts(given: Any) -> list[Count]:

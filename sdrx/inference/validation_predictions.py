@@ -106,7 +106,7 @@ def with_response_scores(
 ) -> xr.Dataset:
     """The result with `response_score`, which is the pooled score of each cell of y."""
     assert labels.y is not None
-    if clash := {"fold", *result.variables}.intersection(
+    if clash := {"fold", *fits.indexes, *result}.intersection(
         d for f in labels.y.fields for d in f.dims
     ):
         raise ValueError(f"y has a dimension called {clash.pop()!r}")

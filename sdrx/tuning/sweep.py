@@ -135,7 +135,10 @@ def _predicting(
         first, *rest = linked.predictor.chain
         if linked.link == "linear" and slopes.size and not rest and isinstance(first, Affine):
             # The method's own coefficients hold, however few components are kept.
-            weights, chains[key] = slopes, (Affine(np.eye(slopes.shape[1]), first.bias),)
+            # They go on the side that keeps the scores narrow.
+            same = np.eye(min(slopes.shape))
+            weights, matrix = (slopes, same) if len(slopes) >= slopes.shape[1] else (same, slopes)
+            chains[key] = (Affine(matrix, first.bias),)
         else:
             fewer_scores = (Affine(leading),) if count < scores.p else ()
             chains[key] = joined(fewer_scores, linked.predictor.chain)

@@ -316,3 +316,29 @@ def test_held_out_fields_too_large_for_memory_are_refused_unless_lazy():
         assert sdrx.cross_validate(x, y.chunk(case=60), **options).prediction.chunks
         with pytest.raises(sdrx.InputError, match="The predictions of 8 fits"):
             sdrx.cross_validate(x, y, **options)
+
+
+@pytest.mark.parametrize("metric", ["r2", "rmse", "correlation"])
+def test_the_map_of_skill_is_that_of_the_held_out_predictions(metric):
+    x, y = fields()
+    options = {"dim": "case", "method": "ols", "metric": metric}
+    found = sdrx.cross_validate(x, y, predictions=True, **options)
+    error = ((found.prediction - y) ** 2).mean("case")
+    expected = {
+        "r2": 1 - error / y.var("case"),
+        "rmse": error**0.5,
+        "correlation": xr.corr(found.prediction, y, "case"),
+    }
+    skill = sdrx.cross_validate(x, y, **options).response_score
+    xr.testing.assert_allclose(skill, expected[metric])
+    assert skill.attrs == found.pooled_score.attrs
+
+
+def test_variables_and_groups_have_their_own_maps_of_skill():
+    x, y = fields(y_shape=(3, 4))
+    options = {"dim": "case", "method": "ols"}
+    alone = sdrx.cross_validate(x, y, **options).response_score
+    both = sdrx.cross_validate(x, xr.Dataset({"rain": y, "snow": -y}), **options)
+    xr.testing.assert_allclose(both.response_score_snow, alone)
+    leads = sdrx.cross_validate(x, xr.concat([y, 2 * y], "lead"), by="lead", **options)
+    xr.testing.assert_allclose(leads.response_score.isel(lead=1, drop=True), alone)
