@@ -49,6 +49,8 @@ def applies(labels: Labels, table: Table, methods: Sequence[Method], options: Op
     wide = response.many and n < min(response.size, _ROWS_PER_FEATURE * table.width)
     if not (wide and _FEWEST_ROWS <= n <= EXACT_LIMIT and engine.fits_in_memory(24 * n * n)):
         return False
+    if table.history is not None:
+        return False
     if labels.given is not None or options.link == "smooth" or options.n_components == "auto":
         return False
 
