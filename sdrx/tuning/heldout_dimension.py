@@ -21,7 +21,7 @@ from sdrx.pipeline.routes import prepare
 from sdrx.pipeline.solve import on_features, solve
 from sdrx.plugin import Method, Problem
 from sdrx.tuning.choice import Choice
-from sdrx.tuning.heldout_gains import Fold, Round, helps, score_columns
+from sdrx.tuning.heldout_gains import Fold, FoldRound, helps, score_columns
 from sdrx.tuning.heldout_losses import density_loss, prediction_loss
 from sdrx.tuning.refits import Sample, at_most, settled_labels
 from sdrx.tuning.relation import trend_p_value
@@ -73,9 +73,11 @@ def by_cross_validation(
         train, test = picks(row) & scored, splits.rows_in(splits.held_out(number))(row) & scored
         return Fold(train=train, test=test, loss=lambda k: loss(scores(k), train, test))
 
-    def round_on(share: float) -> Round:
+    def round_on(share: float) -> FoldRound:
         each = [fold(number, share) for number in range(count)]
-        return Round(rows, [own for own in each if own.test.any()], share, stop_early=stop_early)
+        return FoldRound(
+            rows, [own for own in each if own.test.any()], share, stop_early=stop_early
+        )
 
     rounds, selected = [round_on(1.0)], 0
     if stop_early and (share := _first_share(rows, rounds[0])) < 0.5:
@@ -89,7 +91,7 @@ def by_cross_validation(
     return Choice(selected=selected, columns=columns, facts={"folds": count, **rows.facts()})
 
 
-def _first_share(rows: Sample, whole: Round) -> float:
+def _first_share(rows: Sample, whole: FoldRound) -> float:
     """The share of the training rows that is enough to find a plain direction."""
     wanted = max(_FIRST_ROWS, _FIRST_ROWS_A_FEATURE * rows.problem.n_features)
     if min(fold.train.sum() for fold in whole.folds) <= wanted:

@@ -54,7 +54,7 @@ class Gain:
         return float(stdtrit(self.freedom, 1 - level) * self.error)
 
 
-class Round:
+class FoldRound:
     """Folds that train on a `share` of their training rows. Each fit is made when first needed."""
 
     def __init__(
@@ -120,7 +120,7 @@ class Round:
         return np.concatenate([np.flatnonzero(fold.test) for fold in self.folds[:count]])
 
 
-def helps(rounds: Sequence[Round], k: int, *, over: int) -> bool:
+def helps(rounds: Sequence[FoldRound], k: int, *, over: int) -> bool:
     """Whether k components clearly do better than fewer. The rounds have ever more rows."""
     for own in rounds:
         clear, lack = own.verdict(k, over)
@@ -130,13 +130,13 @@ def helps(rounds: Sequence[Round], k: int, *, over: int) -> bool:
     return clear
 
 
-def score_columns(rounds: Sequence[Round], selected: int, *, last: int) -> dict[str, Array]:
+def score_columns(rounds: Sequence[FoldRound], selected: int, *, last: int) -> dict[str, Array]:
     """Each dimension's loss, and the error of its difference from that of the selected one.
 
     A difference is taken on the best fits and the most folds that both dimensions have.
     """
 
-    def shared(k: int) -> tuple[Round, int]:
+    def shared(k: int) -> tuple[FoldRound, int]:
         own = next(own for own in reversed(rounds) if own.done(k) and own.done(selected))
         return own, min(own.done(k), own.done(selected))
 
