@@ -18,6 +18,9 @@ from sdrx_plugins.deep.targets import Targets
 ROUND = 50
 #: From this many rows, minibatches are four times as large.
 MANY_ROWS = 5000
+# And again from this many, or their noise would outweigh the sampling error of a projection. A
+# round of such minibatches must stay small in memory, which limits their width.
+_VAST_ROWS, _VAST_WIDTH = 200_000, 256
 _RATE = 0.02
 # The fewest rounds to wait for a gain, and to finish in.
 _PATIENCE = 10
@@ -48,6 +51,8 @@ class Trainer:
         self._problem, self._loss, self._x_weight, self._latent = problem, loss, x_weight, latent
         self._max_rounds = math.ceil(max_steps / ROUND)
         self._size = 64 if problem.n_rows < MANY_ROWS else 256
+        if problem.n_rows >= _VAST_ROWS and problem.p <= _VAST_WIDTH and not latent:
+            self._size *= 4
         self.rng = np.random.default_rng(problem.seed)
         self.targets = Targets(problem)
         self.rows = TrainingRows(problem, _HELD_BATCHES * self._size, unlabelled_too=bool(latent))
