@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from sdrx.plugin import Estimate, Method, Problem, Traits, check_choice, check_number
+from sdrx.plugin import (
+    Estimate,
+    Method,
+    Need,
+    Problem,
+    Response,
+    Sampled,
+    Traits,
+    check_choice,
+    check_number,
+)
+from sdrx_plugins.forward.sharpening import sharpened
 from sdrx_plugins.inverse.contour_general import general_contours
 from sdrx_plugins.inverse.contour_simple import response_levels, simple_contours
 
@@ -17,6 +30,7 @@ class Contour(Method):
 
     K is the mean of (z_i - z_j)(z_i - z_j)' over the pairs of rows along which y varies least, and
     the directions are its smallest eigenvectors. The eigenvalues are those of 2I - K, or else 0.
+    The "general" variant pairs the rows of a sample. A regression on all rows then finishes it.
     """
 
     name = "contour"
@@ -31,6 +45,9 @@ class Contour(Method):
         check_choice("variant", self.variant, ("simple", "general"))
         check_number("fraction", self.fraction, 1e-3, 0.5)
 
+    def needs(self, response: Response) -> Sequence[Need[Any]]:
+        return [Sampled()] if self.variant == "general" else []
+
     def max_components(self, problem: Problem) -> int:
         if self.variant == "general":
             return problem.rank
@@ -40,6 +57,10 @@ class Contour(Method):
         contours = simple_contours if self.variant == "simple" else general_contours
         matrix, details, note = contours(problem, self.fraction)
         values, vectors = np.linalg.eigh(-matrix)
-        return Estimate(
+        found = Estimate(
             basis=vectors, eigenvalues=np.maximum(-values, 0), details=details, notes=[note]
         )
+        if details["rows_used"] == problem.n_rows:
+            return found
+        # Contours show the subspace only if x is near elliptical.
+        return sharpened(problem, found, may_stray=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sdrx.plugin import Array, Block, InputError, Problem
+from sdrx.plugin import Array, Block, InputError, Problem, Refined
 
 #: The most rows that are used.
 ROWS = 2000
@@ -16,7 +16,7 @@ DISTANCES = 2**28
 
 def general_contours(problem: Problem, fraction: float) -> tuple[Array, dict[str, Any], str]:
     """2S - K, with S the covariance of the rows used; the details; and a note for the summary."""
-    rows = problem.sample(ROWS)
+    rows = Refined.rows_of(problem)[:ROWS]
     y = problem.standard_y()(rows.y)
     first, second, variance = _tubes(rows, y - np.median(y, axis=0))
     weight = rows.w[first] * rows.w[second]

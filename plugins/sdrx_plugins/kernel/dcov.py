@@ -12,17 +12,23 @@ import numpy as np
 from sdrx.plugin import (
     Array,
     Estimate,
+    Guess,
     Method,
     Need,
     Optimum,
     Problem,
+    Refined,
     Response,
     Rows,
+    Sampled,
     Traits,
     eigen,
+    finish,
     minimize,
     minimize_subspace,
 )
+from sdrx_plugins.forward.large import search_rows
+from sdrx_plugins.forward.targets import working_responses
 from sdrx_plugins.kernel.dcov_pairs import AllPairs, Anchors, centred_distances
 from sdrx_plugins.kernel.starts import local_start, moment_needs, moment_starts
 
@@ -36,31 +42,39 @@ _ANCHORS, _FULL_STEPS = 256, 6
 class DCOV(Method):
     """Distance covariance (Sheng and Yin 2016): the uncorrelated scores that depend most on y.
 
-    It has no bandwidth and no slices. Small data uses every pair of rows. Large data starts from
-    the answer for a sample, and pairs every row with a few anchors.
+    It has no bandwidth and no slices. Small data uses every pair of rows. More rows start from
+    the answer for a sample, and are each paired with a few anchors. Large data is finished by a
+    regression on the scores.
     """
 
     name = "dcov"
     traits = Traits(classes=True, several=True)
 
     def needs(self, response: Response) -> Sequence[Need[Any]]:
-        return moment_needs(response)
+        return [*moment_needs(response), Sampled()]
 
     def fit(self, problem: Problem) -> Estimate:
+        responses, sample = problem.standard_y(), Refined.rows_of(problem)[:EXACT_ROWS]
         starts = [local_start(problem, "central"), *moment_starts(problem)]
-        responses, sample = problem.standard_y(), problem.sample(EXACT_ROWS)
         rows = Rows(x=sample.x, y=responses(sample.y), w=sample.w)
         criterion = AllPairs.of(rows)
         found = _search(criterion, starts)
-        basis, notes = found.point, []
-        if len(sample) < problem.n_rows and problem.n_components < problem.p:
+        basis, converged, notes = found.point, found.converged, []
+        can_turn = problem.n_components < problem.p
+        if can_turn and problem.n_rows > search_rows(problem):
+            # Unless the scores are independent of the rest of x, the maximum is off the subspace.
+            central = working_responses(problem, "central", tails=True)
+            finished = finish(problem, Guess(basis=basis, responses=central))
+            basis, converged = finished.basis, finished.converged
+            notes = ["The answer for a sample was finished by a regression on every row."]
+        elif can_turn and len(sample) < problem.n_rows:
             basis = _on_all_rows(problem, rows, responses, basis)
             notes = [f"Each row is paired with {_ANCHORS} anchors, and not with every other row."]
         value, gradient = criterion(basis)
         # Within the span, order the directions by their parts in the criterion, which add up to it.
         basis = basis @ eigen(basis.T @ gradient)[1]
         details = {"distance_correlation": _correlation(rows, basis, -value, criterion.variance)}
-        return Estimate(basis=basis, details=details, notes=notes, converged=found.converged)
+        return Estimate(basis=basis, details=details, notes=notes, converged=converged)
 
 
 def _search(criterion: AllPairs, starts: Sequence[Array]) -> Optimum:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,18 @@ from sdrx.plugin import (
     Block,
     Estimate,
     Method,
+    Need,
     Problem,
+    Refined,
+    Response,
     RidgePath,
     Rows,
+    Sampled,
     Surface,
     Traits,
 )
+from sdrx_plugins.forward.large import search_rows
+from sdrx_plugins.forward.sharpening import sharpened
 from sdrx_plugins.forward.targets import working_responses
 from sdrx_plugins.kernel.landmarks import Stream, median_distance, of_y, scatter_of
 from sdrx_plugins.kernel.ridges import likeliest_ridge
@@ -31,21 +38,27 @@ class GKDR(Method):
     """Gradient-based KDR (Fukumizu and Leng 2014): the gradients of a kernel regression.
 
     It needs no search. The Gaussian kernel has the median distance as its bandwidth, and the ridge
-    is chosen by marginal likelihood.
+    is chosen by marginal likelihood. On large data, a regression finishes the leading directions.
     """
 
     name = "gkdr"
     traits = Traits(classes=True, several=True, nested=True)
 
+    def needs(self, response: Response) -> Sequence[Need[Any]]:
+        return [Sampled()]
+
     def fit(self, problem: Problem) -> Estimate:
         stream = Stream.of(problem, of_y(working_responses(problem, "central", tails=True)))
         # Where it is affordable, several landmarks for each term of a quadratic in x.
-        landmarks = problem.sample(int(np.clip(2 * problem.p * (problem.p + 3), 200, 1000))).x
+        count = int(np.clip(2 * problem.p * (problem.p + 3), 200, 1000))
+        landmarks = Refined.rows_of(problem).x[:count]
         bandwidth = median_distance(landmarks)
         surface = regression(stream, landmarks, np.eye(problem.p) / bandwidth)
         energy = problem.reduce(functools.partial(_energy, stream.prepare, surface))
         details = {"bandwidth": bandwidth, "kernel_ridge": surface.ridge}
-        return Estimate.from_matrix(energy / (problem.n * bandwidth**2), details=details)
+        found = Estimate.from_matrix(energy / (problem.n * bandwidth**2), details=details)
+        # The landmarks are too few to follow the link in all of x as closely as large data could.
+        return sharpened(problem, found) if problem.n_rows > search_rows(problem) else found
 
 
 def regression(stream: Stream, landmarks: Array, matrix: Array) -> Surface:
