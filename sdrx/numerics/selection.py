@@ -116,7 +116,9 @@ def _pruned(
         basis, triangle = np.linalg.qr(np.column_stack([*path.values(), root]))
         rows = np.linalg.solve(triangle, basis.T)
         misses = (y - basis @ (basis.T @ y)) / np.sqrt(np.maximum(1 - (basis**2).sum(axis=1), 1e-9))
-        slopes, covariance = rows @ y, (rows * (misses**2 + 1e-20 * (y @ y))) @ rows.T
+        # If all rows but a few are fitted exactly, their misses alone would give no covariance.
+        noise = misses**2 + 1e-9 * np.mean(misses**2) + 1e-20 * (y @ y)
+        slopes, covariance = rows @ y, (rows * noise) @ rows.T
         worth = {}
         for column in doubtful:
             own = [at for at, term in enumerate(path) if column in term]

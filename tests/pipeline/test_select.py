@@ -88,6 +88,14 @@ def test_a_signal_in_the_spread_alone_is_not_taken_for_noise():
         assert sdrx.fit(x, y, method="mave", n_components=2, select=True).selected.all()
 
 
+def test_a_rule_of_indicators_with_one_exception_is_found():
+    for seed in range(6):
+        x = np.random.default_rng(seed).integers(2, size=(80, 10))
+        y = x[:, 4] * x[:, 8]
+        y[np.flatnonzero(x[:, 4] + x[:, 8] == 1)[0]] = 1
+        assert {4, 8} <= set(chosen(sdrx.fit(x, y, classes=True, method="sir", select=True)))
+
+
 def test_spectra_lose_no_skill():
     x, y, _ = spectra(np.random.default_rng(0), 400, 300)
     model = sdrx.fit(x[:100], y[:100], dim="case", method="pls", select=True)
