@@ -6,6 +6,7 @@ measure throughout is the product of their autocorrelations (Bartlett 1935).
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -21,7 +22,7 @@ from sdrx.numerics import Array
 from sdrx.numerics.series import (
     autocorrelation,
     correlation_time,
-    noise_of,
+    correlation_times,
     persists,
     some_columns,
     standard_columns,
@@ -73,13 +74,40 @@ def inflation_of(blocks: Blocks, row: Array, x: Array, noise: Array) -> Array:
     inflation = _within_cells(cell, x, noise)
     if blocks.ordered and max(blocks.length) > 1:
         (in_x, filled), (in_noise, _) = (_on_grid(cell, shape, values) for values in (x, noise))
-        memory = np.ones(x.shape[1])
-        for axis in range(len(shape)):
-            own = autocorrelation(in_noise, filled, axis).mean(axis=1, keepdims=True)
-            if persists(own[1:2], filled.sum()):
-                memory *= correlation_time(autocorrelation(in_x, filled, axis) * own)
-        inflation *= unbiased(memory, filled.sum())
+        inflation *= inflation_on_grid(in_x, in_noise, filled)
     return inflation
+
+
+def inflation_on_grid(x: Array, noise: Array, filled: Array) -> Array:
+    """The part of `inflation_of` that comes from neighbouring cells. It takes leading axes."""
+    memory, cells = np.ones((*x.shape[: -1 - filled.ndim], x.shape[-1])), filled.sum()
+    for axis in np.flatnonzero(np.array(filled.shape) > 1).tolist():
+        own = autocorrelation(noise, filled, axis, np.ones(noise.shape[-1]))
+        if (lasts := persists(own[..., 1, :], cells)).any():
+            time = correlation_time(autocorrelation(x, filled, axis) * own)
+            memory *= np.where(lasts[..., None], time, 1)
+    return unbiased(memory, cells)
+
+
+def of_series(x: Array, y: Array) -> tuple[Array, Array, Array]:
+    """The inflation, length and gap that `find_blocks` gives each of many complete series.
+
+    x and y are (series, steps, columns), and all may share one x. Every column must vary.
+    """
+    steps = y.shape[1]
+    x, y = standard_columns(x), standard_columns(y)
+    memory, slowest = correlation_times(x, y, np.ones(steps, bool))
+    length, gap = _length_and_gap(memory, slowest, (steps,))
+    return unbiased(memory[:, 0], steps), length[:, 0], gap[:, 0]
+
+
+def _length_and_gap(memory: Array, slowest: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Along each axis, from its correlation times. The length is after Carlstein (1986)."""
+    size = np.array(shape)
+    length = 1.5 * ((slowest - 1 / slowest) / 2) ** (2 / 3) * size ** (1 / 3)
+    longest = np.maximum(1, (size / _FEWEST_BLOCKS ** (1 / len(shape))).astype(int))
+    gap = np.minimum(np.rint(1.5 * (memory - 1)), size // _FEWEST_BLOCKS)
+    return np.minimum(np.maximum(np.rint(length), 1), longest).astype(int), gap.astype(int)
 
 
 def _response(labels: Labels, rows: Block) -> Array:
@@ -109,37 +137,13 @@ def _measured(
     if not blocks.ordered:
         return replace(blocks, inflation=inflation)
     (in_x, filled), (in_y, _) = _on_grid(cell, shape, x), _on_grid(cell, shape, y)
-    lengths, gaps, noise, shared = list[int](), list[int](), None, inflation
-    remembered = 1.0
-    for axis, size in enumerate(blocks.shape):
-        own_x = autocorrelation(in_x, filled, axis)
-        if not persists(own_x[1:2], filled.sum()):
-            lengths, gaps = [*lengths, 1], [*gaps, 0]
-            continue
-        # Where only some features persist, those decide.
-        weight = (in_x**2).reshape(-1, x.shape[1]).sum(axis=0) * own_x[1] ** 2
-        own_x, own_y = own_x @ weight / weight.sum(), autocorrelation(in_y, filled, axis)
-        memory = 1.0
-        if persists(own_y[1:2], filled.sum()):
-            noise = noise_of(in_y, in_x, filled, axis) if noise is None else noise
-            if persists((own_noise := autocorrelation(noise, filled, axis))[1:2], filled.sum()):
-                memory = float(correlation_time(own_x * own_noise.mean(axis=1)))
-        remembered *= memory
-        # A resample must also keep the dependence of x alone. Carlstein's (1986) rule, lengthened.
-        slowest = max(
-            memory, float(correlation_time(own_x * np.maximum(own_x, own_y.mean(axis=1))))
-        )
-        # A time much shorter than a step cannot be told from none.
-        if memory > _RESOLVED:
-            inflation *= steps[axis]
-            memory, slowest = memory * steps[axis], slowest * steps[axis]
-        length = 1.5 * ((slowest - 1 / slowest) / 2) ** (2 / 3) * size ** (1 / 3)
-        longest = max(1, int(size / _FEWEST_BLOCKS ** (1 / len(shape))))
-        lengths.append(int(np.clip(round(length), 1, longest)))
-        gaps.append(min(round(1.5 * (memory - 1)), size // _FEWEST_BLOCKS))
-    inflation *= float(unbiased(np.array(remembered), filled.sum()))
-    blocks = replace(blocks, length=tuple(lengths), gap=tuple(gaps))
-    return replace(blocks, inflation=inflation, memory=inflation / shared)
+    (memory,), (slowest,) = correlation_times(in_x[None], in_y[None], filled)
+    # A time much shorter than a step cannot be told from none.
+    step = np.where(memory > _RESOLVED, steps[: len(shape)], 1)
+    length, gap = _length_and_gap(memory * step, slowest * step, blocks.shape)
+    remembered = float(step.prod() * unbiased(memory.prod(), filled.sum()))
+    blocks = replace(blocks, length=tuple(length.tolist()), gap=tuple(gap.tolist()))
+    return replace(blocks, inflation=inflation * remembered, memory=remembered)
 
 
 def _with_far_reach(blocks: Blocks, labels: Labels, lattice: Block) -> Blocks:
@@ -183,7 +187,9 @@ def _within_cells(cell: Array, x: Array, y: Array) -> Array:
 
 def _on_grid(cell: Array, shape: tuple[int, ...], values: Array) -> tuple[Array, Array]:
     """The centred mean of each column in each cell, with 0 in those that are empty; and a mask."""
-    counts = np.bincount(cell, minlength=int(np.prod(shape)))
+    if len(cell) == math.prod(shape) and (cell[1:] > cell[:-1]).all():
+        return (values - values.mean(axis=0)).reshape(*shape, -1), np.ones(shape, bool)
+    counts = np.bincount(cell, minlength=math.prod(shape))
     means, filled = _sums(cell, len(counts), values) / np.maximum(counts, 1)[:, None], counts > 0
     means[filled] -= means[filled].mean(axis=0)
     return means.reshape(*shape, -1), filled.reshape(shape)

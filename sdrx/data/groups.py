@@ -13,18 +13,17 @@ import pandas as pd
 import xarray as xr
 
 from sdrx import engine
+from sdrx.data.blocks import time_axis
 from sdrx.data.coords import Coords, positions, show
 from sdrx.data.fields import separate_fields
 from sdrx.data.frames import Columns, converted, is_table
-from sdrx.data.labelled import SAMPLE, labelled
+from sdrx.data.labelled import SAMPLE, labelled, split_off
 from sdrx.data.layout import Layout
 from sdrx.data.matching import along_dim
 from sdrx.data.sides import named_groupings
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 
-#: Each group's result is a few kilobytes of objects, and takes some milliseconds.
-MOST_GROUPS = 100_000
 XARRAY = (xr.DataArray, xr.Dataset)
 
 
@@ -133,22 +132,34 @@ def find_groups(
         # Each dimension is labelled by the first input that has it.
         first = [dim for dim in whole if dim in source.dims and dim not in taken]
         coords, taken = Coords.of(source).along(first).detached() | coords, taken | set(first)
-    check_count_of_groups(sizes)
+    if not math.prod(sizes.values()):
+        raise InputError(f"by gives no groups: it has the sizes {sizes}. Check its labels.")
     grid = Layout.of(list(sizes), list(sizes.values()), coords)
     of_x = tuple(dim for dim in whole if dim in _predictor_dims(inputs))
     return Groups(grid=grid, names=names, of_x=of_x), members, inputs
 
 
-def check_count_of_groups(sizes: Mapping[Hashable, int]) -> None:
-    """Refuse no groups, or too many."""
-    count = math.prod(sizes.values())
-    if not count:
-        raise InputError(f"by gives no groups: it has the sizes {dict(sizes)}. Check its labels.")
-    if count > MOST_GROUPS:
-        raise InputError(
-            f"by gives {count:,} groups, and the limit is {MOST_GROUPS:,}. Fit a part of them at a "
-            "time, as with isel, or coarsen the grid."
-        )
+def spans_time(inputs: Mapping[Any, Any], members: Mapping[Hashable, Membership]) -> bool:
+    """Whether the groups along the samples are parts of one series, as months are."""
+    x = next(iter(predictors_in(inputs).values()))
+    if len(dims := {member.dim for member in members.values()}) != 1 or not isinstance(x, XARRAY):
+        return False
+    (dim,) = dims
+    dated = time_axis(Layout.of([dim], [x.sizes[dim]], Coords.of(x).along([dim])), [dim])
+    return dated is not None and (dated[1] is None or dated[1].is_unique)
+
+
+def only_rows(arguments: Mapping[str, Any], rows: Mapping[Hashable, Array]) -> dict[str, Any]:
+    """The arguments of a fit, with a weight of 0 for all but some samples along one dimension."""
+    ((dim, at),) = rows.items()
+    x = arguments["x"]
+    source = next(iter(x.values())) if isinstance(x, dict) else x
+    labels = Coords.of(source).along([dim])
+    weight = labels.label(1.0 * np.isin(np.arange(source.sizes[dim]), at), [dim])
+    x, own = split_off(x, arguments.get("sample_weight"), "sample_weight")
+    if isinstance(own, pd.Series):
+        own = xr.DataArray(own.rename_axis(dim))
+    return {**arguments, "x": x, "sample_weight": weight if own is None else weight * own}
 
 
 def _predictor_dims(inputs: Mapping[Any, Any]) -> set[Hashable]:

@@ -25,9 +25,14 @@ def probe_of(labels: Labels, table: Table, leading: bool = False) -> Callable[[B
     """A function that gives a block's part in the probe: `leading` columns, or evenly spread."""
     whole = table.size <= max(4 * ROWS, 20 * table.width) or table.numbers is not None
     rows = None if whole else np.union1d(windows(labels, ROWS), lattice(labels, ROWS))
-    count = min(FEATURES, table.width)
-    columns = np.arange(count) * (count if leading else table.width) // count
-    return functools.partial(_probe, rows, columns)
+    columns = probed_columns(table.width)
+    return functools.partial(_probe, rows, np.arange(len(columns)) if leading else columns)
+
+
+def probed_columns(width: int) -> Array:
+    """The features of a probe, which are evenly spread."""
+    count = min(FEATURES, width)
+    return np.arange(count) * width // count
 
 
 def near_and_far(labels: Labels, probe: Block) -> tuple[Block, Block | None]:

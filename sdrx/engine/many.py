@@ -11,8 +11,11 @@ import itertools
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from sdrx.engine.blas import in_worker_thread, single_threaded_blas
 from sdrx.engine.run import is_lazy
@@ -53,21 +56,34 @@ def in_memory(inputs: Inputs) -> dict[Any, Any]:
     return {role: value.compute() if is_lazy(value) else value for role, value in found.items()}
 
 
+def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """For work that NumPy does without the interpreter's lock. A cluster has its own threads."""
+    with single_threaded_blas() as cores:
+        if cores == 1 or len(items) == 1 or not _in_main_thread():
+            return list(map(function, items))
+        with ThreadPoolExecutor(cores) as pool:
+            return list(pool.map(functools.partial(in_worker_thread, function), items))
+
+
 def locally(
-    work: Callable[[Any], Any], batches: Iterable[Iterable[Any]], count: int, *, portable: bool
+    work: Callable[[Any], Any],
+    batches: Iterable[Iterable[Any]],
+    count: int | Callable[[], float],
+    *,
+    portable: bool,
 ) -> Iterator[Outcome]:
-    """The outcomes of `count` jobs, in order. Processes run them if `portable` and long."""
+    """The outcomes of about `count` jobs, in order. Processes run them if `portable` and long."""
     with single_threaded_blas() as cores:
         portable = portable and cores > 1 and _in_main_thread()
     done, seconds, long = 0, 0.0, False
     for jobs in map(iter, batches):
         for job in () if long else jobs:
             started = monotonic()
-            outcome = _recorded(work, job)
+            outcome = recorded(work, job)
             # The first job also pays for imports.
             done, seconds = done + 1, seconds + (monotonic() - started) * bool(done)
             yield outcome
-            left = seconds / max(1, done - 1) * (count - done)
+            left = seconds / max(1, done - 1) * ((count() if callable(count) else count) - done)
             if long := portable and seconds >= TRIAL_SECONDS and left >= LONG_SECONDS:
                 break
         if long:
@@ -80,7 +96,7 @@ def _in_processes(work: Callable[[Any], Any], jobs: Iterable[Any], cores: int) -
 
     with joblib.parallel_config("loky", inner_max_num_threads=1):
         pool = joblib.Parallel(cores, return_as="generator", max_nbytes=None)
-    yield from pool(joblib.delayed(_recorded)(work, job) for job in jobs)
+    yield from pool(joblib.delayed(recorded)(work, job) for job in jobs)
 
 
 def on_cluster(
@@ -95,13 +111,54 @@ def on_cluster(
     def read(inputs: Inputs) -> list[Any]:
         return [delayed(value, traverse=False) for value in inputs.values()]
 
-    common, shares, tasks = read(shared), -(-2 * threads // len(slabs)), []
+    common, shares, tasks = read(shared), -(-2 * threads // max(1, len(slabs))), []
     for inputs, cut in slabs:
         roles, values = [*shared, *inputs], [*common, *read(inputs)]
         run = functools.partial(_share_of, work, cut, roles, shares)
         parcel = delayed(Parcel(functools.partial(in_worker_thread, run)), traverse=False)
         tasks += [delayed(deliver)(parcel, share, *values) for share in range(shares)]
     return itertools.chain.from_iterable(compute(tasks))
+
+
+def lazy_blocks(
+    tasks: Sequence[tuple[Callable[[Inputs], Mapping[Any, Any]], Inputs]],
+    lengths: Sequence[Sequence[int]],
+    layouts: Mapping[Any, tuple[Sequence[int | None], Sequence[int], type]],
+) -> dict[Any, Any]:
+    """Lazy arrays by name, whose blocks come from functions of inputs that are read for them.
+
+    The tasks fill a grid in C order, with these `lengths` along its axes. Each array has the axis
+    of that grid along each of its own, or None; its shape; and its type.
+    """
+    import dask.array as da
+    from dask.delayed import delayed
+
+    from sdrx.engine.parcels import Parcel, deliver
+
+    read: dict[int, Any] = {}
+    results = np.empty([len(own) for own in lengths], object)
+    for place, (function, inputs) in zip(np.ndindex(results.shape), tasks, strict=True):
+        for value in inputs.values():
+            if id(value) not in read:
+                read[id(value)] = delayed(value, traverse=False)
+        run = functools.partial(in_worker_thread, _on_roles, function, list(inputs))
+        values = (read[id(value)] for value in inputs.values())
+        results[place] = delayed(deliver)(delayed(Parcel(run), traverse=False), *values)
+
+    def array(name: Any, axes: Sequence[int | None], shape: Sequence[int], dtype: type) -> Any:
+        blocks = np.empty([1 if axis is None else len(lengths[axis]) for axis in axes], object)
+        for place in np.ndindex(blocks.shape):
+            at = {axis: i for axis, i in zip(axes, place, strict=True) if axis is not None}
+            own = [n if a is None else lengths[a][at[a]] for a, n in zip(axes, shape, strict=True)]
+            result = results[tuple(at.get(axis, 0) for axis in range(results.ndim))]
+            blocks[place] = da.from_delayed(result[name], own, dtype)
+        return da.block(blocks.tolist())
+
+    return {name: array(name, *layout) for name, layout in layouts.items()}
+
+
+def _on_roles(function: Callable[[Inputs], Any], roles: Sequence[Any], *values: Any) -> Any:
+    return function(dict(zip(roles, values, strict=True)))
 
 
 def _share_of(
@@ -113,11 +170,11 @@ def _share_of(
     *values: Any,
 ) -> list[Outcome]:
     jobs = cut(dict(zip(roles, values, strict=True)))
-    return [_recorded(work, job) for job in itertools.islice(jobs, share, None, shares)]
+    return [recorded(work, job) for job in itertools.islice(jobs, share, None, shares)]
 
 
-def _recorded(work: Callable[[Any], Any], job: Any) -> Outcome:
-    """Only one thread can safely catch warnings, so in any other they are issued as usual."""
+def recorded(work: Callable[[Any], Any], job: Any) -> Outcome:
+    """A job's outcome. Only one thread can safely catch warnings, so in others they are issued."""
     if not _in_main_thread():
         return work(job), []
     with warnings.catch_warnings(record=True) as caught:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 import functools
 import os
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,39 +17,30 @@ from sdrx.data.coords import Coords
 from sdrx.data.groups import Groups, inputs_of, match_groups, single_labels
 from sdrx.data.labelled import COMPONENT
 from sdrx.data.layout import Layout
-from sdrx.data.parts import Parts
 from sdrx.data.portable import portable
-from sdrx.data.stacking import absent_classes_as_zero, stacked, where_possible
+from sdrx.data.stacking import absent_classes_as_zero
 from sdrx.errors import InputError, unknown
-from sdrx.model import grouped_saving
-from sdrx.model.model import Model, parameters_of
+from sdrx.model import grouped_linear, grouped_saving
+from sdrx.model.bundles import Bundle
+from sdrx.model.grouped_applying import Application
+from sdrx.model.grouped_members import for_plots, member_of
+from sdrx.model.grouped_store import GroupStore
+from sdrx.model.model import Model
 from sdrx.model.report import Section, as_html, words
 from sdrx.model.summary import Summary
-from sdrx.pipeline.grouped import OK, attempt, check_any, interleaving
+from sdrx.numerics import Array
+from sdrx.pipeline.grouped import OK, refuse_all
 from sdrx.plot.grouped import GroupedPlots
-from sdrx.plugin import Method
 
 # The summary lists so many groups, and so many of the commonest notes and failures.
 _LISTED, _COMMONEST = 24, 5
-
-
-def fit_each(
-    fit_many: Callable[..., dict[str, Model]], methods: Mapping[str, Method], **arguments: Any
-) -> dict[str, Model | str]:
-    """One group's models. If they cannot be fitted together, one method spoils no other."""
-    if len(methods) == 1:
-        return dict(fit_many(methods=methods, **arguments))
-    found = attempt(fit_many, methods=methods, **arguments)
-    if not isinstance(found, str):
-        return dict(found)
-    alone = {k: attempt(fit_many, methods={k: v}, **arguments) for k, v in methods.items()}
-    return {k: own if isinstance(own, str) else own[k] for k, own in alone.items()}
+_NUMBER = re.compile(r"\d[\d.e+-]*")
 
 
 def _of_each(name: str) -> Any:
     """A property that is a member of each group's model, along the groups' dimensions."""
     return property(
-        lambda self: self._stack(lambda model: getattr(model, name)),
+        lambda self: self._member(name),
         doc=f"Each group's `Model.{name}`.",
     )
 
@@ -62,11 +53,13 @@ class GroupedModel:
     sample goes to its own group's model, and `by=` gives its labels if x does not have them.
     """
 
-    __slots__ = ("_groups", "_models")
+    __slots__ = ("_groups", "_store")
 
-    def __init__(self, groups: Groups, models: Sequence[Model | str]) -> None:
-        check_any(groups, list(models))
-        self._groups, self._models = groups, tuple(models)
+    def __init__(self, groups: Groups, store: GroupStore) -> None:
+        if not store.bundles:
+            ((why, _),) = store.failures().most_common(1)
+            refuse_all(groups, int((store.failure == store.reasons.index(why)).argmax()), why)
+        self._groups, self._store = groups, store
 
     mean = _of_each("mean")
     directions = _of_each("directions")
@@ -90,39 +83,43 @@ class GroupedModel:
     @property
     def link(self) -> str | None:
         """How it predicts: `Model.link`, or "mixed" if the groups differ in that."""
-        links = {model.link for model in self._fitted.values()}
+        links = {bundle.first.link for bundle in self._store.bundles}
         return links.pop() if len(links) == 1 else "mixed"
 
     @property
     def status(self) -> xr.DataArray:
         """For each group, "ok" or why it could not be fitted."""
-        found = [model if isinstance(model, str) else OK for model in self._models]
-        return self._on_grid(np.array(found, object), "status")
+        texts = np.array([*self._store.reasons, OK], object)
+        return self._on_grid(texts[self._store.failure], "status")
 
     @property
     def n_samples(self) -> xr.DataArray:
         """The number of samples that each group's fit used, or 0 if it has none."""
-        return self._counts("n_samples")
+        return self._counts("n_samples", lambda bundle: bundle.column("n_samples"))
 
     @property
     def n_components(self) -> xr.DataArray:
         """Each group's number of components, or 0 if it has no fit."""
-        return self._counts("n_components")
+        return self._counts("n_components", lambda bundle: bundle.first.n_components)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """The commonest of the groups' notes, each with the number of groups that have it."""
-        return self._commonest([note for model in self._fitted.values() for note in model.notes])
+        counts: collections.Counter[str] = collections.Counter()
+        for bundle in self._store.bundles:
+            for notes, count in collections.Counter(bundle.column("notes")).items():
+                counts.update(dict.fromkeys(notes, count))
+        return self._commonest(counts)
 
     @property
     def selected(self) -> Any:
         """Each group's `Model.selected`. A group without a fit selects nothing."""
-        return self._stack(lambda model: model.selected) == 1
+        return self._member("selected") == 1
 
     @property
     def eigenvalues(self) -> Any:
         """Each group's `Model.eigenvalues`, or None if the method has none."""
-        return self._stack(lambda model: model.eigenvalues)
+        return self._member("eigenvalues")
 
     def sel(
         self, indexers: Mapping[Any, Any] | None = None, *, method: Any = None, **labels: Any
@@ -140,23 +137,22 @@ class GroupedModel:
                 f"The model has no group {wanted}. model.status lists them, and "
                 'method="nearest" finds the closest.'
             ) from None
-        models = [self._models[number] for number in numbers.values.flat]
-        if not numbers.ndim and isinstance(models[0], str):
-            raise InputError(f"The group {grid.place(int(numbers))} has no fit. {models[0]}")
         if not numbers.ndim:
-            return models[0]
-        if not models or not set(numbers.dims) <= set(grid.dims):
+            if isinstance(model := self._store.one(int(numbers)), str):
+                raise InputError(f"The group {grid.place(int(numbers))} has no fit. {model}")
+            return Model(model)
+        if not numbers.size or not set(numbers.dims) <= set(grid.dims):
             raise InputError(f"{wanted} leaves no grid of groups. Give labels, lists or slices.")
         groups = Groups(
             grid=Layout.of(numbers.dims, numbers.shape, Coords.of(numbers).along(numbers.dims)),
             names={dim: name for dim, name in self._groups.names.items() if dim in numbers.dims},
             of_x=tuple(dim for dim in self._groups.of_x if dim in numbers.dims),
         )
-        return GroupedModel(groups, models)
+        return GroupedModel(groups, self._store.part(numbers.values.ravel()))
 
     def transform(self, x: Any, *, by: Any = None) -> Any:
-        """The scores of new data, each from its group's model."""
-        return self._apply(Model.transform, x, by)
+        """The scores of new data, each from its group's model. Lazy if x is, as all such are."""
+        return self._apply(Model.transform, x, by, grouped_linear.scores)
 
     def inverse_transform(self, scores: Any, *, by: Any = None) -> Any:
         """The linear estimate of x from its scores."""
@@ -164,14 +160,15 @@ class GroupedModel:
 
     def predict(self, x: Any, *, given: Any = None, by: Any = None) -> Any:
         """y in its own units, or the likeliest class."""
-        return self._apply(Model.predict, x, by, given=given)
+        return self._apply(Model.predict, x, by, grouped_linear.prediction, given=given)
 
     def predict_proba(
         self, x: Any, edges: Sequence[float] | None = None, *, given: Any = None, by: Any = None
     ) -> Any:
         """The probability of each class or bin. It is 0 for a class that a group never saw."""
         member = functools.partial(Model.predict_proba, edges=edges)
-        found = self._apply(member, x, by, given=given)
+        formula = functools.partial(grouped_linear.bin_probabilities, edges)
+        found = self._apply(member, x, by, formula, given=given)
         return absent_classes_as_zero(found) if edges is None else found
 
     def predict_interval(
@@ -179,7 +176,8 @@ class GroupedModel:
     ) -> Any:
         """Limits that hold y with probability `level`, from each group's own errors."""
         member = functools.partial(Model.predict_interval, level=level)
-        return self._apply(member, x, by, given=given)
+        formula = functools.partial(grouped_linear.interval, level)
+        return self._apply(member, x, by, formula, given=given)
 
     def diagnostics(self, x: Any, level: float = 0.95, *, by: Any = None) -> Any:
         """Whether each sample is like the training ones of its group."""
@@ -188,7 +186,7 @@ class GroupedModel:
 
     def to_dataset(self) -> xr.Dataset:
         """The results as one Dataset, with `status` and `n_samples`."""
-        found: xr.Dataset = self._stack(Model.to_dataset)
+        found: xr.Dataset = self._member("to_dataset")
         found.attrs.pop("n_samples", None)
         if "selected" in found:
             found["selected"] = found["selected"] == 1
@@ -197,20 +195,19 @@ class GroupedModel:
 
     def summary(self) -> Summary:
         """An account of the groups. `sel(...).summary()` has the whole of one."""
-        grid, fitted = self._groups.grid, self._fitted
+        grid, fitted = self._groups.grid, np.flatnonzero(self._store.failure < 0)
+        samples, components = (own.values.ravel() for own in (self.n_samples, self.n_components))
         sizes = ", ".join(f"{dim} ({n})" for dim, n in zip(grid.dims, grid.shape, strict=True))
         values = [
             ("Fitted", f"{len(fitted):,} of {grid.size:,} groups"),
-            ("Samples", _span([model.n_samples for model in fitted.values()])),
-            ("Components", _span([model.n_components for model in fitted.values()])),
+            ("Samples", _span(samples[fitted])),
+            ("Components", _span(components[fitted])),
         ]
         sections = [Section(title=f"{self.method} by {sizes}", values=values)]
         if grid.size <= _LISTED:
-            rows = [
-                [grid.place(k), str(m.n_samples), str(m.n_components)] for k, m in fitted.items()
-            ]
+            rows = [[grid.place(k), str(samples[k]), str(components[k])] for k in fitted.tolist()]
             sections.append(Section(title="Groups", table=[["", "samples", "components"], *rows]))
-        failures = self._commonest([model for model in self._models if isinstance(model, str)])
+        failures = self._commonest(self._store.failures())
         for title, sentences in ("Not fitted", failures), ("Notes", self.notes):
             sections += [Section(title=title, sentences=sentences)] * bool(sentences)
         summary = Summary("\n\n".join(section.text() for section in sections))
@@ -226,77 +223,68 @@ class GroupedModel:
     @property
     def plot(self) -> GroupedPlots:
         """Panels on a common scale: `patterns`, `directions`, `coefficients` and `spectrum`."""
-        models = {number: parameters_of(model) for number, model in self._fitted.items()}
-        return GroupedPlots(grid=self._groups.grid, models=models)
+        return GroupedPlots(
+            grid=self._groups.grid, models=functools.partial(for_plots, self._store)
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write every group to one file, as `Model.save` does. `sdrx.load` reads it."""
-        storage.write(grouped_saving.grouped_tree(self._groups, self._models), path)
-
-    @property
-    def _fitted(self) -> dict[int, Model]:
-        return {k: model for k, model in enumerate(self._models) if isinstance(model, Model)}
+        storage.write(grouped_saving.grouped_tree(self._groups, self._store), path)
 
     @property
     def _first(self) -> Model:
-        return next(model for model in self._models if isinstance(model, Model))
+        return Model(self._store.bundles[0].first)
 
     def _on_grid(self, values: Any, name: Hashable) -> xr.DataArray:
         grid = self._groups.grid
         return grid.coords.label(values.reshape(grid.shape), grid.dims, name)
 
-    def _counts(self, name: str) -> xr.DataArray:
-        found = [0 if isinstance(model, str) else getattr(model, name) for model in self._models]
-        return self._on_grid(np.array(found), name)
+    def _counts(self, name: str, count: Callable[[Bundle], Any]) -> xr.DataArray:
+        found = np.zeros(self._groups.grid.size, int)
+        for bundle in self._store.bundles:
+            found[bundle.numbers] = count(bundle)
+        return self._on_grid(found, name)
 
-    def _commonest(self, sentences: list[str]) -> tuple[str, ...]:
-        counts = collections.Counter(sentences).most_common(_COMMONEST)
-        return tuple(f"In {n:,} of {len(self._models):,}: {text}" for text, n in counts)
+    def _commonest(self, sentences: collections.Counter[str]) -> tuple[str, ...]:
+        """Sentences that differ only in their numbers count as one, and the commonest is shown."""
+        counts, shown = collections.Counter[str](), dict[str, str]()
+        for text, count in sentences.most_common():
+            counts[shown.setdefault(_NUMBER.sub("", text), text)] += count
+        found = []
+        for text, count in counts.most_common(_COMMONEST):
+            others = ", with other numbers in some" * (count > sentences[text])
+            found.append(f"In {count:,} of {self._groups.grid.size:,}{others}: {text}")
+        return tuple(found)
 
-    def _stack(self, member: Callable[[Model], Any]) -> Any:
-        found = {k: v for k, v in where_possible(member, self._fitted).items() if v is not None}
-        return stacked(found, self._groups.grid) if found else None
+    def _member(self, name: str) -> Any:
+        return member_of(self._store, self._groups.grid, name)
 
-    def _apply(self, member: Callable[..., Any], x: Any, by: Any, **beside: Any) -> Any:
+    def _apply(
+        self,
+        member: Callable[..., Any],
+        x: Any,
+        by: Any,
+        formula: grouped_linear.Formula | None = None,
+        **beside: Any,
+    ) -> Any:
         """A method of each group's model, on that group's part of new data."""
         if by is None and (single := single_labels(self._groups, x)):
             own = self.sel(single)
             if isinstance(own, Model):
                 return member(own, x, **beside)
-            return own._apply(member, x, by, **beside)
+            return own._apply(member, x, by, formula, **beside)
         inputs = inputs_of(x, {k: v for k, v in beside.items() if v is not None})
         grid, members, numbers = match_groups(self._groups, inputs, by)
-        parts, models = Parts.of(inputs, grid, members), [self._models[k] for k in numbers.flat]
-        if parts.absent:
-            number, why = next(iter(parts.absent.items()))
-            raise InputError(f"At {grid.place(number)}: {why}")
-        wanted = [
-            number
-            for number, model in enumerate(models)
-            if isinstance(model, Model) and all(map(len, parts.rows(number).values()))
-        ]
-        if not wanted:
-            raise InputError("No sample of x is in a group that has a fit. See model.status.")
-        found = parts.each(
-            functools.partial(_called, member),
-            wanted=wanted,
-            beside=lambda number: {"model": models[number]},
-        )
-        samples = interleaving(parts)
-        # Of the coordinates of x, only those of the samples and the groups are the result's.
-        return stacked(found, grid, replace(samples, coords=samples.coords.detached()))
+        store = self._store.part(numbers.ravel())
+        return Application(member=member, formula=formula, store=store).on(inputs, grid, members)
 
 
-def _called(member: Callable[..., Any], *, model: Model, x: Any, **beside: Any) -> Any:
-    return member(model, x, **beside).compute()
+def _restored(model: Model, x: Any) -> Any:
+    """The features, from x that holds scores, of the components that this group has."""
+    if isinstance(x, xr.DataArray) and COMPONENT in x.indexes:
+        x = x.isel({COMPONENT: x.indexes[COMPONENT] <= model.n_components})
+    return model.inverse_transform(x)
 
 
-def _restored(model: Model, scores: Any) -> Any:
-    """x from the scores of the components that this group has."""
-    if isinstance(scores, xr.DataArray) and COMPONENT in scores.indexes:
-        scores = scores.isel({COMPONENT: scores.indexes[COMPONENT] <= model.n_components})
-    return model.inverse_transform(scores)
-
-
-def _span(counts: list[int]) -> str:
-    return " to ".join(map(words, sorted({min(counts), max(counts)})))
+def _span(counts: Array) -> str:
+    return " to ".join(map(words, sorted({int(counts.min()), int(counts.max())})))

@@ -2,23 +2,32 @@
 
 The cube root of such a sum of squares is close to normal (Wilson and Hilferty 1931). So what is
 usual is a column for each: the mean and the deviation of that root, and the rows behind them.
+`usual_of_rows` and `left_out` take leading axes, which hold separate fits.
 """
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import stdtrit
 
 from sdrx.numerics import Array
+from sdrx.numerics.linalg import diagonal
 
 
-def usual_of_rows(values: Array, share: Array, n: float) -> Array:
-    """What is usual, from both distances of some rows that are worth n independent ones."""
+def usual_of_rows(values: Array, share: Array, n: Array | float) -> Array:
+    """What is usual, from the (2, rows) distances of rows that are worth n independent ones."""
     roots = np.cbrt(values)
-    mean = share @ roots
-    return np.array([mean, np.sqrt(share @ (roots - mean) ** 2), [n, n]])
+    usual = np.empty((*values.shape[:-2], 3, 2))
+    usual[..., 0, :] = roots @ share
+    roots -= usual[..., 0, :, None]
+    usual[..., 1, :] = np.sqrt(np.square(roots, out=roots) @ share)
+    usual[..., 2, :] = np.asarray(n)[..., None]
+    return usual
+
+
+def allow_for_scaling(values: Array, share: Array, trace: Array | float, n: Array | float) -> None:
+    """Raise Q in place, since a row also has a part in the deviations that it is divided by."""
+    values[..., 1, :] *= np.asarray(1 + 2 * (values[..., 1, :] @ share) / trace / n)[..., None]
 
 
 def usual_if_normal(components: int, trace: float, square_trace: float, n: float) -> Array:
@@ -37,44 +46,58 @@ def limits(usual: Array, level: float) -> Array:
 
 
 def left_out(x: Array, scores: Array, new_scores: Array, share: Array) -> Array:
-    """(rows, 2): about the T^2 and Q that each centred row would have had if it were new.
+    """(2, rows): about the T^2 and Q that each centred row would have had if it were new.
 
     `new_scores` are its scores without its own part in the directions. Its part in the patterns
     and the mean is taken out as in any least squares.
     """
-    weighted = scores.T * share
-    precision = _inverse(weighted @ scores)
-    patterns, along = precision @ (weighted @ x), scores @ precision
-    spare = np.maximum(1 - share * (1 + _dots(along, scores)), 1e-3)
-    growth = 1 + share * (1 + _dots(along, new_scores)) / spare
-    residuals = (x - scores @ patterns) * growth[:, None]
-    if new_scores is not scores:
-        residuals += (scores - new_scores) @ patterns
-    t2 = _dots(new_scores @ precision, new_scores)
-    return np.column_stack([t2 * (1 + share * (2 + t2 / spare)), _dots(residuals, residuals)])
+    x, own, new = x.mT, scores.mT, new_scores.mT
+    weighted = own * share
+    second = weighted @ scores
+    precision = np.linalg.inv(with_ridge(second, second))
+    patterns, along = (x @ weighted.mT) @ precision, precision @ own
+    t2 = leverage = _dots(along, own)
+    spare = np.maximum(1 - share * (1 + leverage), 1e-3)
+    residuals = _times(patterns, own)
+    np.subtract(x, residuals, out=residuals)
+    if new_scores is scores:
+        q = _dots(residuals, residuals) * (1 + share * (1 + t2) / spare) ** 2
+    else:
+        residuals *= (1 + share * (1 + _dots(along, new)) / spare)[..., None, :]
+        residuals += patterns @ (own - new)
+        t2, q = _dots(precision @ new, new), _dots(residuals, residuals)
+    return np.stack([t2 * (1 + share * (2 + t2 / spare)), q], axis=-2)
 
 
 def left_out_by_folds(
-    x: Array, scores: Array, wide: bool, share: Array, folds: Sequence[tuple[Array, Array]]
+    x: Array, scores: Array, wide: bool, share: Array, training: Array, held_out: Array
 ) -> Array:
-    """As `left_out`, for rows that depend on each other, from masks of training and held-out rows.
+    """As `left_out`, for rows that depend on each other, from (folds, rows) masks of those.
 
     If `wide`, x holds principal scores, and a fold keeps the directions that it spans.
     """
-    found = np.zeros((len(x), 2))
-    for training, held_out in folds:
-        own = share[training] / share[training].sum()
-        z, s = x - own @ x[training], scores - own @ scores[training]
-        precision = _inverse((s[training].T * own) @ s[training])
-        patterns, new = precision @ ((s[training].T * own) @ z[training]), s[held_out]
+    shares = training * share
+    shares /= shares.sum(axis=1, keepdims=True)
+    # One product gives every fold's moments of the scores, and another those with x.
+    weighted = (shares[:, None] * scores.T).reshape(-1, len(x))
+    x_mean, mean, shape = (
+        (shares @ x)[:, None],
+        (shares @ scores)[:, None],
+        (len(shares), len(scores.T), -1),
+    )
+    second = (weighted @ scores).reshape(shape)
+    precision = np.linalg.inv(with_ridge(second - mean.mT * mean, second))
+    patterns = precision @ ((weighted @ x).reshape(shape) - mean.mT * x_mean)
+    found = np.zeros((2, len(x)))
+    for fold, (train, test) in enumerate(zip(training, held_out, strict=True)):
+        centred, new = x[test] - x_mean[fold], scores[test] - mean[fold]
         if wide:
-            gram = z[training] @ z[training].T
+            z = x[train] - x_mean[fold]
+            gram = z @ z.T
             gram[np.diag_indices_from(gram)] += 1e-10 * gram.trace()
-            new = z[held_out] @ (z[training].T @ np.linalg.solve(gram, s[training]))
-        residuals = z[held_out] - new @ patterns
-        found[held_out] = np.transpose(
-            [(new @ precision * new).sum(axis=1), (residuals**2).sum(axis=1)]
-        )
+            new = centred @ (z.T @ np.linalg.solve(gram, scores[train] - mean[fold]))
+        residuals = centred - new @ patterns[fold]
+        found[:, test] = _dots((new @ precision[fold]).T, new.T), _dots(residuals.T, residuals.T)
     return found
 
 
@@ -88,10 +111,16 @@ def without_own_part(principal: Array, scores: Array, share: Array) -> Array:
     return np.asarray(scores - own * alone[:, None])
 
 
-def _inverse(covariance: Array) -> Array:
-    """Scores may be dependent on a few rows, or all 0."""
-    return np.linalg.inv(covariance + np.diag(1e-12 * covariance.diagonal() + 1e-100))
+def with_ridge(covariance: Array, second: Array) -> Array:
+    """Scores may be dependent on a few rows, or all 0. `second` has their moments about 0."""
+    ridge = (1e-12 * diagonal(second) + 1e-100)[..., None] * np.eye(second.shape[-1])
+    return np.asarray(covariance + ridge)
+
+
+def _times(a: Array, b: Array) -> Array:
+    """a @ b, which NumPy is slow at over a single term."""
+    return np.asarray(a * b if a.shape[-1] == 1 else a @ b)
 
 
 def _dots(a: Array, b: Array) -> Array:
-    return np.asarray(np.einsum("ij,ij->i", a, b))
+    return np.asarray(np.einsum("...ij,...ij->...j", a, b))

@@ -1,8 +1,13 @@
-"""The distribution of a numeric y about a prediction, which gives intervals and probabilities."""
+"""The distribution of a numeric y about a prediction, which gives intervals and probabilities.
+
+Leading axes, which every field then has too, hold separate fits.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,16 +30,17 @@ class Reach:
     deviation: Array
     bend_cost: Array
     #: The greatest ordinary mean square of the scaled features, and the cost of each unit more.
-    usual_distance: float
-    distance_cost: float
+    usual_distance: Array | float
+    distance_cost: Array | float
 
     def widening(self, scores: Array, distance: Array) -> Array:
         """(rows, responses): what the errors of these rows are multiplied by."""
-        past = np.maximum(np.abs(scores - self.middle) - self.radius, 0) / self.deviation
-        far = np.maximum(distance - self.usual_distance, 0)
-        shared = 1 + scores**2 @ self.slope_cost + far * self.distance_cost
+        past = np.maximum(np.abs(scores - _row(self.middle)) - _row(self.radius), 0)
+        bent = past**2 @ self.deviation[..., None] ** -2 * _row(self.bend_cost)
+        far = np.maximum(distance - np.asarray(self.usual_distance)[..., None], 0)
+        far *= np.asarray(self.distance_cost)[..., None]
         return np.asarray(
-            np.sqrt(shared[:, None] + np.outer((past**2).sum(axis=1), self.bend_cost))
+            np.sqrt(1 + scores**2 @ self.slope_cost[..., None] + far[..., None] + bent)
         )
 
 
@@ -70,19 +76,31 @@ class Errors:
     ) -> tuple[Array, Array]:
         """The centre and the scale of y for some rows."""
         widening = 1.0 if self.reach is None else self.reach.widening(scores, distance)
-        centre = self.mean + self.trust * (prediction - self.mean)
-        return centre, np.broadcast_to(spread**self.power * widening, centre.shape)
+        centre = _row(self.mean) + _row(self.trust) * (prediction - _row(self.mean))
+        return centre, np.broadcast_to(spread ** _row(self.power) * widening, centre.shape)
 
     def limits(self, probabilities: Array, centre: Array, scale: Array) -> Array:
         """(rows, probabilities, responses): the quantiles of y."""
-        noise = [np.interp(probabilities, self.probabilities, own) for own in self.quantiles.T]
-        return np.asarray(centre[:, None] + scale[:, None] * np.transpose(noise))
+        *leading, _, responses = self.quantiles.shape
+        noise = np.empty((*leading, 1, len(probabilities), responses))
+        for at, known, quantiles in self._each():
+            noise[at] = np.interp(probabilities, known, quantiles)
+        return np.asarray(centre[..., None, :] + scale[..., None, :] * noise)
 
     def shares(self, edges: Array, centre: Array, scale: Array) -> Array:
         """(rows, bins, responses): the probability of each bin that the edges make."""
-        noise = (edges[:, None] - centre[:, None]) / scale[:, None]
-        below = [
-            np.interp(noise[..., i], own, self.probabilities)
-            for i, own in enumerate(self.quantiles.T)
-        ]
-        return np.diff(np.stack(below, axis=-1), axis=1, prepend=0, append=1)
+        below = (edges[:, None] - centre[..., None, :]) / scale[..., None, :]
+        for at, known, quantiles in self._each():
+            below[at] = np.interp(below[at], quantiles, known)
+        return np.asarray(np.diff(below, axis=-2, prepend=0, append=1))
+
+    def _each(self) -> Iterator[tuple[Any, Array, Array]]:
+        """For each response of each fit: its index, its probabilities and its quantiles."""
+        *leading, _, responses = self.quantiles.shape
+        for fit in np.ndindex(*leading):
+            for i in range(responses):
+                yield (*fit, ..., i), self.probabilities[fit], self.quantiles[fit][:, i]
+
+
+def _row(values: Array) -> Array:
+    return values[..., None, :]

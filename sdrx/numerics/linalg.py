@@ -1,4 +1,7 @@
-"""Small pieces of linear algebra that the framework and many methods share."""
+"""Small pieces of linear algebra that the framework and many methods share.
+
+`eigen`, `eigen_of_factor`, `diagonal`, `leading_signs` and `solve_covariance` take leading axes.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,30 @@ EPS = float(np.finfo(np.float64).eps)
 def eigen(matrix: Array) -> tuple[Array, Array]:
     """Eigenvalues of a symmetric matrix, largest magnitude first, and their vectors as columns."""
     values, vectors = np.linalg.eigh(matrix)
+    if not (values[..., :1] < 0).any() and (values[..., 1:] > values[..., :-1]).all():
+        return values[..., ::-1].copy(), vectors[..., ::-1].copy()
     order = np.argsort(-np.abs(values), kind="stable")
-    return values[order], vectors[:, order]
+    if values.ndim == 1:
+        return values[order], vectors[:, order]
+    sorted_vectors = np.take_along_axis(vectors, order[..., None, :], axis=-1)
+    return np.take_along_axis(values, order, axis=-1), sorted_vectors
+
+
+def eigen_of_factor(factor: Array) -> tuple[Array, Array]:
+    """As `eigen`, for `factor @ factor.T`. There are no more vectors than it has columns."""
+    rows, columns = factor.shape[-2:]
+    if rows < columns:
+        values, vectors = eigen(factor @ factor.mT)
+        return np.maximum(values, 0), vectors
+    vectors, singular, _ = np.linalg.svd(factor, full_matrices=False)
+    values = np.zeros(factor.shape[:-1])
+    values[..., :columns] = singular**2
+    return values, vectors
+
+
+def diagonal(matrix: Array) -> Array:
+    """The diagonal of a matrix, or of each in a stack."""
+    return matrix.diagonal(0, -2, -1) if getattr(matrix, "ndim", 2) > 2 else matrix.diagonal()
 
 
 def orthonormal(matrix: Array) -> Array:
@@ -39,8 +64,10 @@ def inverse_root(covariance: Array, tolerance: float = 1e-11) -> Array:
 def leading_signs(matrix: Array) -> Array:
     """The sign of each column's largest entry; among entries equal but for rounding, the first."""
     size = np.abs(matrix)
-    first = (size >= size.max(axis=0) * (1 - 1e-6)).argmax(axis=0)
-    return np.where(matrix[first, np.arange(matrix.shape[1])] < 0, -1.0, 1.0)
+    first = (size >= size.max(axis=-2, keepdims=True) * (1 - 1e-6)).argmax(axis=-2)
+    if matrix.ndim == 2:
+        return np.where(matrix[first, np.arange(matrix.shape[1])] < 0, -1.0, 1.0)
+    return np.where(np.take_along_axis(matrix, first[..., None, :], -2)[..., 0, :] < 0, -1.0, 1.0)
 
 
 def distance(a: Array, b: Array) -> float:
@@ -51,8 +78,8 @@ def distance(a: Array, b: Array) -> float:
 
 def solve_covariance(covariance: Array, right: Array) -> Array:
     """covariance^-1 @ right, accurate whatever the variables' units."""
-    scale = 1 / np.sqrt(covariance.diagonal())[:, None]
-    return np.asarray(scale * np.linalg.solve(covariance * scale * scale.T, scale * right))
+    scale = 1 / np.sqrt(diagonal(covariance))[..., None]
+    return np.asarray(scale * np.linalg.solve(covariance * scale * scale.mT, scale * right))
 
 
 def independent_columns(covariance: Array) -> Array:

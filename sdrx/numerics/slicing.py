@@ -107,3 +107,20 @@ def slice_numbers(edges: Sequence[Array], y: Array) -> Array:
         for bound in bounds:
             labels += column > bound
     return labels
+
+
+def edges_of_sorted(ascending: Array, rows: Array, count: int) -> Array:
+    """(sets, count - 1): the slices' upper edges, for the first so many `rows` of each set.
+
+    Where ties leave fewer slices, the last edges are inf.
+    """
+    targets = np.arange(1, count) * (rows[:, None] / count) * (1 - _ROUNDING)
+    edges = np.take_along_axis(ascending, np.ceil(targets).astype(np.intp) - 1, axis=1)
+    # Only a tie that would fill a slice moves the edges.
+    run = max(1, int(rows.min()) // count)
+    heavy = (ascending[:, run:] == ascending[:, :-run]) & (ascending[:, run:] < np.inf)
+    for i in np.flatnonzero(heavy.any(axis=1) | (rows <= count)):
+        atoms = Atoms.of(ascending[i, : rows[i]], None)
+        ends = np.unique(atoms.locate(slice_targets(atoms, count)))[:-1][: count - 1]
+        edges[i, : len(ends)], edges[i, len(ends) :] = atoms.values[ends], np.inf
+    return edges

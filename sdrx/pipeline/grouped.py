@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,14 +23,15 @@ from sdrx.data.groups import (
     predictors_in,
 )
 from sdrx.data.parts import Parts
+from sdrx.data.sheets import Sheets
 from sdrx.data.stacking import Interleaving
 from sdrx.errors import InputError, quiet
 from sdrx.pipeline.arguments import RESERVED, MethodLike, Methods, parse
 from sdrx.plugin import Method
 
 OK = "ok"
-# About how many numbers' worth of memory a group's result takes, and each feature within it.
-_PER_GROUP, _PER_FEATURE = 2000, 10
+# About how many numbers a group's model holds, and for each feature; and the worth of a Dataset.
+_PER_GROUP, _PER_FEATURE, _PER_OBJECT = 150, 10, 2000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,36 +60,41 @@ def attempt(function: Callable[..., Any], /, **arguments: Any) -> Any:
         return str(error)
 
 
-def for_each_group(
-    function: Callable[..., Any], x: Any, y: Any, *, by: Any, options: Mapping[str, Any]
-) -> Outcomes:
-    """`function(x=, y=, **options)` on each group's part of x, y and any options that are data."""
+def split_up(x: Any, y: Any, *, by: Any, options: Mapping[str, Any]) -> tuple[Groups, Sheets]:
+    """The groups, and their parts of x, y and any options that are data. Nothing large is read."""
     given = {name: value for name, value in options.items() if value is not None}
     groups, members, inputs = find_groups(by, inputs_of(x, given | {"y": y, "progress": False}))
     whole = [dim for dim in groups.grid.dims if dim not in members]
     if "dim" in inputs:
         inputs["dim"] = _without(inputs["dim"], whole)
-    parts = Parts.of(inputs, groups.grid, members)
-    _check_data(parts, whole)
-    absent = dict(parts.absent)
-    for number in range(groups.grid.size if members else 0):
-        if not all(map(len, parts.rows(number).values())):
-            absent[number] = "This group has no samples."
-    wanted = [number for number in range(groups.grid.size) if number not in absent]
+    _check_memory(groups.grid.size, 0)
+    sheets = Sheets.of(inputs, groups.grid, members)
+    assert isinstance(sheets, Sheets)
+    _check_data(sheets, whole)
+    return groups, sheets
+
+
+def for_each_group(
+    function: Callable[..., Any], x: Any, y: Any, *, by: Any, options: Mapping[str, Any]
+) -> Outcomes:
+    """`function(x=, y=, **options)` on each group's part of x, y and any options that are data."""
+    groups, parts = split_up(x, y, by=by, options=options)
+    _check_memory(groups.grid.size, _PER_OBJECT)
+    wanted, absent = parts.lacking()
     with engine.reporting("by", options.get("progress")):
-        found = parts.each(functools.partial(attempt, function), wanted=wanted, portable=True)
-    results = [value for _, value in sorted((found | absent).items())]
-    check_any(groups, results)
+        work = functools.partial(attempt, function)
+        found = parts.each(work, wanted=np.flatnonzero(wanted).tolist(), portable=True)
+    found |= {number: why for why, numbers in absent.items() for number in numbers.tolist()}
+    results = [value for _, value in sorted(found.items())]
+    if all(isinstance(result, str) for result in results):
+        ((why, _),) = collections.Counter(results).most_common(1)
+        refuse_all(groups, results.index(why), why)
     return Outcomes(groups=groups, parts=parts, results=results)
 
 
-def check_any(groups: Groups, results: list[Any]) -> None:
+def refuse_all(groups: Groups, number: int, why: str) -> NoReturn:
     """Refuse a call in which every group failed, since the cause is then likely the call's."""
-    if all(isinstance(result, str) for result in results):
-        number = results.index(max(dict.fromkeys(results[:1000]), key=results[:1000].count))
-        raise InputError(
-            f"No group could be fitted. At {groups.grid.place(number)}: {results[number]}"
-        )
+    raise InputError(f"No group could be fitted. At {groups.grid.place(number)}: {why}")
 
 
 def interleaving(parts: Parts) -> Interleaving:
@@ -135,9 +142,13 @@ def _check_data(parts: Parts, whole: list[Hashable]) -> None:
     assert labels.samples is not None
     for name, member in parts.members.items():
         _check_member(name, member, labels.samples.dims, one)
+    _check_memory(parts.grid.size, _PER_FEATURE * labels.x.size)
+
+
+def _check_memory(count: int, values: int) -> None:
     engine.check_memory(
-        parts.grid.size * (_PER_GROUP + _PER_FEATURE * labels.x.size),
-        f"The results of {parts.grid.size:,} groups",
+        count * (_PER_GROUP + values),
+        f"The results of {count:,} groups",
         "Fit a part of the groups at a time.",
     )
 

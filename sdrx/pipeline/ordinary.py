@@ -7,6 +7,7 @@ import numpy as np
 from sdrx.data.folds import masks_of
 from sdrx.numerics import Array
 from sdrx.numerics.distances import (
+    allow_for_scaling,
     left_out,
     left_out_by_folds,
     usual_if_normal,
@@ -16,7 +17,8 @@ from sdrx.numerics.distances import (
 from sdrx.numerics.stages import run
 from sdrx.pipeline.solve import Fit
 
-_ROWS = 2048
+#: The distances are measured on at most so many rows.
+MEASURED_ROWS = 2048
 
 
 def usual_distances(fit: Fit, precision: Array) -> Array:
@@ -26,7 +28,7 @@ def usual_distances(fit: Fit, precision: Array) -> Array:
     rows = projection.principal if exact else problem.drawn
     if rows is None:
         return _as_if_normal(fit, precision)
-    rows = rows[:: -(-len(rows) // _ROWS)] if not exact else rows
+    rows = rows[:: -(-len(rows) // MEASURED_ROWS)] if not exact else rows
     share, n = rows.w / rows.w.sum(), min(problem.n, len(rows))
     if exact:
         x, scores = rows.x, fit.covariances() / share[:, None]
@@ -38,13 +40,12 @@ def usual_distances(fit: Fit, precision: Array) -> Array:
     spanned = exact and not fit.embedding and fit.feature_weights is None
     dependent = problem.blocks.kind != "rows"
     if dependent and (folds := masks_of(rows, problem.blocks.spaced(), problem.seed)):
-        values = left_out_by_folds(x, scores, spanned, share, folds)
+        values = left_out_by_folds(x, scores, spanned, share, *np.stack(folds, axis=1))
     else:
         new_scores = without_own_part(x, scores, share) if spanned else scores
         values = left_out(x, scores, new_scores, share)
     if projection.standardized:
-        # A row also has a part in the deviations that it is divided by.
-        values[:, 1] *= 1 + 2 * (share @ values[:, 1]) / projection.trace / problem.n
+        allow_for_scaling(values, share, projection.trace, problem.n)
     return usual_of_rows(values, share, n)
 
 

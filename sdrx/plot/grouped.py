@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,44 +32,54 @@ class GroupedPlots:
     """
 
     grid: Layout
-    models: Mapping[int, Parameters]
+    #: Gives the numbers of groups and their model. If it is passed True, one model may have the
+    #: rows of the features of several groups.
+    models: Callable[[bool], Iterable[tuple[Array, Parameters]]]
 
     def __repr__(self) -> str:
         return "<plots: patterns, directions, coefficients, spectrum>"
 
     def patterns(self, *, component: int = 1, **options: Any) -> Any:
         """One component's patterns. Other options are those of a plain model's plot."""
-        return self._draw(self._of_component(quantities.patterns, component), **options)
+        return self._of_component(quantities.patterns, component, options)
 
     def directions(self, *, component: int = 1, **options: Any) -> Any:
         """One component's directions. Other options are those of a plain model's plot."""
-        return self._draw(self._of_component(quantities.directions, component), **options)
+        return self._of_component(quantities.directions, component, options)
 
     def coefficients(self, **options: Any) -> Any:
         """A linear model's coefficients. The options are those of a plain model's plot."""
-        return self._draw(where_possible(quantities.coefficients, self.models), **options)
+        return self._draw(quantities.coefficients, self._drawn(), **options)
 
     def spectrum(self, *, ax: Any = None, **options: Any) -> Any:
         """Each group's eigenvalues."""
-        axes = _panels(ax, len(self.models), (3.6, 2.8))
-        for panel, (number, model) in zip(axes, self.models.items(), strict=True):
+        axes = _panels(ax, sum(len(numbers) for numbers, _ in self.models(True)), (3.6, 2.8))
+        for panel, ((number,), model) in zip(axes, _in_order(self.models(False)), strict=True):
             Plots(model=model).spectrum(ax=panel, **options)
             canvas.label(panel, title=self.grid.place(number))
         _share(axes, "ylim")
         return canvas.handed_back(axes)
 
+    def _drawn(self) -> list[tuple[Array, Parameters]]:
+        return _in_order(self.models(self.grid.size > _MOST_GROUPS))
+
     def _of_component(
-        self, quantity: Callable[[Parameters, list[int]], quantities.Quantity], component: int
-    ) -> dict[int, quantities.Quantity]:
+        self,
+        quantity: Callable[[Parameters, list[int]], quantities.Quantity],
+        component: int,
+        options: Mapping[str, Any],
+    ) -> Any:
         check_count("component", component)
-        if component > (most := max(model.n_components for model in self.models.values())):
+        models = self._drawn()
+        if component > (most := max(model.n_components for _, model in models)):
             raise InputError(f"component must be a number from 1 to {most}, not {component}.")
-        having = {k: model for k, model in self.models.items() if model.n_components >= component}
-        return where_possible(lambda model: quantity(model, [component]), having)
+        having = [own for own in models if own[1].n_components >= component]
+        return self._draw(lambda model: quantity(model, [component]), having, **options)
 
     def _draw(
         self,
-        found: Mapping[int, quantities.Quantity],
+        measure: Callable[[Parameters], quantities.Quantity],
+        models: list[tuple[Array, Parameters]],
         *,
         variables: Any = None,
         select: Mapping[Hashable, Any] | None = None,
@@ -77,10 +87,12 @@ class GroupedPlots:
         ax: Any = None,
         **style: Any,
     ) -> Any:
+        measured = where_possible(measure, {i: model for i, (_, model) in enumerate(models)})
+        found = [(*models[i], quantity) for i, quantity in measured.items()]
         if self.grid.size <= _MOST_GROUPS:
             rows = []
-            for number, quantity in found.items():
-                model, place = self.models[number], self.grid.place(number)
+            for (number,), model, quantity in found:
+                place = self.grid.place(number)
                 view = features.FeatureView(model=model, quantity=quantity, standardize=standardize)
                 for row in view.rows(variables, select or {}):
                     rows.append(replace(row, title=", ".join(filter(None, [place, row.title]))))
@@ -108,22 +120,25 @@ class GroupedPlots:
         return canvas.handed_back(axes)
 
     def _by_feature(
-        self, found: Mapping[int, quantities.Quantity], variables: Any, standardized: bool
+        self,
+        found: list[tuple[Array, Parameters, quantities.Quantity]],
+        variables: Any,
+        standardized: bool,
     ) -> list[features.PanelRow]:
         """For each feature, its values over the groups."""
-        first, grid = next(iter(found.values())), self.grid
+        (_, model, first), grid = found[0], self.grid
         if sum(size > 1 for size in grid.shape) > 2:
             raise InputError(f"The groups {grid.dims} do not lie on a map. Narrow them with sel.")
-        if self.models[next(iter(found))].x.size > _MOST_GROUPS**2:
+        if model.x.size > _MOST_GROUPS**2:
             raise InputError(f"There are too many features for a panel each: {_FEWER}.")
         by_name: dict[str, Array] = {}
-        for number, quantity in found.items():
-            model = self.models[number]
+        for numbers, model, quantity in found:
             values = quantity.standardized() if standardized else quantity.values
+            values = values.reshape(len(numbers), len(model.kept), -1).transpose(1, 2, 0)
             for feature, own in zip(model.kept, values, strict=True):
                 if (name := model.x.name_of(feature)) not in by_name:
                     by_name[name] = np.full((len(own), grid.size), np.nan)
-                by_name[name][:, number] = own
+                by_name[name][:, numbers] = own
         names = [variables] if isinstance(variables, str) else variables or list(by_name)
         rows = []
         for name in names:
@@ -146,6 +161,10 @@ class GroupedPlots:
                 )
             )
         return rows
+
+
+def _in_order(models: Iterable[tuple[Array, Parameters]]) -> list[tuple[Array, Parameters]]:
+    return sorted(models, key=lambda own: own[0][0])
 
 
 def _panels(ax: Any, count: int, size: tuple[float, float]) -> Array:

@@ -20,7 +20,15 @@ from sdrx.numerics.landmarks import (
     landmark_tiles,
     prior_root,
 )
-from sdrx.numerics.linalg import complement, distance, eigen, inverse_root, orthonormal
+from sdrx.numerics.linalg import (
+    complement,
+    diagonal,
+    distance,
+    eigen,
+    eigen_of_factor,
+    inverse_root,
+    orthonormal,
+)
 from sdrx.numerics.optimize import Optimum, minimize, minimize_subspace
 from sdrx.numerics.smoothing import smooth
 from sdrx.numerics.stages import (
@@ -37,7 +45,7 @@ from sdrx.numerics.stages import (
 from sdrx.plugin.estimate import Estimate
 from sdrx.plugin.features import OriginalFeatures
 from sdrx.plugin.finishing import Finished, Guess, Refined, Sampled, finish
-from sdrx.plugin.method import Method, Traits
+from sdrx.plugin.method import Method, Traits, stackable
 from sdrx.plugin.needs import (
     Curvature,
     FeatureMoments,
@@ -51,6 +59,7 @@ from sdrx.plugin.needs import (
 )
 from sdrx.plugin.problem import Problem
 from sdrx.plugin.registry import hookimpl
+from sdrx.plugin.stacked import set_aside
 from sdrx.plugin.theory import (
     ChiSquare,
     Likelihood,
@@ -108,8 +117,10 @@ __all__ = [
     "choose_landmarks",
     "complement",
     "covering_rows",
+    "diagonal",
     "distance",
     "eigen",
+    "eigen_of_factor",
     "farthest_points",
     "finish",
     "hookimpl",
@@ -129,7 +140,9 @@ __all__ = [
     "ramps",
     "ranks",
     "run",
+    "set_aside",
     "smooth",
+    "stackable",
     "uniform",
     "variance_weights",
     "warn",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from sdrx.plugin.estimate import Estimate
 from sdrx.plugin.needs import Need
 from sdrx.plugin.problem import Problem
 from sdrx.plugin.theory import Theory
+
+Fitter = TypeVar("Fitter", bound=Callable[..., Estimate])
 
 #: What is fitted when no method is named.
 DEFAULT_METHOD = "auto"
@@ -117,6 +119,22 @@ class Method(abc.ABC):
     def options(self) -> dict[str, Any]:
         """The options as plain values, for the summary and the saved file."""
         return {f.name: _plain(getattr(self, f.name)) for f in option_fields(self)}
+
+
+def stackable(fit: Fitter) -> Fitter:
+    """Marks the `fit` of a moment method that is written with leading axes, as `...` and `.mT` are.
+
+    `by=` may then fit many groups in one call. Every array that the problem gives, and its
+    `total_variance`, has a first axis of groups, of length 1 if they share it. So must those of the
+    estimate, which may have a `basis`, `eigenvalues`, `coefficients`, `details` and `importance`.
+    With `problem.auto`, a group that keeps fewer components has zeros for the rest of its basis.
+
+    Such a problem has at most one numeric response, full rank and no regularisation. It has no
+    rows, and meets the needs `Responses`, `Slices` and `Folds`. See also `set_aside`. A subclass
+    that overrides `fit` is not marked.
+    """
+    vars(fit)["stackable"] = True
+    return fit
 
 
 def option_fields(method: Method | type[Method]) -> list[dataclasses.Field[Any]]:

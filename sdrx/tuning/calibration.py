@@ -72,8 +72,20 @@ def needs_held_out_rows(fit: Fit) -> bool:
 
 def optimism_of(fit: Fit) -> float:
     """The variance of new errors over that of the training rows', as for least squares."""
-    n, fitted = worth(fit), _parameters(fit) + 1
-    return (n + fitted) / max(n - fitted, 1)
+    return float(optimism_for(worth(fit), _parameters(fit)))
+
+
+def optimism_for(n: Array | float, parameters: float) -> Array:
+    """`optimism_of` a fit of so many numbers to rows that are worth n."""
+    return np.asarray((n + parameters + 1) / np.maximum(n - parameters - 1, 1))
+
+
+def usual_distance(scatter: Array | float) -> Array:
+    """Three deviations above its mean, for the mean square of normal features.
+
+    `scatter` is the norm of their covariance over its trace.
+    """
+    return np.asarray(1 + 3 * np.sqrt(2) * scatter)
 
 
 def _held_out_power(fit: Fit, folds: list[tuple[Fit, Predicted]]) -> tuple[float, Array]:
@@ -183,7 +195,6 @@ def reach_of(fit: Fit, own: Predicted | None) -> Reach:
         line = np.hstack([root, scores * root])
         curve = own.values * root - line @ np.linalg.lstsq(line, own.values * root)[0]
         bend = (curve**2).sum(axis=0) / (own.share @ (own.rows.y - own.values) ** 2 + 1e-300)
-    # Three deviations above its mean, for the mean square of normal features.
     projection = problem.projection
     scale = (
         1.0 if projection.principal is not None else np.outer(projection.scale, projection.scale)
@@ -195,7 +206,7 @@ def reach_of(fit: Fit, own: Predicted | None) -> Reach:
         radius=(high - low) / 2,
         deviation=np.sqrt(variance),
         bend_cost=bend,
-        usual_distance=float(1 + 3 * np.sqrt(2) * scatter),
+        usual_distance=float(usual_distance(scatter)),
         distance_cost=min(1.0, _parameters(fit) / worth(fit)),
     )
 

@@ -24,9 +24,9 @@ from sdrx.pipeline.solve import Fit, on_features
 from sdrx.plugin import Problem
 from sdrx.tuning.refits import at_most, settled_labels
 
-_FOLDS, _RESPONSES = 5, 4
-# So many independent held-out rows settle a 90% interval to within a twentieth of its width.
-_ENOUGH = 400
+FOLDS, _RESPONSES = 5, 4
+#: So many independent held-out rows settle a 90% interval to within a twentieth of its width.
+ENOUGH = 400
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -101,7 +101,7 @@ def held_out(fit: Fit) -> Iterator[tuple[Fit, Predicted]]:
         if rows := test.gather(project):
             yield own, _predicted(own, rows)
             seen += worth(fit, rows)
-        if seen >= _ENOUGH:
+        if seen >= ENOUGH:
             return
 
 
@@ -131,7 +131,7 @@ def _splits(fit: Fit, table: Table) -> folds.Splits | None:
     problem, blocks = fit.problem, fit.problem.blocks.spaced()
     try:
         if blocks.ordered or labelled_statistics(fit.scores).n_samples > DRAWN_ROWS:
-            count = min(_FOLDS, int(np.prod(blocks.shape))) if blocks.ordered else _FOLDS
+            count = min(FOLDS, int(np.prod(blocks.shape))) if blocks.ordered else FOLDS
             by_class = bool(problem.response.n_classes)
             return folds.of_count(count, table, blocks, seed=problem.seed, by_class=by_class)
         statistics, plain = labelled_statistics(problem), problem.projection
@@ -145,7 +145,7 @@ def _splits(fit: Fit, table: Table) -> folds.Splits | None:
         assert rows is not None
         cells = blocks.cell(rows.row)[np.lexsort([rows.x[:, 0], *rows.y.T[::-1]])]
         cells = cells[np.sort(np.unique(cells, return_index=True)[1])]
-        return folds.dealt(min(_FOLDS, len(cells)), cells, blocks)
+        return folds.dealt(min(FOLDS, len(cells)), cells, blocks)
     except InputError:
         return None
 

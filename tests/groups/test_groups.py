@@ -224,7 +224,8 @@ def test_lazy_data_is_read_once(field, model, chunks, monkeypatch):
     same(sdrx.fit(lazy, y.chunk(lon=1), by=CELLS, **LINEAR).directions, model.directions)
     assert counted.reads == 1
     same(model.predict(lazy), model.predict(x))
-    assert counted.reads == 2
+    # A chunk whose groups have no fit is not read.
+    assert 1.8 < counted.reads <= 2
 
 
 @pytest.mark.parametrize("limit", [1000, 6000])
@@ -332,6 +333,8 @@ def test_mistakes_are_named(field, options, message):
 
 
 def test_too_many_groups_are_refused_before_any_read():
-    x = xr.DataArray(dask.array.zeros((50, 1000, 1000, 3)), dims=("time", *CELLS, "name"))
-    with pytest.raises(sdrx.InputError, match="1,000,000 groups, and the limit is 100,000"):
+    x = xr.DataArray(
+        dask.array.zeros((50, 10**5, 10**5, 3), chunks=-1), dims=("time", *CELLS, "name")
+    )
+    with pytest.raises(sdrx.InputError, match="results of 10,000,000,000 groups"):
         sdrx.fit(x, x[..., 0], by=CELLS, method="sir")

@@ -6,9 +6,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdrx.plugin import Array, ChiSquare, Estimate, Problem, SliceMoments, Slices, Theory
+from sdrx.plugin import (
+    Array,
+    ChiSquare,
+    Estimate,
+    Problem,
+    SliceMoments,
+    Slices,
+    Theory,
+    diagonal,
+    stackable,
+)
 from sdrx_plugins.inverse.mean_tests import Regression, coordinate_tests
-from sdrx_plugins.inverse.slicing import SecondMomentMethod, slice_contrasts, slice_details
+from sdrx_plugins.inverse.slicing import (
+    SecondMomentMethod,
+    mean_square,
+    second_moments,
+    slice_contrasts,
+    slice_details,
+)
 from sdrx_plugins.inverse.spread_tests import slice_theory
 
 
@@ -18,6 +34,7 @@ class DR(SecondMomentMethod):
 
     name = "dr"
 
+    @stackable
     def fit(self, problem: Problem) -> Estimate:
         slices, _ = self.slice_moments(problem)
         matrix = dr_matrix(slices, problem.covariance)
@@ -45,7 +62,7 @@ def _standard(test: ChiSquare) -> float:
 
 def dr_matrix(slices: SliceMoments, covariance: Array) -> Array:
     """2 sum f_h E_h^2 + 2 M^2 + 2 tr(M) M, with SIR's M and E_h = V_h + m_h m_h' - covariance."""
-    between = slices.factor @ slices.factor.T
-    gaps = slices.covariance + slices.mean[:, :, None] * slices.mean[:, None, :] - covariance
-    second = np.tensordot(slices.fraction, gaps @ gaps, 1)
-    return np.asarray(2 * (second + between @ between + np.trace(between) * between))
+    between = slices.factor @ slices.factor.mT
+    second = mean_square(slices, second_moments(slices) - covariance[..., None, :, :])
+    trace = diagonal(between).sum(axis=-1)[..., None, None]
+    return np.asarray(2 * (second + between @ between + trace * between))

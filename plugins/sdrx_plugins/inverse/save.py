@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from sdrx.plugin import Array, Estimate, Problem, SliceMoments, Theory
-from sdrx_plugins.inverse.slicing import SecondMomentMethod, slice_details, spread_gaps
+from sdrx.plugin import Array, Estimate, Problem, SliceMoments, Theory, stackable
+from sdrx_plugins.inverse.slicing import SecondMomentMethod, mean_square, slice_details, spread_gaps
 from sdrx_plugins.inverse.spread_tests import slice_theory
 
 
@@ -18,6 +16,7 @@ class SAVE(SecondMomentMethod):
     name = "save"
     traits = replace(SecondMomentMethod.traits, stratifies=True)
 
+    @stackable
     def fit(self, problem: Problem) -> Estimate:
         slices, _ = self.slice_moments(problem)
         matrix = save_matrix(slices)
@@ -29,5 +28,4 @@ class SAVE(SecondMomentMethod):
 
 def save_matrix(slices: SliceMoments) -> Array:
     """The mean over slices of (covariance - V_h)^2."""
-    gaps = spread_gaps(slices)
-    return np.tensordot(slices.fraction, gaps @ gaps, 1)
+    return mean_square(slices, spread_gaps(slices))

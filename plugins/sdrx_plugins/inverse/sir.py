@@ -19,6 +19,8 @@ from sdrx.plugin import (
     Theory,
     Traits,
     check_slices,
+    eigen_of_factor,
+    stackable,
 )
 from sdrx_plugins.inverse.mean_tests import Regression, mean_theory, rank_tests
 from sdrx_plugins.inverse.slicing import independent_contrasts, slice_details
@@ -45,9 +47,11 @@ class SIR(Method):
     def max_components(self, problem: Problem) -> int:
         return problem.moments(Slices(self.slices)).contrasts
 
+    @stackable
     def fit(self, problem: Problem) -> Estimate:
         slices = problem.moments(Slices(self.slices))
-        return Estimate.from_factor(slices.factor, details=slice_details(slices))
+        values, vectors = eigen_of_factor(slices.factor)
+        return Estimate(basis=vectors, eigenvalues=values, details=slice_details(slices))
 
     def theory(self) -> Theory:
         return replace(mean_theory(self._regression), chi2=self._chi2)

@@ -21,6 +21,8 @@ from sdrx.plugin import (
     Traits,
     check_slices,
     complement,
+    diagonal,
+    set_aside,
     warn,
 )
 
@@ -29,10 +31,19 @@ def slice_details(slices: SliceMoments) -> dict[str, Any]:
     return {"slice_size": ("slice", slices.count)}
 
 
+def second_moments(slices: SliceMoments) -> Array:
+    """Each slice's moments about the mean of all the rows."""
+    return np.asarray(slices.covariance + slices.mean[..., None] * slices.mean[..., None, :])
+
+
 def spread_gaps(slices: SliceMoments) -> Array:
     """Each slice's covariance less that of its stratum, or of all the rows."""
-    second = slices.covariance + slices.mean[:, :, None] * slices.mean[:, None]
-    return np.asarray(slices.covariance - slices.pooled(second))
+    return np.asarray(slices.covariance - slices.pooled(second_moments(slices)))
+
+
+def mean_square(slices: SliceMoments, matrices: Array) -> Array:
+    """The mean over the slices of the square of each one's matrix."""
+    return np.asarray(np.einsum("...h,...hij->...ij", slices.fraction, matrices @ matrices))
 
 
 def slice_contrasts(problem: Problem, slices: int | Sequence[float]) -> Callable[[Block], Array]:
@@ -88,8 +99,10 @@ class SecondMomentMethod(Method):
     def slice_moments(self, problem: Problem) -> tuple[SliceMoments, Array]:
         """The slices' moments, and which have a singular covariance. Those bring a warning."""
         slices = problem.moments(Slices(self.slices, covariances=True))
-        scale = problem.covariance.diagonal().min()
-        singular = np.linalg.eigvalsh(slices.covariance)[:, 0] < 1e-9 * scale
+        scale = diagonal(problem.covariance).min(axis=-1, keepdims=True)
+        singular = np.linalg.eigvalsh(slices.covariance)[..., 0] < 1e-9 * scale
+        if set_aside(problem, singular.any(axis=-1)):
+            return slices, singular
         if singular.any() and not problem.projection.regularized:
             cause = "a predictor, such as an indicator, is constant within a slice"
             if (slices.count[singular] <= problem.p).any():

@@ -16,6 +16,8 @@ from sdrx.plugin import (
     Response,
     Responses,
     Traits,
+    eigen_of_factor,
+    stackable,
 )
 
 _MOST_COEFFICIENTS = 2**27
@@ -44,8 +46,9 @@ class OLS(Method):
         return [Responses()]
 
     def max_components(self, problem: Problem) -> int:
-        return int(_whitening(problem).shape[1])
+        return int(_whitening(problem).shape[-1])
 
+    @stackable
     def fit(self, problem: Problem) -> Estimate:
         y = problem.moments(Responses())
         # x is whitened, so the coefficients are the covariances.
@@ -58,7 +61,8 @@ class OLS(Method):
             )
         if problem.labels.y_is_field and whitening.shape[1] < response.size:
             notes = [f"The components of ols come from {whitening.shape[1]} leading ones of y."]
-        return Estimate.from_factor(y.cross @ whitening, coefficients=coefficients, notes=notes)
+        values, vectors = eigen_of_factor(y.cross @ whitening)
+        return Estimate(basis=vectors, eigenvalues=values, coefficients=coefficients, notes=notes)
 
 
 def _whitening(problem: Problem) -> Array:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdrx.plugin import Array, Estimate, Method, Problem, Traits, eigen
+from sdrx.plugin import Array, Estimate, Method, Problem, Traits, eigen, stackable
+from sdrx_plugins.linear.selection import first_few
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,15 +24,18 @@ class PCA(Method):
         nested=True,
     )
 
+    @stackable
     def fit(self, problem: Problem) -> Estimate:
         return principal_components(problem, problem.n_components)
 
 
-def principal_components(problem: Problem, count: int, **details: object) -> Estimate:
+def principal_components(problem: Problem, count: Array | int, **details: object) -> Estimate:
     values, vectors = principal_axes(problem.covariance)
-    ratio = values[:count] / problem.total_variance
+    kept = first_few(count)
+    ratio = values[..., : kept.shape[-1]] / np.asarray(problem.total_variance)[..., None]
     details |= {"explained_variance_ratio": ("component", ratio)}
-    return Estimate(basis=vectors[:, :count], eigenvalues=values, details=details)
+    basis = vectors[..., : kept.shape[-1]] * kept[..., None, :]
+    return Estimate(basis=basis, eigenvalues=values, details=details)
 
 
 def principal_axes(covariance: Array) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sdrx.plugin import Array, Estimate, Joint, Method, Problem, Traits
+from sdrx.plugin import Array, Estimate, Joint, Method, Problem, Traits, stackable
 from sdrx_plugins.linear.pca import principal_axes, principal_components
 from sdrx_plugins.linear.selection import cross_validated
 
@@ -27,6 +27,7 @@ class PCR(Method):
         nested=True,
     )
 
+    @stackable
     def fit(self, problem: Problem) -> Estimate:
         if not problem.auto:
             return principal_components(problem, problem.n_components)
@@ -36,4 +37,6 @@ class PCR(Method):
 
 def _components(train: Joint, most: int) -> Array:
     values, vectors = principal_axes(train.xx)
-    return vectors[:, values > 1e-14 * len(values) * values[0]][:, :most]
+    real = values > 1e-14 * values.shape[-1] * values[..., :1]
+    kept: Array = vectors[..., :most] * real[..., None, :most]
+    return kept

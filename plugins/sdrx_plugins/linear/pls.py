@@ -18,9 +18,11 @@ from sdrx.plugin import (
     Response,
     Responses,
     Traits,
+    diagonal,
     eigen,
+    stackable,
 )
-from sdrx_plugins.linear.selection import cross_validated
+from sdrx_plugins.linear.selection import cross_validated, first_few
 
 # Cross-validation looks no further: by then the fit has reached that of least squares.
 _MOST_CHOSEN = 40
@@ -50,70 +52,93 @@ class PLS(Method):
     def needs(self, response: Response) -> Sequence[Need[Any]]:
         return [Responses()]
 
+    @stackable
     def fit(self, problem: Problem) -> Estimate:
         y, covariance = problem.moments(Responses()), problem.covariance
-        variance = y.covariance.diagonal()
-        scale = np.ones(len(variance))
+        variance = diagonal(y.covariance)
+        scale = np.ones(variance.shape)
         if not problem.response.n_classes:
             scale = problem.response.scale(variance, problem.standardized)
+        cross = y.cross * scale[..., None, :]
 
         def components(train: Joint, most: int) -> Array:
-            return _rotations(train.xx, train.xy * scale, most)[0]
+            return _rotations(train.xx, train.xy * scale[..., None, :], most)[0].mT
 
-        count = problem.n_components
+        count = np.asarray(problem.n_components)
         details: dict[str, Any] = {}
         if problem.auto:
-            count, details = cross_validated(problem, min(count, _MOST_CHOSEN), components)
-        rotations, weights = _rotations(covariance, y.cross * scale, count, fill=True)
-        loadings = covariance @ rotations
-        spread = np.einsum("ij,ij->j", rotations, loadings)
-        explained = ((rotations.T @ y.cross * scale) ** 2).sum(axis=1) / spread
-        details["explained_variance_ratio"] = (
-            "component",
-            (loadings**2).sum(axis=0) / spread / problem.total_variance,
+            count, details = cross_validated(problem, min(int(count), _MOST_CHOSEN), components)
+        kept = first_few(count)
+        rotations, weights = _rotations(covariance, cross, kept.shape[-1], fill=True)
+        loadings = rotations @ covariance
+        spread = np.vecdot(rotations, loadings)
+        explained = ((rotations @ cross) ** 2).sum(axis=-1) / spread * kept
+        of_x = (
+            np.vecdot(loadings, loadings) / spread / np.asarray(problem.total_variance)[..., None]
         )
-        details["explained_y_ratio"] = "component", explained / (variance @ scale**2)
-        share = explained / explained.sum() if explained.any() else explained
-        vip = (loadings / spread).T @ weights * np.sqrt(share)
-        return Estimate(basis=rotations, details=details, importance={"vip": vip})
+        details["explained_variance_ratio"] = "component", of_x
+        of_y = explained / np.vecdot(variance, scale**2)[..., None]
+        details["explained_y_ratio"] = "component", of_y
+        share = explained / np.maximum(explained.sum(axis=-1, keepdims=True), 1e-300)
+        vip = loadings / spread[..., None] @ weights.mT * np.sqrt(share)[..., None, :]
+        basis = (rotations * kept[..., None]).mT
+        return Estimate(basis=basis, details=details, importance={"vip": vip})
 
 
 def _rotations(
     covariance: Array, cross: Array, count: int, fill: bool = False
 ) -> tuple[Array, Array]:
-    """The directions of the scores, and the unit weights that they come from.
+    """As rows: the directions of the scores, and the unit weights that they come from.
 
-    When y is fitted before `count` is reached this stops, or with `fill` goes on by variance.
+    When y is fitted before `count` is reached the rest are 0, or with `fill` go on by variance.
     """
-    if cross.shape[1] > len(cross):
+    *leading, size, responses = cross.shape
+    if responses > size:
         # Only `cross @ cross.T` matters, so a square factor stands for any number of responses.
-        cross = np.asarray(np.linalg.qr(cross.T, mode="r")).T
-    rotations, loadings, weights = np.zeros((3, count, len(covariance)))
-    negligible = 1e-13 * np.linalg.norm(cross)
-    rest: list[Array] = []
+        cross = np.asarray(np.linalg.qr(cross.mT, mode="r")).mT
+    rotations, loadings, weights = np.zeros((3, *leading, count, size))
+    cross, variance = cross.mT.copy(), diagonal(covariance)
+    negligible = 1e-26 * np.einsum("...ij,...ij->...", cross, cross)
+    done, rest = np.zeros(leading, bool), None
     for a in range(count):
-        if not rest and np.linalg.norm(cross) > negligible:
-            weight = _leading_direction(cross)
-        elif fill:
-            rest = rest or list(eigen(covariance - covariance @ rotations.T @ loadings)[1].T)
-            weight = rest.pop(0)
-        else:
-            return rotations[:a].T, weights[:a].T
-        rotation = weights[a] = weight / np.linalg.norm(weight)
+        fitted = (np.einsum("...ij,...ij->...", cross, cross) <= negligible) & ~done
+        done |= fitted
+        weight = _leading_direction(cross)
+        if fill and fitted.any():
+            axes = eigen(covariance - covariance @ rotations.mT @ loadings)[1].mT
+            axes = np.roll(axes, a, axis=-2)
+            rest = axes if rest is None else np.where(fitted[..., None, None], axes, rest)
+        if rest is not None:
+            weight = np.where(done[..., None], rest[..., a, :], weight)
+        rotation = weight / np.sqrt(_dot(weight, weight) + 1e-300)[..., None]
+        weights[..., a, :] = rotation
         # A second sweep removes what rounding left of the earlier components.
-        for _ in range(2):
-            rotation = rotation - (loadings[:a] @ rotation) @ rotations[:a]
-        product = covariance @ rotation
-        spread = rotation @ product
-        if not fill and spread <= 1e-14 * (rotation**2 @ covariance.diagonal()):
-            return rotations[:a].T, weights[:a].T
-        rotations[a], loadings[a] = rotation, product / spread
-        cross = cross - loadings[a][:, None] * (rotation @ cross)
-    return rotations.T, weights.T
+        for _ in range(2 if a else 0):
+            along = _times(loadings[..., :a, :], rotation)
+            rotation = rotation - _times(rotations[..., :a, :].mT, along)
+        product = _times(covariance, rotation)
+        spread = _dot(rotation, product)
+        if not fill:
+            done |= spread <= 1e-14 * _dot(rotation**2, variance)
+            if done.all():
+                break
+            if done.any():
+                rotation, spread = rotation * ~done[..., None], np.where(done, np.inf, spread)
+        rotations[..., a, :], loadings[..., a, :] = rotation, product / spread[..., None]
+        cross -= _times(cross, rotation)[..., None] * loadings[..., a : a + 1, :]
+    return rotations, weights
 
 
-def _leading_direction(cross: Array) -> Array:
-    """Along the first left singular vector."""
-    if cross.shape[1] == 1:
-        return cross[:, 0]
-    return np.asarray(cross @ eigen(cross.T @ cross)[1][:, 0])
+def _leading_direction(rows: Array) -> Array:
+    """Along the first right singular vector."""
+    if rows.shape[-2] == 1:
+        return rows[..., 0, :]
+    return _times(rows.mT, eigen(rows @ rows.mT)[1][..., 0])
+
+
+def _times(matrix: Array, vector: Array) -> Array:
+    return np.asarray((matrix @ vector[..., None])[..., 0])
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return np.asarray(np.vecdot(a, b))

@@ -1,0 +1,125 @@
+"""The groups of a sheet as plain arrays, where each has the same rows and one numeric response."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from sdrx.data.align import align
+from sdrx.data.blocks import labelled_blocks
+from sdrx.data.groups import XARRAY
+from sdrx.data.labelled import labelled, split_off
+from sdrx.data.labels import Labels
+from sdrx.data.layout import Layout
+from sdrx.data.sampling import DRAWN_ROWS
+from sdrx.data.sheets import GroupSheet
+from sdrx.errors import InputError, quiet
+from sdrx.numerics import Array
+from sdrx.pipeline.arguments import data_of
+
+# With fewer rows a plain fit has special cases, and with more features it is as quick.
+_FEWEST_ROWS, _MOST_FEATURES = 16, 256
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Cells:
+    """Views of x and y as (groups, columns, rows). A first axis of length 1 is shared."""
+
+    #: What a plain fit of any one of them has.
+    labels: Labels
+    x: Array
+    y: Array
+
+
+def cells_of(sheet: GroupSheet) -> Cells | None:
+    """The arrays of a sheet in memory, or None if its groups are not of so simple a kind."""
+    if "x" not in sheet.inputs:
+        return None
+    try:
+        return _cells(sheet)
+    except InputError:
+        # Each group's own fit will say what is wrong with it.
+        return None
+
+
+def _cells(sheet: GroupSheet) -> Cells | None:
+    x, y = split_off(sheet.inputs["x"], sheet.inputs.get("y"), "y")
+    arguments = sheet.part(int(sheet.wanted[0]))
+    labels, table, _ = data_of(arguments["x"], arguments.get("y"), arguments)
+    if table is None or labels.samples is None or not _is_simple(labels):
+        return None
+    (dim,), own = labels.samples.dims, [field.name for field in labels.x.fields]
+    if not _varies(sheet, x):
+        columns = np.hstack([array.reshape(table.size, -1) for array in table.x])[None]
+    else:
+        rows = _window(x, labels.samples)
+        source = labelled(x.isel({dim: rows}), "x")
+        variables = {variable.name: variable for variable in source.variables}
+        # A variable that one group leaves out as its response must be so in them all.
+        if not all(x[name].equals(y) for name in variables if name not in own):
+            return None
+        arrays = [variables[f.name].array([*sheet.dims, dim], f.dims) for f in labels.x.fields]
+        columns = sheet.side_by_side(arrays, 1)
+    if y is None:
+        responses = np.empty((1, table.size, 0))
+    elif not _varies(sheet, y):
+        responses = np.asarray(table.y)[None]
+    elif set(y.dims) - set(sheet.dims) != {dim} or not isinstance(y, xr.DataArray):
+        return None
+    else:
+        paired = y.isel({dim: _pairing(arguments)})
+        (variable,) = labelled(paired, "y").variables
+        responses = sheet.side_by_side([variable.array([*sheet.dims, dim], [None])], 1)
+    if columns.dtype.kind not in "biuf" or responses.dtype.kind not in "biuf":
+        return None
+    responses = np.broadcast_to(responses, (sheet.numbers.size, *responses.shape[1:]))
+    return Cells(labels=labels, x=columns.mT, y=responses.mT)
+
+
+def _varies(sheet: GroupSheet, value: Any) -> bool:
+    return isinstance(value, XARRAY) and not set(sheet.dims).isdisjoint(value.dims)
+
+
+def _is_simple(labels: Labels) -> bool:
+    """One dimension of rows, in their order in time; numbers as x; and at most one as y."""
+    assert labels.samples is not None
+    rows, target, blocks = np.arange(labels.samples.size), labels.y, labelled_blocks(labels)
+    return (
+        len(labels.samples.dims) == 1
+        and max(_FEWEST_ROWS, labels.x.size + 2) <= len(rows) <= DRAWN_ROWS
+        and labels.x.size <= _MOST_FEATURES
+        and not labels.unpaired
+        and all(field.levels is None for field in labels.x.fields)
+        and (target is None or (target.size == 1 and target.levels is None and not target.is_field))
+        and blocks.kind in ("rows", "stretches")
+        and np.array_equal(blocks.cell(rows), rows)
+    )
+
+
+def _window(x: xr.DataArray | xr.Dataset, samples: Layout) -> slice:
+    """The run of x's rows that y was paired with."""
+    (dim,) = samples.dims
+    if x.sizes[dim] == samples.size:
+        return slice(None)
+    index, wanted = x.indexes.get(dim), samples.coords.indexes.get(dim)
+    if index is None or wanted is None or not index.is_unique:
+        raise InputError("The rows of x have no labels of their own.")
+    start = int(index.get_indexer(wanted[:1])[0])
+    return slice(start, start + samples.size)
+
+
+def _pairing(arguments: dict[str, Any]) -> Any:
+    """The position in y of each row, found by pairing x with those positions."""
+    one = arguments["y"]
+    if isinstance(one, str | list):
+        return slice(None)
+    places = xr.DataArray(np.arange(one.size) + 0.5, one.coords, one.dims)
+    with quiet():
+        table = align(
+            arguments["x"], places, dim=arguments.get("dim"), align=arguments.get("align")
+        )[1]
+    at = np.asarray(table.y)[:, 0].astype(np.intp)
+    return slice(at[0], at[-1] + 1) if (np.diff(at) == 1).all() else at

@@ -1,0 +1,110 @@
+"""The usual distances of a stack's groups, as `pipeline.ordinary` measures each group's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from sdrx.data.stack import Stack, runs_of
+from sdrx.groupwise.screening import Dependence
+from sdrx.groupwise.solving import StackedFit
+from sdrx.groupwise.stretches import fold_bounds, fold_masks
+from sdrx.numerics import Array
+from sdrx.numerics.distances import allow_for_scaling, left_out, usual_of_rows, with_ridge
+from sdrx.numerics.stacks import picked
+from sdrx.pipeline.ordinary import MEASURED_ROWS
+
+
+def usual_distances(fit: StackedFit, dependence: Dependence) -> Array:
+    """(groups, 3, 2). See `numerics.distances`."""
+    step = -(-fit.stack.length // MEASURED_ROWS)
+    rows = len(range(0, fit.stack.length, step))
+    share, found = np.full(rows, 1 / rows), np.empty((len(fit.stack), 3, 2))
+    scale, trace = (
+        picked(own, fit.sets) for own in (fit.problem.scale, fit.problem.total_variance)
+    )
+
+    def usual(distances: Callable[[Array], Array], among: Array, sets: Array) -> tuple[Array]:
+        values, n = distances(sets), dependence.n[among[sets]]
+        if len(values) < len(sets):
+            values = values.repeat(len(sets), axis=0)
+        if fit.problem.standardized:
+            allow_for_scaling(values, share, picked(trace, among[sets]), n)
+        return (usual_of_rows(values, share, np.minimum(n, rows)),)
+
+    for ordered in True, False:
+        if len(among := np.flatnonzero(dependence.ordered == ordered)):
+            stack = fit.stack[among]
+            own = stack, step, picked(fit.weights, among), picked(scale, among)
+            if ordered:
+                distances = _by_folds(*own, dependence.gap[among])
+            else:
+                distances = functools.partial(_by_rows, *own, share)
+            (found[among],) = stack.tiled(functools.partial(usual, distances, among))
+    return found
+
+
+def _by_rows(
+    stack: Stack, step: int, weights: Array, scale: Array, share: Array, sets: Array
+) -> Array:
+    x = stack.x_of(sets)[..., ::step]
+    scores = (picked(weights, sets).mT @ x).mT
+    return left_out((x * picked(scale, sets)[..., None]).mT, scores, scores, share)
+
+
+def _by_folds(
+    stack: Stack, step: int, weights: Array, scale: Array, gaps: Array
+) -> Callable[[Array], Array]:
+    """Gives some groups' `left_out_by_folds`.
+
+    The scores are linear, so a fold's moments of x give one matrix that takes each of its held-out
+    rows to the terms whose squares add up to T^2 and to Q.
+    """
+    length, p, count = stack.length, stack.features, weights.shape[-1]
+    if step > 1:
+        x, y = stack.x_of(np.arange(len(stack)))[..., ::step], stack.observed[..., ::step]
+        stack = Stack.of(x, y, bounds=fold_bounds(length, step))
+    sums = stack.x.products.sum(axis=1, keepdims=True) - stack.x.products
+    if len(spaced := np.flatnonzero(gaps)):
+        sums = np.broadcast_to(sums, (len(stack), *sums.shape[1:])).copy()
+        training, held_out = fold_masks(length, step, gaps[spaced])
+        sums[spaced] -= _within_gaps(stack[spaced], ~(training | held_out))
+    mean, weights = sums[..., :-1, -1:] / sums[..., -1:, -1:], weights[:, None]
+    with_scores = sums[..., :-1, :-1] @ weights / sums[..., -1:, -1:]
+    second = weights.mT @ with_scores
+    with_scores -= mean * (mean.mT @ weights)
+    turn = np.linalg.inv(np.linalg.cholesky(with_ridge(weights.mT @ with_scores, second)))
+    terms = np.empty((*turn.shape[:2], count + p, p + 1))
+    terms[..., :count, :-1] = standard = turn @ weights.mT
+    patterns = with_scores @ turn.mT * scale[:, None, :, None]
+    np.subtract(
+        (scale[..., None] * np.eye(p))[:, None], patterns @ standard, out=terms[..., count:, :-1]
+    )
+    terms[..., -1:] = terms[..., :-1] @ -mean
+
+    def distances(sets: Array) -> Array:
+        own, x = picked(terms, sets), stack.x_of(sets, ones=True)
+        values = np.empty((len(own), count + p, stack.length))
+        runs = zip(runs_of(x, stack.bounds), runs_of(values, stack.bounds), strict=True)
+        for fold, (rows, out) in enumerate(runs):
+            np.matmul(own[:, fold], rows, out=out)
+        sides = np.repeat(np.eye(2), [count, p], axis=1)
+        return np.asarray(sides @ np.square(values, out=values))
+
+    return distances
+
+
+def _within_gaps(stack: Stack, unused: Array) -> Array:
+    """For each group and fold, the sums of products of the rows in a (groups, folds, rows) mask."""
+    places = [np.flatnonzero(rows) for rows in unused.sum(axis=0)]
+
+    def products(sets: Array) -> tuple[Array]:
+        x, found = stack.x_of(sets, ones=True), []
+        for fold, at in enumerate(places):
+            rows = x.take(at, axis=-1)
+            found.append((rows * picked(unused, sets)[:, fold, at][:, None]) @ rows.mT)
+        return (np.stack(found, axis=1),)
+
+    return stack.tiled(products)[0]

@@ -1,0 +1,29 @@
+"""Arrays whose first axis holds many small data sets. A length of 1 there is shared by them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sdrx.numerics import Array
+
+# The rows of so many numbers stay in a core's cache while several steps go over them.
+_TILE_VALUES = 2**18
+
+
+def picked(values: Array, sets: Array) -> Array:
+    """Some ascending sets' part of an array. It is a view if they are neighbours."""
+    if len(values) == 1:
+        return values
+    if len(sets) and sets[-1] - sets[0] < len(sets):
+        return values[sets[0] : sets[-1] + 1]
+    return np.asarray(values[sets])
+
+
+def tiled(function: Callable[[Array], tuple[Any, ...]], count: int, size: int) -> list[Array]:
+    """The arrays that a function gives for `count` sets of `size` numbers, a few sets at a time."""
+    tiles = np.array_split(np.arange(count), min(count, -(-count * size // _TILE_VALUES)))
+    parts = [function(sets) for sets in tiles]
+    return [own[0] if len(own) == 1 else np.concatenate(own) for own in zip(*parts, strict=True)]

@@ -1,0 +1,221 @@
+"""What a `stackable` method receives in place of a problem: many, along a first axis."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from sdrx.data.blocks import labelled_blocks
+from sdrx.data.labels import Labels
+from sdrx.data.response import Response
+from sdrx.data.stack import Stack, runs_of
+from sdrx.data.table import Block, Table, read_only
+from sdrx.numerics import Array
+from sdrx.numerics.linalg import diagonal
+from sdrx.numerics.slicing import edges_of_sorted
+from sdrx.numerics.stacks import picked
+from sdrx.plugin.needs import FeatureMoments, Folds, Joint, Need, Responses, SliceMoments, Slices
+
+# With fewer independent rows, folds are not dealt out by the rank of y.
+_FEWEST_DEALT = 32
+
+
+def set_aside(problem: Any, groups: Array) -> bool:
+    """In a `stackable` fit, have the groups of a mask fitted alone, where they can warn or refuse.
+
+    It gives False, and does nothing, for the problem of a single fit.
+    """
+    if isinstance(problem, StackedProblem):
+        problem.aside[...] |= groups
+    return isinstance(problem, StackedProblem)
+
+
+class _StackedSlices(SliceMoments):
+    """Of one stratum."""
+
+    @property
+    def pooling(self) -> Array:
+        return np.repeat(self.fraction[:, None], len(self.number), axis=1)
+
+    def pooled(self, values: Array) -> Array:
+        mean = np.einsum("gh,gh...->g...", self.fraction, values)
+        return np.broadcast_to(mean[:, None], values.shape)
+
+    @property
+    def contrasts(self) -> int:
+        return len(self.number) - 1
+
+    @property
+    def factor(self) -> Array:
+        return np.asarray((self.mean * np.sqrt(self.fraction)[..., None]).mT)
+
+
+class _OneResponse(Response):
+    def exact_whitening(self, covariance: Array) -> Array:
+        return np.asarray(covariance**-0.5)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StackedProblem:
+    """The members of a `Problem` that a fit from moments uses. See `stackable`."""
+
+    labels: Labels
+    stack: Stack
+    #: (groups, features): what standardises x, or ones.
+    scale: Array
+    #: (groups, features, features): from centred x to working coordinates, if those are whitened.
+    whitening: Array | None
+    standardized: bool
+    seed: int
+    #: A mask of the groups that must be fitted alone. Reading a need may add to it.
+    aside: Array
+    n_components: int = 1
+    auto: bool = False
+    _read: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def p(self) -> int:
+        return int(self.scale.shape[-1])
+
+    rank = n_features = p
+
+    @functools.cached_property
+    def response(self) -> Response:
+        return _OneResponse(self.labels, None)
+
+    @property
+    def total_variance(self) -> Array:
+        return np.asarray(np.vecdot(diagonal(self.stack.x.covariance), self.scale**2))
+
+    @functools.cached_property
+    def covariance(self) -> Array:
+        return read_only(self._both_sides(self.stack.x.covariance))
+
+    def with_components(self, n_components: int, *, auto: bool = False) -> StackedProblem:
+        return replace(self, n_components=n_components, auto=auto)
+
+    def on_features(self, basis: Array) -> Array:
+        """Directions in working coordinates, as weights on the features."""
+        whitening = self.whitening
+        return np.asarray(basis * self.scale[..., None] if whitening is None else whitening @ basis)
+
+    def moments(self, need: Need[Any]) -> Any:
+        stack = self.stack
+        if isinstance(need, Responses):
+            return FeatureMoments(
+                stack.y.mean, stack.y.covariance, self._working(stack.cross.mT).mT
+            )
+        key: Any = need
+        if isinstance(need, Slices):
+            key = need.key(self.response), need.covariances
+        if key not in self._read:
+            assert isinstance(need, Slices | Folds)
+            self._read[key] = self._slices(need) if isinstance(need, Slices) else self._folds(need)
+        return self._read[key]
+
+    def _working(self, rows: Array) -> Array:
+        """(groups, rows, features) in working coordinates."""
+        whitening = self.whitening
+        return np.asarray(rows * self.scale[:, None] if whitening is None else rows @ whitening)
+
+    def _both_sides(self, covariance: Array) -> Array:
+        return self._working(self._working(covariance).mT)
+
+    def _slices(self, need: Slices) -> SliceMoments:
+        stack = self.stack
+        if isinstance(need.slices, numbers.Integral):
+            edges = edges_of_sorted(stack.ascending, stack.rows, int(need.slices))
+        else:
+            edges = np.tile(np.asarray(need.slices, float), (len(stack), 1))
+        edges = np.column_stack([edges, np.full(len(stack), np.finfo(float).max)])
+
+        def sums_up_to_edges(sets: Array) -> tuple[Array, ...]:
+            x, below = stack.x_of(sets), picked(stack.observed, sets) <= edges[sets, :, None]
+            below = below.astype(np.float64)
+            found = below @ np.ones(stack.length), below @ x.mT
+            if not need.covariances:
+                return found
+            squares = [(x * own[:, None]) @ x.mT for own in below.swapaxes(0, 1)]
+            return *found, np.stack(squares, axis=1)
+
+        count, sums, *squares = (
+            np.diff(own, axis=1, prepend=0) for own in stack.tiled(sums_up_to_edges)
+        )
+        self.aside[...] |= (count == 0).any(axis=1)
+        size = np.maximum(count, 1)[..., None]
+        mean, covariance = self._working(sums / size), np.empty(0)
+        if squares:
+            second = [
+                self._both_sides(own) for own in (squares[0] / size[..., None]).swapaxes(0, 1)
+            ]
+            covariance = np.stack(second, axis=1) - mean[..., None] * mean[..., None, :]
+        number = np.arange(count.shape[1])
+        fraction = count / stack.rows[:, None]
+        return _StackedSlices(number, fraction, count, mean, covariance, 0 * number)
+
+    def _folds(self, need: Folds) -> list[tuple[Joint, Joint]]:
+        stack, p = self.stack, self.p
+        sums, second, rows = self._fold_sums(need.count)
+        share = rows / stack.length
+        # The data is centred, so the other rows' sums are those of the fold, negated.
+        others = (stack.length - rows)[:, None, None]
+        origin, mean = -sums / others, sums / rows[:, None, None]
+        raw = (second.sum(axis=0) - second) / others[..., None]
+        square, mixed = (
+            origin[..., None] * origin[..., None, :],
+            origin[..., None] * mean[..., None, :],
+        )
+        train, test = raw - square, second / rows[:, None, None, None] - mixed - mixed.mT + square
+        variance, whole = diagonal(train)[..., :p], diagonal(stack.x.covariance)
+        self.aside[...] |= (variance < 1e-8 * whole).any(axis=(0, 2))
+        scale = np.broadcast_to(self.scale, variance.shape)
+        if self.standardized:
+            scale = np.maximum(variance, 1e-8 * whole) ** -0.5
+
+        def joint(fraction: float, moments: Array, unit: Array) -> Joint:
+            xx, xy, yy = moments[:, :p, :p], moments[:, :p, p:], moments[:, p:, p:]
+            if self.whitening is not None:
+                return Joint(fraction, self._both_sides(xx), self._working(xy.mT).mT, yy)
+            return Joint(fraction, xx * (unit[..., None] * unit[:, None]), xy * unit[..., None], yy)
+
+        return [
+            (joint(1 - own, train[k], scale[k]), joint(own, test[k], scale[k]))
+            for k, own in enumerate(share)
+        ]
+
+    def _fold_sums(self, count: int) -> tuple[Array, Array, Array]:
+        """By fold and group, the sums of x and y and of their products; and each fold's rows."""
+        stack, p, row = self.stack, self.p, np.arange(self.stack.length)
+        # Folds go by the row's number or by the rank of its y, which are the same for this block.
+        ranked = Block(np.zeros((len(row), 1)), 1.0 * row[:, None], None, row)
+        fold = Response(self.labels, Table.of_block(ranked)).folds(count)(ranked)
+        rows, everyone = np.bincount(fold), np.arange(len(stack))
+        bounds = (0, *np.cumsum(rows := rows[rows > 0]).tolist())
+        if labelled_blocks(self.labels).kind == "rows":
+            ties = (stack.ascending[:, 1:] == stack.ascending[:, :-1]).any(axis=1)
+            self.aside[...] |= ties | (len(row) < _FEWEST_DEALT)
+            at = np.argsort(stack.observed)[..., np.argsort(fold, kind="stable")]
+            x, y = (
+                np.take_along_axis(own, at, -1) for own in (stack.x_of(everyone), stack.observed)
+            )
+            stack = Stack.of(x, y, bounds=bounds)
+        elif bounds != stack.bounds:
+            stack = Stack.of(stack.x_of(everyone), stack.observed, bounds=bounds)
+
+        def with_y(sets: Array) -> tuple[Array]:
+            x, y = (runs_of(own, bounds) for own in (stack.x_of(sets), stack.y_of(sets)))
+            return (np.concatenate([a @ b.mT for a, b in zip(x, y, strict=True)], axis=2),)
+
+        of_x, of_y = (side.products.swapaxes(0, 1) for side in (stack.x, stack.y))
+        sums, second = (
+            np.empty((len(rows), len(stack), p + 1)),
+            np.empty((len(rows), len(stack), p + 1, p + 1)),
+        )
+        sums[..., :p], sums[..., p] = of_x[..., -1, :-1], of_y[..., 1, 0]
+        second[..., :p, :p], second[..., p, p] = of_x[..., :-1, :-1], of_y[..., 0, 0]
+        second[..., :p, p] = second[..., p, :p] = stack.tiled(with_y)[0].transpose(2, 0, 1)
+        return sums, second, rows
