@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -153,13 +154,13 @@ class Sheets(Parts):
             shared = read(shared)
             batches = (tally.jobs(cut(shared | read(own)), together) for own, cut in slabs)
             small = (per_cell + common) * cells <= _PORTABLE_VALUES * self.grid.size
-            for found, caught in many.locally(
-                functools.partial(_one, function),
-                batches,
-                tally.expected_jobs,
-                portable=portable and small and fits,
-            ):
-                tally.add([found], caught)
+            one = functools.partial(_one, function)
+            # Small fits each hold BLAS to one thread, which costs less if it is done once.
+            with engine.single_threaded_blas() if small else contextlib.nullcontext():
+                for found, caught in many.locally(
+                    one, batches, tally.expected_jobs, portable=portable and small and fits
+                ):
+                    tally.add([found], caught)
         tally.warn()
 
     def _slabs(

@@ -10,18 +10,20 @@ from typing import Any
 import numpy as np
 
 from sdrx import engine
-from sdrx.data.groups import only_rows, spans_time
-from sdrx.data.sheets import Finished, GroupSheet
+from sdrx.data.groups import only_rows, predictors_in
+from sdrx.data.sheets import Finished, GroupSheet, Sheets
 from sdrx.engine import many
 from sdrx.errors import quiet
 from sdrx.groupwise.arrays import Cells, cells_of
 from sdrx.groupwise.together import fit_together
+from sdrx.groupwise.wide import SharedScores
 from sdrx.model import Model, parameters_of
 from sdrx.model.bundles import Bundle
 from sdrx.model.grouped import GroupedModel
 from sdrx.model.grouped_store import StoreBuilder
 from sdrx.numerics import Array
 from sdrx.numerics.stacks import picked
+from sdrx.parameters import Parameters
 from sdrx.pipeline.arguments import Methods, parse
 from sdrx.pipeline.grouped import attempt, portable_methods, split_up
 from sdrx.pipeline.options import Options
@@ -38,6 +40,8 @@ _STACKED: dict[str, Callable[[Any], bool]] = {
 }
 # A stack holds about so many numbers. More would save little, and leave a core idle at the end.
 _STACK_VALUES = 5 * 2**20
+# The principal scores of a smaller x take less time than the rest of a fit.
+_SHARED_BYTES = 2**20
 
 
 def fit_groups(
@@ -52,9 +56,6 @@ def fit_groups(
     """For each method, the model that holds what `fit_many` gives for each group alone."""
     chosen, shared = portable_methods(methods, options)
     groups, sheets = split_up(x, y, by=by, options=shared)
-    if options.get("steps") or options.get("y_steps"):
-        # A lag reaches from a month's samples into those of other months.
-        sheets = replace(sheets, every_row=spans_time(sheets.inputs, sheets.members))
     builders = {label: StoreBuilder(groups.grid.size) for label in chosen}
 
     def take(numbers: Array, outcomes: Mapping[str, Bundle | str]) -> None:
@@ -65,7 +66,11 @@ def fit_groups(
     for why, numbers in absent.items():
         take(numbers, dict.fromkeys(chosen, why))
     fitter = _Fitter(
-        fit_many=fit_many, methods=chosen, options=parse(chosen, shared)[1], masks=sheets.every_row
+        fit_many=fit_many,
+        methods=chosen,
+        options=parse(chosen, shared)[1],
+        masks=sheets.every_row,
+        scores=SharedScores() if _shares_large_x(sheets) else None,
     )
     together = fitter.together if fitter.can_stack(shared) else None
     with engine.reporting("by", options.get("progress")):
@@ -82,6 +87,7 @@ class _Fitter:
     options: Options
     #: Whether a group along the samples has every row, and must learn only from its own.
     masks: bool
+    scores: SharedScores | None
 
     def can_stack(self, keywords: Mapping[str, Any]) -> bool:
         given = {k: v for k, v in keywords.items() if v is not None and v is not False}
@@ -151,12 +157,28 @@ class _Fitter:
         return [(k, replace(own, numbers=some[own.numbers])) for k, own in found], alone, blank
 
     def _each(self, methods: Mapping[str, Method], arguments: Any) -> dict[str, Bundle | str]:
-        found = attempt(self.fit_many, methods=methods, **arguments)
+        found = attempt(self._fitted, methods=methods, arguments=arguments)
         if not isinstance(found, str):
-            return {label: Bundle.of(parameters_of(model)) for label, model in found.items()}
+            return {label: Bundle.of(model) for label, model in found.items()}
         if len(methods) == 1:
             return dict.fromkeys(methods, found)
         return {k: self._each({k: method}, arguments)[k] for k, method in methods.items()}
+
+    def _fitted(self, methods: Mapping[str, Method], arguments: Any) -> dict[str, Parameters]:
+        if self.scores and (shared := self.scores.fit(methods, self.options, arguments)):
+            return shared
+        found = self.fit_many(methods=methods, **arguments)
+        return {label: parameters_of(model) for label, model in found.items()}
+
+
+def _shares_large_x(sheets: Sheets) -> bool:
+    """Whether only y differs between the groups, and x is fitted as it is and worth sharing."""
+    inputs = {role: value for role, value in sheets.inputs.items() if value is not False}
+    split = [k for k, v in inputs.items() if set(getattr(v, "dims", ())) & set(sheets.whole)]
+    size = sum(getattr(value, "nbytes", 0) for value in predictors_in(inputs).values())
+    plain = not {"steps", "y_steps", "given", "select"} & inputs.keys()
+    plain = plain and inputs.get("missing") != "fill"
+    return split == ["y"] and not sheets.members and plain and size >= _SHARED_BYTES
 
 
 def _blankness(values: Array) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,14 +20,17 @@ from sdrx.data.groups import (
     axes_of,
     find_groups,
     inputs_of,
+    only_rows,
     predictors_in,
+    spans_time,
 )
 from sdrx.data.parts import Parts
-from sdrx.data.sheets import Sheets
+from sdrx.data.sheets import GroupSheet, Sheets
 from sdrx.data.stacking import Interleaving
 from sdrx.errors import InputError, quiet
 from sdrx.pipeline.arguments import RESERVED, MethodLike, Methods, parse
 from sdrx.plugin import Method
+from sdrx.steps import Lags, sorted_out
 
 OK = "ok"
 # About how many numbers a group's model holds, and for each feature; and the worth of a Dataset.
@@ -71,7 +74,9 @@ def split_up(x: Any, y: Any, *, by: Any, options: Mapping[str, Any]) -> tuple[Gr
     sheets = Sheets.of(inputs, groups.grid, members)
     assert isinstance(sheets, Sheets)
     _check_data(sheets, whole)
-    return groups, sheets
+    # A lag reaches from a month's samples into those of other months.
+    lags = any(isinstance(step, Lags) for step in sorted_out(options.get("steps"), None)[0])
+    return groups, replace(sheets, every_row=lags and spans_time(inputs, members))
 
 
 def for_each_group(
@@ -81,15 +86,31 @@ def for_each_group(
     groups, parts = split_up(x, y, by=by, options=options)
     _check_memory(groups.grid.size, _PER_OBJECT)
     wanted, absent = parts.lacking()
+    found: dict[int, Any] = {k: why for why, numbers in absent.items() for k in numbers.tolist()}
     with engine.reporting("by", options.get("progress")):
-        work = functools.partial(attempt, function)
-        found = parts.each(work, wanted=np.flatnonzero(wanted).tolist(), portable=True)
-    found |= {number: why for why, numbers in absent.items() for number in numbers.tolist()}
+        parts.run(
+            functools.partial(_result_of, function, parts.every_row),
+            lambda numbers, result: found.update({numbers.item(): result}),
+            wanted=wanted,
+            portable=True,
+        )
     results = [value for _, value in sorted(found.items())]
     if all(isinstance(result, str) for result in results):
         ((why, _),) = collections.Counter(results).most_common(1)
         refuse_all(groups, results.index(why), why)
     return Outcomes(groups=groups, parts=parts, results=results)
+
+
+def _result_of(function: Callable[..., Any], every_row: bool, sheet: GroupSheet) -> Any:
+    """One group's result, with only its own samples, or why it has none."""
+    if not every_row:
+        return attempt(function, **sheet.inputs)
+    result = attempt(function, **only_rows(sheet.inputs, sheet.rows))
+    ((dim, at),) = sheet.rows.items()
+    if isinstance(result, str) or dim not in result.dims:
+        return result
+    own = next(iter(predictors_in(inputs_of(sheet.inputs["x"], {})).values())).get_index(dim)[at]
+    return result.isel({dim: result.get_index(dim).isin(own)})
 
 
 def refuse_all(groups: Groups, number: int, why: str) -> NoReturn:

@@ -1,27 +1,121 @@
-"""`by=` against a loop over `sdrx.fit`."""
+"""`by=` against loops over its peers and over `sdrx.fit`, and on a million cells from Zarr."""
 
+import pickle
+import tempfile
+import time
+from pathlib import Path
+
+import dask.array as da
 import numpy as np
 import xarray as xr
+from scipy.signal import lfilter
 
 import sdrx
-from tests.benchmarks.harness import row, seconds, table
+from tests.benchmarks.harness import isolated, peer, row, seconds, table
+
+ROWS, FEATURES = 480, 8
+DIMS = ("cell", "time", "driver")
+# A loop is timed on so many cells, and scaled up.
+LOOPED = 500
 
 
-def main(cells=(200, 20_000)):
-    table("Cells of 480 x 8, in seconds", "method", "cells", "by", "loop", "directions", "predict")
-    for method in "sir", "pls":
-        sdrx.fit(np.eye(50, 3), np.arange(50.0), method=method)  # pays for the imports
-        for count in cells:
-            values = np.random.default_rng(0).standard_normal((count, 480, 9))
-            x = xr.DataArray(values[..., 1:], dims=("cell", "time", "driver"))
-            y, models = x[..., 0] + values[..., 0], []
+def series(count, persistence=0.0):
+    values = np.random.default_rng(0).standard_normal((count, ROWS, FEATURES + 1))
+    values = lfilter([1], [1, -persistence], values, axis=1) if persistence else values
+    x = xr.DataArray(np.ascontiguousarray(values[..., 1:]), dims=DIMS)
+    return x, x[..., 0] + values[..., 0]
 
-            def grouped(x=x, y=y, method=method, models=models):
-                models.append(sdrx.fit(x, y, by="cell", method=method, link="linear"))
 
-            def loop(x=x, y=y, method=method):
-                return [sdrx.fit(x[i], y[i], method=method, link="linear") for i in range(len(x))]
+def looped(fit, x, y, most=LOOPED):
+    """The seconds that a loop over every cell would take."""
+    count = min(most, len(y))
+    return seconds(lambda: [fit(x[i], y[i]) for i in range(count)], 2) * len(y) / count
 
-            times = seconds(grouped, 1), seconds(loop, 1)
-            members = (lambda m=models[0]: m.directions, lambda m=models[0], x=x: m.predict(x))
-            row(method, count, *times, *(seconds(member, 1) for member in members))
+
+def against_peers(cells):
+    table(
+        f"{cells:,} cells of {ROWS} x {FEATURES}, in seconds",
+        *("method", "autocorrelation", "by", "peer's loop", "times as fast", "sdrx.fit loop"),
+        "predict",
+    )
+    statsmodels = peer("statsmodels.regression.dimred")
+    sklearn = peer("sklearn.cross_decomposition")
+
+    def sliced(x, y):
+        return statsmodels.SlicedInverseReg(y, x).fit(slice_n=ROWS // 10)
+
+    def partial(x, y):
+        return sklearn.PLSRegression(3).fit(x, y)
+
+    cases = {
+        "sir": ({"method": "sir"}, statsmodels and sliced),
+        "pls, 3 components": ({"method": "pls", "n_components": 3}, sklearn and partial),
+        "pls, choosing them": ({"method": "pls"}, sklearn and partial),
+    }
+    for persistence in 0.0, 0.5, 0.8:
+        x, y = series(cells, persistence)
+        for name, (options, other) in cases.items():
+            models = []
+
+            def grouped(x=x, y=y, options=options, models=models):
+                models[:] = [sdrx.fit(x, y, by="cell", **options)]
+
+            ours = seconds(grouped, 3)
+            theirs = looped(other, x.values, y.values) if other else np.nan
+            plain = looped(lambda x, y, options=options: sdrx.fit(x, y, **options), x, y, 50)
+            predict = seconds(lambda m=models[0], x=x: m.predict(x), 1) if models[0].link else ""
+            row(name, persistence, ours, theirs, theirs / ours, plain, predict)
+
+
+def other_methods(cells):
+    table(f"{cells:,} cells, in seconds", "method", "by", "sdrx.fit loop")
+    x, y = series(cells)
+    for method in "save", "ols", "pcr", "phd", "pfc":
+        ours = seconds(lambda method=method: sdrx.fit(x, y, by="cell", method=method), 1)
+        row(method, ours, looped(lambda x, y, m=method: sdrx.fit(x, y, method=m), x, y, 100))
+
+
+def sharing_x(cells, features):
+    table("Groups that share x, with pls, in seconds", "x", "groups", "by", "sdrx.fit loop")
+    rng = np.random.default_rng(0)
+    for width, count in (FEATURES, cells), (features, 6):
+        x = xr.DataArray(rng.standard_normal((ROWS, width)), dims=DIMS[1:])
+        y = xr.DataArray(rng.standard_normal((count, ROWS)) + x.values[:, 0], dims=DIMS[:2])
+        ours = seconds(lambda x=x, y=y: sdrx.fit(x, y, by="cell", method="pls"), 1)
+        plain = looped(lambda _, y, x=x: sdrx.fit(x, y, method="pls"), y, y, 6)
+        row(f"{ROWS} x {width:,}", count, ours, plain)
+
+
+def from_store(path, cells, method):
+    """The seconds of a fit to the first cells of a store, and the megabytes of its results."""
+    data, start = xr.open_zarr(path).isel(cell=slice(cells)), time.perf_counter()
+    model = sdrx.fit(data.x, data.y, by="cell", method=method)
+    taken, sizes = time.perf_counter() - start, []
+    # The arrays are handed over as they are, so that measuring them copies none.
+    rest = pickle.dumps(model, 5, buffer_callback=lambda own: sizes.append(own.raw().nbytes))
+    return taken, (sum(sizes) + len(rest)) / 1e6
+
+
+def stored(cells):
+    columns = "cells", "seconds", "microseconds a cell", "results, MB", "peak beyond them, MB"
+    table(f"Cells of {ROWS} x {FEATURES} in single precision, from Zarr", "method", *columns)
+    rng, chunk = da.random.default_rng(0), min(cells, 2000)
+    x = rng.standard_normal((cells, ROWS, FEATURES), chunks=(chunk, -1, -1)).astype("f4")
+    y = x[..., 0] + rng.standard_normal((cells, ROWS), chunks=(chunk, -1)).astype("f4")
+    with tempfile.TemporaryDirectory() as folder:
+        path, plain = str(Path(folder) / "cells.zarr"), {"compressors": None}
+        data = xr.Dataset({"x": (DIMS, x), "y": (DIMS[:2], y)})
+        data.to_zarr(path, encoding={"x": plain, "y": plain})
+        for method in "sir", "pls":
+            for count in cells // 4, cells:
+                (taken, results), peak = isolated(from_store, path, count, method)
+                row(method, count, taken, taken / count * 1e6, results, peak - results)
+
+
+def main(cells=20_000, features=64_800, in_store=1_000_000):
+    """The store takes 17 GB of the temporary folder for each million cells."""
+    sdrx.fit(np.eye(50, 3), np.arange(50.0), method="pls")  # pays for the imports
+    against_peers(cells)
+    other_methods(cells)
+    sharing_x(cells, features)
+    stored(in_store)

@@ -285,6 +285,7 @@ def test_cross_validation(field, table):
     plain = sdrx.cross_validate(x[:, 2], y[:, 2], **options)
     same(found.drop_vars("status").sel(lon=3), plain)
     assert found.pooled_score[0].isnull().all() and found.status[0] != "ok"
+    assert "y lacks" in sdrx.cross_validate(x, y[:, :2], by="lon", **options).status[2].item()
     found = sdrx.cross_validate(table.drop(columns="y"), table.y[30:], by="site", **options)
     north = table[30:].query("site == 'north'")
     plain = sdrx.cross_validate(north[list("abc")], north.y, **options)

@@ -12,6 +12,7 @@ from scipy.signal import lfilter
 import sdrx
 from sdrx.groupwise import fit as groupwise
 from sdrx.model import grouped_applying, parameters_of, saving
+from sdrx.pipeline import wide
 from sdrx.plugin import Estimate, Method, Responses, Traits, stackable
 from sdrx_plugins.inverse.sir import SIR
 from tests.support import Counted
@@ -270,3 +271,16 @@ def test_a_plugin_can_be_stacked_but_does_not_inherit_that(alone):
 
     check(x, y, method=Other())
     assert alone == [0, 1, 2]
+
+
+@pytest.mark.parametrize("method", ["pls", "sir", "pcr"])
+def test_leads_share_the_scores_of_a_wide_x(method, monkeypatch):
+    monkeypatch.setattr(groupwise, "_SHARED_BYTES", 0)
+    x, y = cells(5, 50, 80, persistence=(0.5, 0.5))
+    x, y = x[0], y / 9 + x[0, :, 3]
+    x[:, 7], x[4], y[:, :2], y[3:, -3:], y[2, 9] = np.nan, np.nan, np.nan, np.nan, -9999
+    check(x, y, method=method, link="linear")
+    grams, exact = [], wide.exact
+    monkeypatch.setattr(wide, "exact", lambda *args: grams.append(1) or exact(*args))
+    sdrx.fit(x, y, by="cell", method=method)
+    assert len(grams) == 2
