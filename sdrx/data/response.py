@@ -28,8 +28,9 @@ from sdrx.numerics.slicing import Atoms, slice_count, slice_numbers, slice_targe
 STEPS = 256
 #: How many leading components stand for a y that is a field.
 LEADING = 10
-# Up to so many classes have their indicators beside x. For more, sums by class cost less.
-_FEW_CLASSES = 16
+#: Up to so many classes have their indicators beside x. For more, sums by class cost less.
+#: Saved statistics depend on it.
+FEW_CLASSES = 16
 # Folds are dealt out by one of the first few responses.
 _DEALING = 8
 
@@ -81,7 +82,7 @@ class Response:
         #: Whether the responses are too many for their covariances with each other to be gathered.
         self.many = self.size > MANY_RESPONSES
         #: Whether the classes' moments come from sums by class, and not from their indicators.
-        self.by_class = self.n_classes > _FEW_CLASSES
+        self.by_class = self.n_classes > FEW_CLASSES
         #: The weight on each response's variance.
         self.weight = read_only(
             np.ones(self.size) if labels.response_weight is None else labels.response_weight

@@ -16,6 +16,7 @@ from typing import Any
 import xarray as xr
 
 from sdrx.data import trees
+from sdrx.data.migrations import migrated
 from sdrx.data.places import Place
 from sdrx.errors import InputError
 
@@ -73,13 +74,13 @@ def _untouched(place: Place, mark: str) -> bool:
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The tree that `write` saved."""
+    """The tree that `write` saved, in the form that it would have now."""
     place = Place.of(path)
     if not place.exists():
         raise FileNotFoundError(f"There is no file or folder {place}.")
     try:
         with _opened(place) as (attrs, variables):
-            return dict(trees.decode(json.loads(_content(place, attrs)), variables))
+            return migrated(dict(trees.decode(json.loads(_content(place, attrs)), variables)))
     except (InputError, PermissionError):
         raise
     except (OSError, RuntimeError, ValueError, KeyError, TypeError) as error:

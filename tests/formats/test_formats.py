@@ -94,6 +94,28 @@ def test_an_old_file_gives_the_results_that_it_gave(version, name, tmp_path):
     assert found["patterns"].lat.values.tolist() == [-5.5, 5.5]
 
 
+def many_classes(days):
+    """Weighted days in 20 classes."""
+    day = xr.DataArray(
+        days, coords={"time": np.datetime64("2000-01-01", "ns") + days * 86400 * 10**9}
+    )
+    number = day * 7 % 20
+    rate = xr.DataArray(np.sqrt([2, 3, 5, 7]), dims="k")
+    x = 50 + np.sin(day * rate) + np.cos(number * rate) / rate**2
+    return {"x": x, "y": number.astype(str), "sample_weight": 2 + np.sin(day)}
+
+
+@pytest.mark.parametrize("method", ["pls", "pcr", "ols", "pfc", "spca"])
+def test_statistics_with_an_indicator_for_each_of_many_classes(method):
+    """They are sums by class now. The file has the first 200 days, for these methods."""
+    old = sdrx.load(HERE / "v1" / "many_classes.nc")
+    new = sdrx.moments(**many_classes(np.arange(200)), methods=["pls"])
+    later = sdrx.moments(**many_classes(np.arange(200, 300)), methods=["pls"], like=old)
+    for pair in ((old, new), (old + later, new + later), (later + old, later + new)):
+        a, b = (sdrx.fit(own, method=method).to_dataset() for own in pair)
+        xr.testing.assert_allclose(a, b, rtol=1e-6, atol=1e-9)
+
+
 def write():
     (folder := HERE / f"v{FORMAT_VERSION}").mkdir()
     x, y = data()

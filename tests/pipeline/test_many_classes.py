@@ -19,7 +19,8 @@ def classes(n=900, p=6, count=20):
 
 def both_ways(monkeypatch, function):
     by_class = function()
-    monkeypatch.setattr("sdrx.data.response._FEW_CLASSES", 10**6)
+    for module in ("response", "migrations"):
+        monkeypatch.setattr(f"sdrx.data.{module}.FEW_CLASSES", 10**6)
     xr.testing.assert_allclose(by_class, function(), rtol=1e-6, atol=1e-8)
 
 
