@@ -9,10 +9,10 @@ import numpy as np
 from sdrx.data.blocks import Blocks
 from sdrx.data.dependence import inflation_of
 from sdrx.data.pieces import Pieces
-from sdrx.data.response import as_columns
 from sdrx.data.table import required
 from sdrx.numerics import Array
-from sdrx.numerics.linalg import eigen
+from sdrx.numerics.indicators import Contrasts
+from sdrx.numerics.linalg import eigen, orthonormal
 from sdrx.plugin import Problem
 from sdrx.plugin.needs import RESPONSES
 from sdrx.tuning.refits import Sample
@@ -38,20 +38,34 @@ def correlations(rows: Sample) -> tuple[Array, Array]:
         if max(problem.blocks.length) > 1:
             rows = Sample.of(problem, _NEIGHBOURS).labelled()
     y = problem.features.moments(RESPONSES)
-    whitener = _whitener(problem, y.covariance)
-    parts = y.cross @ whitener / np.sqrt(problem.features.variance)[:, None]
-    correlation = parts[:, 0] if parts.shape[1] == 1 else np.linalg.norm(parts, axis=1)
-    correlation = np.clip(correlation, -1, 1)
+    if problem.response.n_classes:
+        cross = y.cross @ Contrasts(y.mean)
+        standard = _some_contrasts(y.mean)[rows.block.y[:, 0].astype(np.intp)]
+    else:
+        whitener = _whitener(problem, y.covariance)
+        cross, standard = y.cross @ whitener, (rows.block.y - y.mean) @ whitener
+    parts, count = cross / np.sqrt(problem.features.variance)[:, None], cross.shape[1]
+    correlation = np.clip(parts[:, 0] if count == 1 else np.linalg.norm(parts, axis=1), -1, 1)
 
-    standard = (as_columns(problem.response.n_classes, rows.block.y) - y.mean) @ whitener
-    count = whitener.shape[1]
     inflation = np.maximum(_inflations(rows, standard), least)
-    n = np.maximum(problem.statistics.n / inflation, count + 2)
-    return correlation, betaincc(count / 2, (n - 1 - count) / 2, correlation**2)
+    left = np.maximum(problem.statistics.n / inflation - 1 - count, 1)
+    # With more degrees of freedom, an F test would take an error in the inflation for a relation.
+    freedom = count if problem.blocks.kind == "rows" else min(count, _MOST_RESPONSES)
+    explained = correlation**2 * freedom / count
+    return correlation, betaincc(
+        freedom / 2, left / 2, explained / (explained + 1 - correlation**2)
+    )
+
+
+def _some_contrasts(share: Array) -> Array:
+    """Each class's value of some uncorrelated contrasts with unit variance, or of all if few."""
+    root, count = np.sqrt(share)[:, None], min(int(np.count_nonzero(share)) - 1, _MOST_RESPONSES)
+    drawn = np.random.default_rng(0).standard_normal((len(share), count)) * (root > 0)
+    return np.asarray(orthonormal(np.hstack([root, drawn]))[:, 1:] / np.where(root > 0, root, 1))
 
 
 def _whitener(problem: Problem, covariance: Array) -> Array:
-    """To uncorrelated combinations of the responses. One alone rises with y, or the last class."""
+    """To uncorrelated combinations of numeric responses. One alone rises with y."""
     most = int(np.clip(problem.n / _SAMPLES_EACH, 1, _MOST_RESPONSES))
     if problem.labels.y_is_field:
         return problem.response.components(most, standardize=True).weights

@@ -72,15 +72,20 @@ def shuffled_p_value(
     """
     root, blocks = np.sqrt(rows.block.w / rows.block.w.sum())[:, None], _binding(rows.problem)
     in_x = _views_of_x(rows, root, curvature)
-    in_y = [targets_of(rows, mean_only=True) * root]
-    if spread and not rows.problem.response.n_classes:
-        in_y.append(targets_of(rows, mean_only=False) * root)
     shuffles = blocks.shuffles(rows.block.row, np.random.default_rng(seed))
-    step = max(1, _BATCH_VALUES // sum(targets.size for targets in in_y))
-    found = [_sums_of_squares(in_x, in_y, np.arange(len(rows))[None])]
+    if rows.problem.response.by_class:
+        number = np.unique(rows.block.y[:, 0], return_inverse=True)[1]
+        measure = functools.partial(_sums_of_class_squares, in_x, number, root[:, 0])
+        step = max(1, _BATCH_VALUES // len(rows))
+    else:
+        in_y = [targets_of(rows, mean_only=True) * root]
+        if spread and not rows.problem.response.n_classes:
+            in_y.append(targets_of(rows, mean_only=False) * root)
+        measure = functools.partial(_sums_of_squares, in_x, in_y)
+        step = max(1, _BATCH_VALUES // sum(targets.size for targets in in_y))
+    found = [measure(np.arange(len(rows))[None])]
     for start in engine.iterations(range(0, draws, step), "shuffle"):
-        orders = np.array(list(itertools.islice(shuffles, min(step, draws - start))))
-        found.append(_sums_of_squares(in_x, in_y, orders))
+        found.append(measure(np.array(list(itertools.islice(shuffles, min(step, draws - start))))))
     # Cube roots are about normal, and so compare fairly between views of few and many columns.
     sizes = np.cbrt(np.hstack(found))
     deviation = np.maximum(sizes.std(axis=1, keepdims=True), 1e-6 * sizes.max() + 1e-300)
@@ -114,6 +119,21 @@ def _sums_of_squares(in_x: list[Array], in_y: list[Array], orders: Array) -> Arr
             squares = ((columns.T @ shuffled.reshape(len(targets), -1)) ** 2).sum(axis=0)
             sums.append(squares.reshape(len(orders), -1).sum(axis=1) / variance)
     return np.array(sums)
+
+
+def _sums_of_class_squares(in_x: list[Array], number: Array, root: Array, orders: Array) -> Array:
+    """The same for the centred indicators of many classes, which are never formed."""
+    from scipy.sparse import csc_array
+
+    n, share, sums = len(number), np.bincount(number, root**2), []
+    lengths = root**2 * (1 - 2 * share[number] + share @ share)
+    views = [np.ones((n, 1)), *map(np.ascontiguousarray, in_x)]
+    for order in orders:
+        members = csc_array((root[order], number[order], np.arange(n + 1)), (len(share), n))
+        by_class = (members @ columns for columns in views)
+        of_ones, *squares = (((own - np.outer(share, own.sum(0))) ** 2).sum() for own in by_class)
+        sums.append(np.divide(squares, max(lengths[order].sum() - of_ones / n, 1e-12)))
+    return np.transpose(sums)
 
 
 def _views_of_x(rows: Sample, root: Array, curvature: bool) -> list[Array]:

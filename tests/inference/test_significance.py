@@ -128,3 +128,14 @@ def test_plots_mark_what_passes(field):
     line = plot(significance(x.values.reshape(40, -1), y.values, method="pls"), level=1e-4)
     assert {place for place, _ in marked(line)} == set(range(16))
     plt.close("all")
+
+
+def test_every_one_of_many_classes_counts():
+    rng = np.random.default_rng(0)
+    number = rng.permutation(np.arange(900) % 300)
+    x = rng.standard_normal((900, 3)) + rng.standard_normal((300, 3))[number] * [0, 0.3, 1]
+    expected = stats.f_oneway(*(x[number == k] for k in range(300)))
+    found = significance(x, number.astype(str), method="pls", resamples=99)
+    odds = expected.statistic * 299 / 600
+    np.testing.assert_allclose(found.correlation**2, odds / (1 + odds))
+    np.testing.assert_allclose(found.feature_p_value, expected.pvalue, rtol=1e-6)
