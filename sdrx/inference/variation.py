@@ -37,10 +37,10 @@ class Variation:
         """Where y may be noise, resamples of its pairs with x would all repeat one accident."""
         problem, method = fit.problem, fit.method
         required(problem.table)
-        on_features = problem.projection.principal is not None and problem.features_seen
+        rereads_x = problem.projection.principal is not None and problem.features_seen
         with quiet():
             noise = method.traits.needs_y and not finds_direction(problem, method, fit.options)
-        if shuffles_y := noise and not on_features:
+        if shuffles_y := noise and not rereads_x:
             # More rows do not steady a direction that is not there.
             source: Sample | GroupMoments = replace(Sample.of(problem, MOST_ROWS), share=1.0)
         else:
@@ -145,7 +145,8 @@ class Variation:
         if self.fit.method.traits.unit_scores:
             left, _, right = np.linalg.svd(shared)
             return np.asarray(left @ right)
-        variances = np.outer(variance, self.fit.scores.covariance.diagonal())
-        pairs, turn = linear_sum_assignment(-(shared**2) / variances), np.zeros_like(shared)
+        deviations = np.outer(np.sqrt(variance), np.sqrt(self.fit.scores.covariance.diagonal()))
+        pairs = linear_sum_assignment((shared / deviations) ** 2, maximize=True)
+        turn = np.zeros_like(shared)
         turn[pairs] = np.where(shared[pairs] < 0, -1, 1)
         return turn

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class GroupMoments:
     #: The groups are drawn as units, but a row's repeats are independent, and so vary less.
     spread: float
     #: The share of the data that they hold.
-    share: float = 1.0
+    share: ClassVar[float] = 1.0
 
     @classmethod
     def of(cls, problem: Problem, method: Method) -> GroupMoments | None:
@@ -57,17 +57,16 @@ class GroupMoments:
         group = folds.of_count(size, table, blocks, seed=problem.seed).part
         for key, plan in plans.items():
             if plan.labels:
-                labels = functools.partial(_crossed, group, plan.labels, plan.size)
+                labels = functools.partial(_within_group, group, plan.labels, plan.size)
                 plans[key] = replace(plan, labels=labels, size=size * plan.size)
-        plans[_TOTAL] = Plan(
-            labels=functools.partial(_crossed, group, None, 1), size=size, covariances=True
-        )
+        by_group = functools.partial(_within_group, group, None, 1)
+        plans[_TOTAL] = Plan(labels=by_group, size=size, covariances=True)
         if not engine.fits_in_memory(working_values(table.width, plans)):
             return None
         found = scan(plans, table)[0].only(problem.statistics.features)
         spread = 1.0
         if table.repeats is not None and blocks.kind == "rows":
-            spread = math.sqrt(found.square_weight / table.without_x().reduce(_square_weight))
+            spread = math.sqrt(found.square_weight / table.without_x().reduce(_squared_row_weights))
         statistics = replace(found, learned=response.learned)
         return cls(problem=problem, statistics=statistics, units=size, spread=spread)
 
@@ -96,7 +95,8 @@ def resampler(problem: Problem, method: Method) -> Sample | GroupMoments:
     """The rows if they are few. Otherwise groups of them all, and failing that, a sample."""
     if problem.projection.principal is not None:
         return Sample.of(problem, max(problem.n_rows, MOST_ROWS))
-    moments = method.traits.moments
+    # The leading components of a field, and its moments with x, are not among the groups' sums.
+    moments = method.traits.moments and not problem.labels.y_is_field
     by_groups = moments and problem.n_rows > MOST_ROWS and not problem.features_seen
     groups = GroupMoments.of(problem, method) if by_groups else None
     # Moments cost so little that a table of counts is worth spelling out in full.
@@ -141,11 +141,12 @@ def resampled_fits(
         yield found, counts
 
 
-def _square_weight(block: Block) -> float:
+def _squared_row_weights(block: Block) -> float:
+    """Unlike `block.square_weight`, it takes a row and its repeats as one."""
     return float(block.w @ block.w)
 
 
-def _crossed(
+def _within_group(
     group: Callable[[Array], Array],
     labels: Callable[[Block], Array] | None,
     size: int,

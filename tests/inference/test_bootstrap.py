@@ -128,3 +128,23 @@ def test_refusals():
         sdrx.bootstrap(x, y, method="sir", confidence=95)
     with pytest.raises(sdrx.InputError, match="needs the rows"):
         sdrx.bootstrap(sdrx.moments(x, y, methods=["sir"]), method="sir")
+
+
+@pytest.mark.parametrize(("method", "cells"), [("pls", (130,)), ("ols", (4, 4)), ("cca", (130,))])
+def test_many_rows_of_a_field_are_resampled(monkeypatch, method, cells):
+    monkeypatch.setattr("sdrx.tuning.resampling.MOST_ROWS", 300)
+
+    def make(seed):
+        rng = np.random.default_rng(seed)
+        x, noise = rng.standard_normal((400, 3)), rng.standard_normal((400, *cells))
+        y = (noise.T + x @ [0.3, 0.2, 0.1]).T
+        return xr.DataArray(x, dims=["case", "k"]), xr.DataArray(y).rename(dim_0="case")
+
+    assert_errors_are_the_spread(make, method=method, n_components=1, dim="case")
+
+
+@pytest.mark.parametrize("unit", [1e150, 1e-150])
+def test_extreme_units_leave_the_errors_as_they_are(unit):
+    x, y = draw("linear", 0, p=4)
+    plain, scaled = (sdrx.bootstrap(own, y, method="pca", resamples=10) for own in (x, x * unit))
+    np.testing.assert_allclose(scaled.directions_error, plain.directions_error, rtol=1e-6)
