@@ -10,14 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from sdrx.plugin import Array, Estimate, Guess, Problem, Refined, complement
+from sdrx.plugin import Array, Estimate, Guess, Problem, Refined, complement, distance
 from sdrx_plugins.forward.mave import MAVE
 from sdrx_plugins.forward.targets import working_responses
 
 # A link in more dimensions than this is no more exact than the methods themselves.
 _MOST_DIRECTIONS = 4
-# A clear direction explains so many times what its parameters would by chance.
-_CLEAR = 3
+# A clear direction explains so many times what its parameters would by chance. It also explains
+# this share of what is left, since the finer link of a spare one may gain a little.
+_CLEAR, _LEAST_SHARE = 3, 0.03
+# A guess was far off if the sample turned it by more than this.
+_FAR = 0.2
 
 #: From the span so far, to bases with one more direction that are worth a try.
 Starts = Callable[[Array], Iterator[Array]]
@@ -44,6 +47,14 @@ def sharpened(problem: Problem, found: Estimate, *, may_stray: bool = False) -> 
     return replace(found, basis=basis, notes=[*found.notes, note])
 
 
+def reshaped(refined: Refined) -> Refined:
+    """Refined again if the guess was far off, since the link's shape was chosen along that."""
+    guess, basis = refined.guess, refined.last.model.basis
+    if distance(guess.basis, basis) <= _FAR:
+        return refined
+    return Refined.of(refined.problem, replace(guess, basis=basis))
+
+
 def _clear_directions(problem: Problem, starts: Starts) -> Refined | None:
     """Add a direction while it explains more of the sample than chance would."""
     rows, responses = Refined.rows_of(problem), working_responses(problem, "central", tails=True)
@@ -54,11 +65,12 @@ def _clear_directions(problem: Problem, starts: Starts) -> Refined | None:
             refined = Refined.of(problem, Guess(basis=basis, responses=responses))
             (link,) = refined.last.model.links
             chance = (len(link.surface.centres) + problem.p) / refined.last.n
-            if link.residual < left * (1 - _CLEAR * chance):
+            if link.residual < left * (1 - max(_CLEAR * chance, _LEAST_SHARE)):
                 break
         else:
             break
-        clear, span, left = refined, refined.last.model.basis, link.residual
+        clear = reshaped(refined)
+        span, left = clear.last.model.basis, clear.last.model.links[0].residual
     return clear
 
 

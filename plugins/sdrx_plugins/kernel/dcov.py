@@ -23,11 +23,11 @@ from sdrx.plugin import (
     Sampled,
     Traits,
     eigen,
-    finish,
     minimize,
     minimize_subspace,
 )
 from sdrx_plugins.forward.large import search_rows
+from sdrx_plugins.forward.sharpening import reshaped
 from sdrx_plugins.forward.targets import working_responses
 from sdrx_plugins.kernel.dcov_pairs import AllPairs, Anchors, centred_distances
 from sdrx_plugins.kernel.starts import local_start, moment_needs, moment_starts
@@ -64,7 +64,8 @@ class DCOV(Method):
         if can_turn and problem.n_rows > search_rows(problem):
             # Unless the scores are independent of the rest of x, the maximum is off the subspace.
             central = working_responses(problem, "central", tails=True)
-            finished = finish(problem, Guess(basis=basis, responses=central))
+            refined = Refined.of(problem, Guess(basis=basis, responses=central))
+            finished = reshaped(refined).finished()
             basis, converged = finished.basis, finished.converged
             notes = ["The answer for a sample was finished by a regression on every row."]
         elif can_turn and len(sample) < problem.n_rows:
