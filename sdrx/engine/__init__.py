@@ -7,13 +7,24 @@ from sdrx.engine.blas import single_threaded_blas
 from sdrx.engine.jobs import Job, Task, Window, add, flat_index, split
 from sdrx.engine.limits import check_memory, fits_in_memory
 from sdrx.engine.progress import iterations, reporting
-from sdrx.engine.run import in_pieces, is_lazy, map_rows, project, reduce, unmasked, with_axes
+from sdrx.engine.run import (
+    batches,
+    in_pieces,
+    is_lazy,
+    map_rows,
+    project,
+    reduce,
+    summed,
+    unmasked,
+    with_axes,
+)
 
 __all__ = [
     "Job",
     "Task",
     "Window",
     "add",
+    "batches",
     "check_memory",
     "fits_in_memory",
     "flat_index",
@@ -26,6 +37,7 @@ __all__ = [
     "reporting",
     "single_threaded_blas",
     "split",
+    "summed",
     "unmasked",
     "with_axes",
 ]

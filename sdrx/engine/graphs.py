@@ -21,8 +21,9 @@ from numpy.typing import DTypeLike
 
 from sdrx.engine import scheduler, threads
 from sdrx.engine.blas import in_worker_thread
+from sdrx.engine.bundles import packed
 from sdrx.engine.jobs import Job, Task, Window, total
-from sdrx.engine.parcels import Parcel, deliver, pack, unchanged
+from sdrx.engine.parcels import Parcel, deliver, unchanged
 from sdrx.engine.progress import current, logger
 from sdrx.numerics import Array
 
@@ -88,19 +89,26 @@ def _write(out: Array, blocks: list[Array], window: Window) -> None:
     out[window] = blocks[0]
 
 
-def project(task: Task, array: Any, width: int) -> Any:
-    """For each sample, the sum over its tiles of the task's `width` numbers. Lazy."""
-    features = range(task.sample_axes, array.ndim)
+def project(task: Task, arrays: Sequence[Any], width: int) -> Any:
+    """For each sample, the sum over its blocks of the task's `width` numbers. Lazy."""
+    if task.cut == "rows":
+        # The result outlives the call, so an array in memory becomes part of its graph.
+        arrays = [
+            a if isinstance(a, da.Array) else da.from_array(a, chunks, name=False)
+            for a, chunks in _in_rows(arrays, task.sample_axes)
+        ]
+    widest = max(arrays, key=lambda array: array.ndim)
+    features = range(task.sample_axes, widest.ndim)
     pieces = _on_chunks(
-        functools.partial(_project_chunk, task, _starts(array), width),
-        array,
-        new_axis=array.ndim,
+        functools.partial(_project_chunk, task, _starts(widest), width),
+        packed(arrays),
+        new_axis=widest.ndim,
         chunks=(
-            *array.chunks[: task.sample_axes],
-            *((1,) * array.numblocks[axis] for axis in features),
+            *widest.chunks[: task.sample_axes],
+            *((1,) * widest.numblocks[axis] for axis in features),
             (width,),
         ),
-        meta=np.empty((0,) * (array.ndim + 1)),
+        meta=np.empty((0,) * (widest.ndim + 1)),
     )
     summed = pieces.sum(axis=tuple(features)) if features else pieces
     return scheduler.compute([summed])[0] if scheduler.stays_here(summed) else summed
@@ -139,25 +147,26 @@ def _map_chunk(function: Callable[[Array], Array], chunk: Array, _: Sequence[int
 
 
 def _project_chunk(
-    task: Task, starts: list[Array], width: int, chunk: Array, block_id: Sequence[int]
+    task: Task, starts: list[Array], width: int, chunks: Sequence[Array], block_id: Sequence[int]
 ) -> Array:
     origin = _origin(starts, block_id)
-    out = threads.project(task, [np.asarray(chunk)], width, origin, threaded=False)
-    return out.reshape(*out.shape[:-1], *(1,) * (chunk.ndim - task.sample_axes), width)
+    out = threads.project(task, list(map(np.asarray, chunks)), width, origin, threaded=False)
+    return out.reshape(*out.shape[:-1], *(1,) * (len(starts) - task.sample_axes), width)
 
 
 def _layouts(task: Task, arrays: Sequence[Any]) -> Iterator[tuple[list[Any], int]]:
     """The arrays, chunked as the task needs, and their offset on the first feature axis."""
     axes, cut = task.sample_axes, task.cut
     lead = next(array for array in arrays if isinstance(array, da.Array))
-    if cut == "tiles":
+    if cut != "rows" and len(arrays) > 1:
+        chunks = lead.chunks if cut == "tiles" else lead.shape
+        yield [_chunked(array, chunks, carry=True) for array in arrays], 0
+    elif cut == "tiles":
         yield [lead], 0
     elif cut == "rows":
-        lead = max(arrays, key=lambda array: isinstance(array, da.Array) * (1 + array.size))
-        samples = _joined(lead, range(axes, lead.ndim)).chunks[:axes]
         lazy = [array for array in arrays if isinstance(array, da.Array)]
         carry = scheduler.shares_memory() or any(map(scheduler.stays_here, lazy))
-        yield [_chunked(array, samples + array.shape[axes:], carry) for array in arrays], 0
+        yield [_chunked(array, chunks, carry) for array, chunks in _in_rows(arrays, axes)], 0
     else:
         held = math.prod([*lead.shape[:axes], *map(max, lead.chunks[axes:])]) * lead.dtype.itemsize
         if held <= _SLAB_BYTES or lead.ndim == axes or math.prod(lead.numblocks[:axes]) == 1:
@@ -167,6 +176,15 @@ def _layouts(task: Task, arrays: Sequence[Any]) -> Iterator[tuple[list[Any], int
         for start in range(0, lead.shape[axes], step):
             slab = lead[(slice(None),) * axes + (slice(start, start + step),)]
             yield [_joined(slab, range(axes))], start
+
+
+def _in_rows(arrays: Sequence[Any], axes: int) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """Each array and its chunks of whole rows, which follow the largest. It has them, if lazy."""
+    lead = max(arrays, key=lambda array: isinstance(array, da.Array) * (1 + array.size))
+    samples = _joined(lead, range(axes, lead.ndim)).chunks[:axes]
+    for array in arrays:
+        chunks = (*samples, *((size,) for size in array.shape[axes:]))
+        yield _chunked(array, chunks, carry=True), chunks
 
 
 def _joined(array: Any, whole: range) -> Any:
@@ -189,8 +207,8 @@ def _joined(array: Any, whole: range) -> Any:
 def _chunked(array: Any, chunks: tuple[Any, ...], carry: bool) -> Any:
     """The array in these chunks, or left in memory if tasks can cheaply cut their own from it."""
     if isinstance(array, da.Array):
-        return array.rechunk(chunks)
-    if array.nbytes <= _CARRIED_BYTES or carry:
+        return array if array.chunks == chunks else array.rechunk(chunks)
+    if carry or array.nbytes <= _CARRIED_BYTES:
         return array
     return scheduler.sent_once(array, chunks)
 
@@ -204,17 +222,8 @@ def _partials(task: Task, arrays: list[Any], offset: int) -> Any:
     if offset:
         starts[task.sample_axes] += offset
     meta = np.empty((0,) * widest.ndim, object)
-    packed = da.blockwise(
-        pack,
-        index,
-        *(item for array in lazy for item in (array, index[: array.ndim])),
-        adjust_chunks=dict.fromkeys(index, 1),
-        align_arrays=False,
-        dtype=object,
-        meta=meta,
-    )
     run = functools.partial(_run_chunk, task, starts, carried)
-    partials = _on_chunks(run, packed, meta=meta)
+    partials = _on_chunks(run, packed(lazy), meta=meta)
     if task.spans is None:
         return partials
     wanted = np.zeros(widest.numblocks[0], bool)

@@ -22,7 +22,8 @@ class Task:
 
     Arrays have their `sample_axes` first. `function(blocks, window)` gets one block of each and
     its place in the whole. Blocks are whole "rows" of all the arrays, or whole "columns" or any
-    "tiles" of one array, and hold about `values` numbers.
+    "tiles" of one array, and hold about `values` numbers. Several arrays that have only the sample
+    axes may be cut together in any of these ways.
     """
 
     function: Callable[[list[Array], Window], Any]

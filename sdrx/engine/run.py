@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,12 +11,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sdrx.engine import threads
-from sdrx.engine.jobs import Job, Task, add
+from sdrx.engine.jobs import Job, Task, add, total
 from sdrx.engine.progress import current
 from sdrx.numerics import Array
 
 #: The most bytes of a chunked y and its weights that are kept between passes in this process.
 KEPT_BYTES = 2**27
+# Arrays with fewer columns than this are read together, until their chunks have so many values.
+_NARROW, _BATCH_VALUES = 64, 2**23
 
 
 def is_lazy(array: Any) -> bool:
@@ -95,14 +98,42 @@ def _with_kept(task: Task, arrays: Sequence[Any]) -> Sequence[Any]:
 def project(task: Task, arrays: Sequence[Any], width: int) -> Any:
     """For each sample, the sum over its blocks of the task's `width` numbers.
 
-    A chunked array must come alone, and gives a lazy result.
+    The result is lazy if any array is chunked.
     """
-    if not is_lazy(arrays[0]):
+    if not any(map(is_lazy, arrays)):
         return threads.project(task, arrays, width)
     from sdrx.engine import graphs
 
-    (array,) = arrays
-    return graphs.project(task, array, width)
+    return graphs.project(task, arrays, width)
+
+
+def summed(arrays: Sequence[Any]) -> Any:
+    """The sum of any number of arrays that broadcast together; lazy if any is."""
+    if not any(map(is_lazy, arrays)):
+        return total(arrays)
+    from sdrx.engine import bundles
+
+    return bundles.summed(arrays)
+
+
+def batches(arrays: Sequence[Any], sample_axes: int, widths: Sequence[int]) -> list[list[int]]:
+    """The numbers of the arrays, in batches whose rows are worth reading side by side.
+
+    A batch has narrow arrays with the same samples and chunks of them, and few enough to hold.
+    """
+    found: list[list[int]] = []
+    filling: dict[Any, tuple[list[int], int]] = {}
+    for number, (array, width) in enumerate(zip(arrays, widths, strict=True)):
+        chunks = array.chunks[:sample_axes] if is_lazy(array) else None
+        held = 0 if chunks is None else width * math.prod(map(max, chunks))
+        kind = (array.shape[:sample_axes], chunks) if width < _NARROW else number
+        batch, size = filling.get(kind, ([], 0))
+        if not batch or size + held > _BATCH_VALUES:
+            batch, size = [], 0
+            found.append(batch)
+        batch.append(number)
+        filling[kind] = batch, size + held
+    return found
 
 
 def map_rows(

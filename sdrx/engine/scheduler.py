@@ -35,9 +35,12 @@ def shares_memory() -> bool:
 
 def stays_here(collection: Any) -> bool:
     """Whether it reads what `in_pieces` has cut, while tasks would go to other processes."""
-    if shares_memory():
-        return False
-    return any(str(name).startswith(_HERE) for name in collection.__dask_graph__().layers)
+    return not shares_memory() and bool(marks(collection))
+
+
+def marks(collection: Any) -> list[str]:
+    """The layers whose names show that it reads what `in_pieces` has cut."""
+    return [name for name in collection.__dask_graph__().layers if str(name).startswith(_HERE)]
 
 
 def in_pieces(variable: Any, chunks: Mapping[Any, int]) -> Any:

@@ -56,7 +56,9 @@ def checks(rows):
 def main(files=50, rows=100_000):
     with tempfile.TemporaryDirectory() as folder:
         write(folder, files, rows)
-        table(f"{files * rows} x 51 float64 in Parquet", "call", "seconds", "peak resident MB")
-        for what in "sum", "pls", "sir", "dr":
-            row(what, *isolated(timed, folder, what))
+        title = f"{files * rows} x 51 float64 in Parquet"
+        table(title, "call", "seconds", "against the sum", "peak resident MB")
+        found = {what: isolated(timed, folder, what) for what in ("sum", "pls", "sir", "dr")}
+        for what, (time, peak) in found.items():
+            row(what, time, time / found["sum"][0], round(peak))
     checks(10 * rows)
