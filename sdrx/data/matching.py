@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,8 +29,6 @@ from sdrx.numerics.filling import Filler
 
 #: The most axes along which the doubt about a filled sample's scores is followed.
 DOUBT_AXES = 8
-# Chunks that are joined into whole rows hold at most about so many values.
-_JOINED_VALUES = 2**23
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,49 +76,35 @@ class Matched:
         if self.filler is not None:
             product = functools.partial(_on_filled, product, self.filler, weights[:, :doubted])
             size += doubted * min(doubted, DOUBT_AXES)
-        lazy = any(map(engine.is_lazy, self.arrays))
-        # Many narrow variables, as in a table, are multiplied together.
-        if self.filler is not None or (1 < len(slots) > sum(map(len, slots)) / 64 and not lazy):
-            return self._by_rows(product, np.concatenate(slots), size)
-        pieces = []
-        for array, field, own in zip(self.arrays, self.fields, slots, strict=True):
-            tile = functools.partial(_on_tile, product, field, axes, own)
-            pieces.append(
-                engine.project(
-                    engine.Task(
-                        function=tile, sample_axes=axes, cut="tiles", values=2**21 // field.depth
-                    ),
-                    [array],
-                    size,
-                )
-            )
-        return sum(pieces[1:], pieces[0])
-
-    def _by_rows(self, product: _Product, slots: Array, size: int) -> Any:
-        """The product of whole rows, which cross all the variables."""
-        axes = len(self.dims)
-        shape = np.broadcast_shapes(*(array.shape[:axes] for array in self.arrays))
-        arrays: list[Any] = [
-            np.broadcast_to(array, shape + array.shape[axes:]) for array in self.arrays
+            return self._by_rows(product, slots, size, range(len(slots)))
+        # Narrow variables, as in a table, are multiplied together.
+        pieces = [
+            self._by_rows(product, slots, size, batch)
+            if len(batch) > 1
+            else self._by_tiles(product, slots, size, batch[0])
+            for batch in engine.batches(self.arrays, axes, list(map(len, slots)))
         ]
-        if not any(map(engine.is_lazy, arrays)):
-            rows = functools.partial(_on_rows, product, self.fields, axes, slots)
-            task = engine.Task(function=rows, sample_axes=axes, values=2**20, width=len(slots))
-            return engine.project(task, arrays, size)
-        # Joining a row's chunks makes room by cutting along the samples.
-        lead = max(filter(engine.is_lazy, arrays), key=lambda array: array.size)
-        most = max(1, _JOINED_VALUES // len(slots))
-        longest = [max(1, *sizes) for sizes in lead.chunks[:axes]]
-        cuts = dict(enumerate(part.stop for part in engine.split(longest, most)[0]))
-        columns = []
-        for array, field in zip(arrays, self.fields, strict=True):
-            if engine.is_lazy(array):
-                array = array.rechunk(cuts | dict.fromkeys(range(axes, array.ndim), -1))
-            matrix = functools.partial(field.matrix, sample_axes=1)
-            cells = array.reshape(*shape, math.prod(field.shape))
-            columns.append(engine.map_rows(matrix, cells, field.width))
-        in_batches = functools.partial(_in_batches, product, slots)
-        return engine.map_rows(in_batches, np.concatenate(columns, axis=-1), size)
+        return engine.summed(pieces)
+
+    def _by_tiles(self, product: _Product, slots: list[Array], size: int, number: int) -> Any:
+        """The product of one variable, in whatever chunks it has."""
+        field, axes = self.fields[number], len(self.dims)
+        tile = functools.partial(_on_tile, product, field, axes, slots[number])
+        values = 2**21 // field.depth
+        task = engine.Task(function=tile, sample_axes=axes, cut="tiles", values=values)
+        return engine.project(task, [self.arrays[number]], size)
+
+    def _by_rows(
+        self, product: _Product, slots: list[Array], size: int, numbers: Sequence[int]
+    ) -> Any:
+        """The product of whole rows, which cross these variables."""
+        axes, arrays = len(self.dims), [self.arrays[i] for i in numbers]
+        shape = np.broadcast_shapes(*{array.shape[:axes] for array in arrays})
+        arrays = [np.broadcast_to(array, shape + array.shape[axes:]) for array in arrays]
+        own = np.concatenate([slots[i] for i in numbers])
+        rows = functools.partial(_on_rows, product, [self.fields[i] for i in numbers], axes, own)
+        task = engine.Task(function=rows, sample_axes=axes, values=2**20, width=len(own))
+        return engine.project(task, arrays, size)
 
 
 _Product = Callable[[Array, Array], Array]
@@ -136,11 +119,6 @@ def _on_rows(
     _: engine.Window,
 ) -> Array:
     return product(side_by_side(fields, blocks, axes), slots)
-
-
-def _in_batches(product: _Product, slots: Array, x: Array) -> Array:
-    batches = np.array_split(x, 1 + x.size // 2**20)
-    return np.concatenate([product(batch, slots) for batch in batches])
 
 
 def _on_filled(product: _Product, filler: Filler, doubted: Array, x: Array, slots: Array) -> Array:

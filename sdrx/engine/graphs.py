@@ -218,7 +218,7 @@ def _partials(task: Task, arrays: list[Any], offset: int) -> Any:
     lazy = [array for array in arrays if isinstance(array, da.Array)]
     carried = [None if isinstance(array, da.Array) else array for array in arrays]
     widest = max(lazy, key=lambda array: array.ndim)
-    index, starts = tuple(range(widest.ndim)), _starts(widest)
+    starts = _starts(widest)
     if offset:
         starts[task.sample_axes] += offset
     meta = np.empty((0,) * widest.ndim, object)

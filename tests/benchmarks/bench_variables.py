@@ -1,4 +1,4 @@
-"""Datasets and frames of thousands of variables. Ten times as many should take ten times as long."""
+"""Datasets and frames of thousands of variables. Time should grow as their number does."""
 
 import dask.dataframe as dd
 import numpy as np
