@@ -110,8 +110,9 @@ class SDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         if not isinstance(self.options, Mapping | None):
             raise InputError(f"options must be a dict, not {self.options!r}.")
         options: dict[str, Any] = dict(self.options or {})
-        for name in _ELSEWHERE.keys() & options.keys():
-            raise InputError(f"{name} cannot be among the options. {_ELSEWHERE[name]}")
+        for name, way_out in _ELSEWHERE.items():
+            if name in options:
+                raise InputError(f"{name} cannot be among the options. {way_out}")
         x = self._predictors(X, reset=True)
         if sample_weight is not None:
             sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")

@@ -58,9 +58,8 @@ def labelled_dataset(labels: Labels, table: Table) -> xr.Dataset:
         target = Layout.of([RESPONSE], [target.size], Coords()) if target.several else target
         y = y.reshape(len(rows), *target.shape)
         if target.levels is not None:
-            y = np.append(target.levels.astype(object), np.nan)[
-                np.nan_to_num(y, nan=-1).astype(int)
-            ]
+            names = np.append(target.levels.astype(object), np.nan)
+            y = names[np.nan_to_num(y, nan=-1).astype(int)]
         (attrs["response"],) = add(_renamed_from(target, labels.x), [y], "y")
     if labels.given is not None and rows.given is not None:
         attrs["given"] = add(labels.given, _decoded(labels.given, rows.given), "given")

@@ -166,12 +166,17 @@ def folds_while_reading(
     """
     blocks = labelled_blocks(labels)
     if blocks.kind != "rows" and math.prod(blocks.shape) >= count:
-        return functools.partial(_on_rows, of_count(count, table, blocks, seed=0).part)
+        return functools.partial(of_rows, of_count(count, table, blocks, seed=0).part)
     for column, steps in enumerate(quantiles):
         edges, repeats = np.unique(steps, return_counts=True)
         if repeats.max() * 4 * count <= repeats.sum():
             return functools.partial(_by_rank, column, edges, count)
     return functools.partial(_by_content, count)
+
+
+def labelled_rows(table: Table) -> Block:
+    """The rows that have a y, without their x."""
+    return table.without_x().with_unlabelled(False).gather() or refuse_few_rows()
 
 
 def _contiguous(labels: pd.Index, table: Table, blocks: Blocks) -> Splits:
@@ -236,12 +241,9 @@ def _check_enough(count: int, available: int, what: str) -> None:
         )
 
 
-def labelled_rows(table: Table) -> Block:
-    """The rows that have a y, without their x."""
-    rows = table.without_x().with_unlabelled(False).gather()
-    if rows is None:
-        refuse_few_rows()
-    return rows
+def of_rows(function: Callable[[Array], Array], block: Block) -> Array:
+    """A function of the row numbers, as one of a block."""
+    return function(block.row)
 
 
 def _looked_up(values: Array, index: Callable[[Array], Array], row: Array) -> Array:
@@ -251,8 +253,9 @@ def _looked_up(values: Array, index: Callable[[Array], Array], row: Array) -> Ar
 def _dealt_part(
     cells: Array, folds: Array, count: int, cell: Callable[[Array], Array], row: Array
 ) -> Array:
-    own = cell(row)
-    at = np.minimum(np.searchsorted(cells, own), len(cells) - 1)
+    own, last = cell(row), len(cells) - 1
+    # Cells that are numbered without a break need no search.
+    at = np.minimum(own if cells[-1] == last else np.searchsorted(cells, own), last)
     return np.where(cells[at] == own, folds[at], count)
 
 
@@ -269,10 +272,6 @@ def _bin(blocks: Blocks, shape: tuple[int, ...], row: Array) -> Array:
 
 def _weights(bin_of: Callable[[Array], Array], size: int, block: Block) -> Array:
     return np.bincount(bin_of(block.row), block.w, size)
-
-
-def _on_rows(function: Callable[[Array], Array], block: Block) -> Array:
-    return function(block.row)
 
 
 def _by_rank(column: int, edges: Array, count: int, block: Block) -> Array:

@@ -106,12 +106,11 @@ class Place:
                     self._upload(fresh)
         finally:
             # After an interrupt, Zarr's own threads finish the chunks that they were writing.
-            shutil.rmtree(scratch, ignore_errors=True)
             for _ in range(50):
+                shutil.rmtree(scratch, ignore_errors=True)
                 if not scratch.exists():
                     break
                 time.sleep(0.2)
-                shutil.rmtree(scratch, ignore_errors=True)
 
     def _upload(self, fresh: Path) -> None:
         staged = f"{self.path}.sdrx-{uuid.uuid4().hex}"

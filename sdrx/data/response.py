@@ -77,6 +77,7 @@ class Response:
         self._turned = isinstance(labels.y, Turned)
         #: How many responses the columns stand for. See `Responses.turned`.
         self.stands_for = labels.y.responses if isinstance(labels.y, Turned) else self.size
+        # The distribution of the first response, as far as it is known.
         self._first: Atoms | None = None
         self._components: dict[tuple[int, bool], ResponseComponents] = {}
         #: Whether the responses are too many for their covariances with each other to be gathered.

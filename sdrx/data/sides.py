@@ -96,14 +96,13 @@ def groups(beside: Beside, values: Any, role: str, samples: Layout) -> tuple[Arr
         columns = Columns(values, keep=True)
         values = np.asarray(columns.each()[0].values)
         values = values if columns.index is None else pd.Series(values, columns.index)
-    labelled = isinstance(values, xr.DataArray | pd.Series)
     raw = np.asarray(values, object if isinstance(values, list | tuple) else None)
     codes, found = pd.factorize(raw.ravel(), sort=True)
     numbered: Any = codes.reshape(raw.shape)
     if isinstance(values, pd.Series):
         numbered = pd.Series(numbered, values.index)
         numbered = numbered if len(samples.dims) == 1 else numbered.to_xarray()
-    elif labelled:
+    elif isinstance(values, xr.DataArray):
         numbered = values.copy(data=numbered)
     try:
         array = _one_number_each(beside(numbered, role, complete=False), role, samples)

@@ -29,8 +29,8 @@ from sdrx.tuning.targets import MOST_TARGETS
 
 #: What a group that adds nothing to the other features gets.
 _REDUNDANT = {"statistic": 0.0, "df": 0.0, "p_value": 1.0, "scale": 1.0}
-# The tests need so many independent samples for each predictor, and so many more.
-_SAMPLES_EACH, _SPARE = 1, 4
+# The tests need so many more independent samples than there are predictors.
+_SPARE = 4
 # The score test takes at most so many rows, and about so many values for each direction.
 _MOST_ROWS, _VALUES = 100_000, 2**22
 # Predictors count as normal unless a test refutes it at this level.
@@ -131,7 +131,7 @@ def _check(problem: Problem, method: Method, options: Options) -> None:
             f"samples of {problem.n_features} features). {instead}"
         )
     what = f"Tests of {problem.n_features} predictors, each given the others, need"
-    check_blocks(problem, _SAMPLES_EACH * problem.n_features + _SPARE, what, instead)
+    check_blocks(problem, problem.n_features + _SPARE, what, instead)
 
 
 def _rows(problem: Problem) -> Sample:

@@ -104,10 +104,12 @@ def _clear_model(
 ) -> tuple[IndexModel | None, ChiSquare]:
     """The fit with as many of the directions as pay their price, and the evidence for the last."""
     best, evidence, error, size = None, ChiSquare(0, 0), float((targets**2).sum()), 0.0
+    if start.shape[1] > _MOST_DIRECTIONS:
+        return None, evidence
     # Targets that go together count as fewer.
     covariance = targets.T @ targets
     width = np.trace(covariance) ** 2 / (covariance**2).sum()
-    for count in range(1, start.shape[1] + 1 if start.shape[1] <= _MOST_DIRECTIONS else 0):
+    for count in range(1, start.shape[1] + 1):
         bumps = max(3, round(count * n ** (1 / 3)))
         own_size = count * (x.shape[1] - count) + (count + bumps) * width
         if 2 * (count * x.shape[1] + bumps) > n:
@@ -123,9 +125,8 @@ def _clear_model(
     left = np.maximum((best.residuals**2).sum(axis=0), 1e-300)
     gains = n * np.log(np.maximum(covariance.diagonal(), left) / left)
     keep = gains >= min(gains.max(), _PRICE * best.size)
-    return IndexModel.fitted(
-        x, targets[:, keep], root, best.directions, len(best.centres)
-    ), evidence
+    model = IndexModel.fitted(x, targets[:, keep], root, best.directions, len(best.centres))
+    return model, evidence
 
 
 def _in_link(model: IndexModel, evidence: ChiSquare, span: Array, scale: float) -> ChiSquare:

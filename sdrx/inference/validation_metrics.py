@@ -16,8 +16,8 @@ from sdrx.numerics import Array
 #: By the positions of a method and a count: each fold's rows, with the predictions as their x.
 Kept: TypeAlias = dict[tuple[int, int], list[Block]]
 
-#: With fewer rows than this, R^2 about a fold's own mean has no finite variance.
-FEWEST_ROWS = 6
+# With fewer rows than this, R^2 about a fold's own mean has no finite variance.
+_FEWEST_ROWS = 6
 # The standard error leaves out each of at most so many runs of folds in turn.
 _RUNS = 20
 
@@ -176,13 +176,11 @@ def scores_of(
     definition, by_response = metric.definition, None
     if metric.from_totals is not None:
         by_fold = metric.from_totals(terms, observed)
-        if metric.name == "R2" and not (
-            observed.rows.min() >= FEWEST_ROWS and observed.spread[:, used].all()
-        ):
+        each_varies = observed.rows.min() >= _FEWEST_ROWS and observed.spread[:, used].all()
+        if metric.name == "R2" and not each_varies:
             definition = "1 - mean squared error / the variance of all held-out samples"
-            by_fold = 1 - _ratio(
-                terms[0], observed.weight / together.weight[0] * together.spread[0]
-            )
+            variance = together.spread[0] / together.weight[0]
+            by_fold = 1 - _ratio(terms[0], observed.weight * variance)
         by_fold = mean(by_fold[..., used])
         by_set = metric.from_totals(sets @ terms, together)
         by_response = None if metric.classes else by_set[..., 0, :].copy()

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sdrx import engine
-from sdrx.data.folds import Splits
+from sdrx.data.folds import Splits, of_rows
 from sdrx.data.labels import Labels
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response
 from sdrx.data.scan import Plan, working_values
-from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, Table
+from sdrx.data.statistics import BY_CLASS, Statistics
+from sdrx.data.table import Table
 from sdrx.inference.validation_scores import Tally, Totals
 from sdrx.numerics import Array
 from sdrx.numerics.moments import Moments
@@ -28,7 +27,7 @@ from sdrx.pipeline.tall import first_pass
 from sdrx.plugin import Method, Need, Responses, Slices
 from sdrx.tuning.sweep import Prepare, Scorer
 
-_PARTS, _CLASSES = "parts", "parts by class"
+_PARTS = "parts"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,23 +40,18 @@ class _ByPart(Need[Moments]):
         return _PARTS
 
     def plans(self, response: Response) -> dict[str, Plan]:
-        plans, parts = Responses().plans(response), self.splits.parts
-        labels = functools.partial(_part, self.splits.finest, 0)
-        plans[_PARTS] = Plan(labels=labels, size=parts, covariances=True)
-        if classes := response.n_classes:
-            labels = functools.partial(_part, self.splits.finest, classes)
-            plans[_CLASSES] = Plan(labels=labels, size=parts * classes)
-        return plans
+        plan = Plan(
+            labels=functools.partial(of_rows, self.splits.finest),
+            size=self.splits.parts,
+            covariances=True,
+            classes=response.n_classes,
+        )
+        return {_PARTS: plan, **Responses().plans(response)}
 
     def read(
         self, found: Statistics, first: Statistics, projection: Projection, response: Response
     ) -> Moments:
         return found.groups[_PARTS]
-
-
-def _part(part: Callable[[Array], Array], classes: int, block: Block) -> Array:
-    found = part(block.row).astype(np.intp, copy=False)
-    return found * classes + block.y[:, 0].astype(np.intp) if classes else found
 
 
 def can_pool(labels: Labels, table: Table, method: Method) -> bool:
@@ -132,13 +126,8 @@ class Pool:
     def training(self, labels: Labels, fold: int, tally: Tally) -> Prepare:
         """`prepare` for a fold's training rows, from what a first pass over them would give."""
         parts, groups = self._splits.training(fold), {}
-        if classes := self._response.n_classes:
-            by_part = self.statistics.groups[_CLASSES]
-            weight = by_part.weight.reshape(len(parts), classes)[parts].sum(axis=0)
-            sums = by_part.sums.reshape(len(parts), classes, -1)[parts].sum(axis=0)
-            groups[Slices().key(self._response)] = Moments(
-                shift=by_part.shift, weight=weight, sums=sums, products=None
-            )
+        if (by_class := self.statistics.groups.get(_PARTS + BY_CLASS)) is not None:
+            groups[Slices().key(self._response)] = by_class.pooled_across(parts, len(parts))
         statistics = replace(
             self.statistics,
             total=self._pooled(parts),
@@ -148,7 +137,8 @@ class Pool:
         )
         pick = self._splits.rows_in(parts)
         probe, drawn = (
-            rows and (rows[pick(rows.row)] or None) for rows in (self.probe, self._drawn)
+            rows and (rows[np.flatnonzero(pick(rows.row))] or None)
+            for rows in (self.probe, self._drawn)
         )
         table = self.table.weighted(pick)
         response = Response(labels, table, statistics.learned)

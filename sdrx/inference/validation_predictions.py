@@ -27,10 +27,10 @@ _CHUNK_VALUES = 2**22
 def check_room(labels: Labels, *, fits: int) -> None:
     """Refuse to hold more predictions than fit in memory. Those of a field may be lazy."""
     assert labels.y is not None
-    _check_room(labels, fits, 0 if labels.y.is_field else labels.y.size)
+    _check_width(labels, fits, 0 if labels.y.is_field else labels.y.size)
 
 
-def _check_room(labels: Labels, fits: int, width: float) -> None:
+def _check_width(labels: Labels, fits: int, width: float) -> None:
     assert labels.samples is not None
     engine.check_memory(
         3 * fits * labels.samples.size * (width + 2),
@@ -56,7 +56,7 @@ def with_predictions(
         steps = max(1, _CHUNK_VALUES * len(row) // (samples.size * target.size))
         row = xr.DataArray(row).chunk(dim_0=steps).data
     elif target.is_field:
-        _check_room(labels, int(np.prod(shape)), target.size)
+        _check_width(labels, int(np.prod(shape)), target.size)
 
     def predicted(place: Any) -> Any:
         parts = [_ascending(part) for part in kept.get(place, ())]

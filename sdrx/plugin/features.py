@@ -25,6 +25,7 @@ from sdrx.plugin.passes import in_working_coordinates, reduce_blocks
 
 T = TypeVar("T")
 
+# Some features of wide data are held in memory if they have at most so many values.
 _HELD_VALUES = 2**25
 
 

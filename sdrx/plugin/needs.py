@@ -6,11 +6,10 @@ import abc
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from sdrx.data.layout import MANY_RESPONSES
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response, as_columns
 from sdrx.data.scan import Plan
@@ -19,8 +18,9 @@ from sdrx.data.table import Block
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.cross_moments import CrossMoments
-from sdrx.numerics.indicators import IndicatorProducts
 from sdrx.numerics.moments import Moments
+from sdrx.numerics.slicing import slice_count
+from sdrx.plugin.response_products import with_classes, with_responses
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -66,8 +66,7 @@ class SliceMoments:
     @property
     def pooling(self) -> Array:
         """The matrix that gives each slice the mean over the slices of its stratum."""
-        shares = (self.stratum[:, None] == self.stratum) * self.fraction
-        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+        return self.pooled(np.eye(len(self.fraction)))
 
     def pooled(self, values: Array) -> Array:
         """`pooling` times an array along the slices, with no matrix of slices by slices."""
@@ -97,13 +96,12 @@ class Slices(Need[SliceMoments]):
         return response.slice_key(self.slices)
 
     def plans(self, response: Response) -> dict[str, Plan]:
+        edges = response.slice_edges(self.slices)
         plan = Plan(
             labels=functools.partial(_of_y, response.slicer(self.slices)),
-            size=response.slice_count(self.slices),
+            size=slice_count(edges),
             covariances=self.covariances,
-            signature=np.concatenate(
-                [level.ravel() for level in response.slice_edges(self.slices)]
-            ),
+            signature=np.concatenate([level.ravel() for level in edges]),
         )
         return {self.key(response): plan}
 
@@ -144,48 +142,6 @@ class FeatureMoments:
     cross: Array
 
 
-class _DiagonalOnly:
-    """Stands for the covariance of many responses, of which only the diagonal is gathered."""
-
-    def __init__(self, variance: Array) -> None:
-        self._variance = variance
-
-    def diagonal(self) -> Array:
-        return self._variance
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise InputError(
-            f"This needs the covariances between the {len(self._variance)} responses, and the "
-            f"limit is {MANY_RESPONSES}. Use fewer, such as the leading principal components of y."
-        )
-
-    __array__ = __getitem__ = _refuse
-
-
-def _with_responses(own: CrossMoments, origin: CrossMoments, view: Projection) -> tuple[Array, Any]:
-    """The products of x with many responses, and of those with themselves, about some means."""
-    if view.rotation is None:
-        products, squares = own.about(origin)
-        return (products.take(view.used, axis=1) * view.unit).T, _DiagonalOnly(squares)
-    # The products are large, so one multiplication cuts them to the working coordinates.
-    products, squares = own.about(origin, view.on_columns(np.eye(view.size), len(own.x_mean)))
-    return products.T, _DiagonalOnly(squares)
-
-
-def _with_classes(
-    classes: Moments, share: Array, origin: Moments, view: Projection
-) -> tuple[Array, Any]:
-    """The products of x with the indicators, and of those with themselves.
-
-    They come from the sums by class, and are about the mean of `origin` and the classes' `share`.
-    """
-    own, centre = classes.weight / classes.weight.sum(), origin.rebased(classes.shift)
-    sums = classes.sums / classes.weight.sum() - np.outer(own, centre.sums[0] / centre.weight[0])
-    products = IndicatorProducts(share=own, origin=share)
-    cross = view.working(sums - np.outer(share, sums.sum(axis=0))).T
-    return cross, products if len(own) > MANY_RESPONSES else np.asarray(products)
-
-
 class _Columns(Need[FeatureMoments]):
     def read(
         self, found: Statistics, first: Statistics, projection: Projection, response: Response
@@ -211,8 +167,9 @@ class Responses(_Columns):
         return "y"
 
     def met_by(self, found: Statistics, response: Response) -> bool:
-        by_class = response.by_class and Slices().met_by(found, response)
-        return by_class or super().met_by(found, response)
+        if response.by_class:
+            return Slices().met_by(found, response)
+        return super().met_by(found, response)
 
     def plans(self, response: Response) -> dict[str, Plan]:
         if response.by_class:
@@ -226,15 +183,14 @@ class Responses(_Columns):
     def read(
         self, found: Statistics, first: Statistics, projection: Projection, response: Response
     ) -> FeatureMoments:
-        if "y" in found.spans:
-            return super().read(found, first, projection, response)
         if response.by_class:
             classes = found.groups[Slices().key(response)]
             share = classes.weight / classes.weight.sum()
-            cross, covariance = _with_classes(classes, share, found.total, projection)
+            cross, covariance = with_classes(classes, share, found.total, projection)
             return FeatureMoments(share, covariance, cross)
-        own = found.crosses["y"]
-        cross, covariance = _with_responses(own, own, projection)
+        if (own := found.crosses.get("y")) is None:
+            return super().read(found, first, projection, response)
+        cross, covariance = with_responses(own, own, projection)
         return FeatureMoments(own.y_mean, covariance, cross)
 
 
@@ -350,10 +306,10 @@ class Folds(Need[list[tuple[Joint, Joint]]]):
                 span = found.span("y")
                 xy, yy = own.working(second[span]).T, second[span, span]
             elif isinstance(with_y, CrossMoments):
-                xy, yy = _with_responses(with_y, origin_with_y, own)
+                xy, yy = with_responses(with_y, origin_with_y, own)
             else:
                 share = origin_with_y.weight / origin_with_y.weight.sum()
-                xy, yy = _with_classes(with_y, share, origin, own)
+                xy, yy = with_classes(with_y, share, origin, own)
             return Joint(fraction, own.covariance(second), xy, yy)
 
         splits = []
@@ -367,7 +323,7 @@ class Folds(Need[list[tuple[Joint, Joint]]]):
 def response_cross(found: Statistics, projection: Projection) -> Array:
     """(p, responses): the covariance of x with a numeric y, as `Responses` gives it."""
     if (own := found.crosses.get("y")) is not None:
-        return _with_responses(own, own, projection)[0]
+        return with_responses(own, own, projection)[0]
     return projection.working(found.joint_covariance[found.span("y")]).T
 
 

@@ -61,6 +61,19 @@ def fit_one(method: Method, x: Any, y: Any, **options: Any) -> Model:
     return fit(x, y, method=method, dim="case", n_components=1, **options)
 
 
+def fit_two(method: Method, x: Any, y: Any) -> Model | None:
+    """The fit with two components, or None if the method says that it can give only one."""
+    try:
+        return fit(x, y, method=method, n_components=2)
+    except InputError as error:
+        assert "at most 1 " in str(error), error
+        return None
+
+
+def fit_to_predict(method: Method, x: Any, y: Any) -> Model:
+    return fit_one(method, x, y, link=None if method.traits.predicts else "linear")
+
+
 def assert_same_scores(method: Method, a: xr.DataArray, b: xr.DataArray) -> None:
     tolerance = 1e-6 if method.traits.moments else ITERATIVE_TOLERANCE
     gap = float(np.sqrt(((a.values - b.values) ** 2).mean() / a.values.var()))

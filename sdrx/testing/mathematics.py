@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -17,6 +19,7 @@ from sdrx.testing.common import (
     assert_same_scores,
     example,
     fit_one,
+    fit_two,
     numbered,
     on_numbers,
 )
@@ -52,23 +55,22 @@ def check_blocks(method: Method, data: Pair | None = None) -> None:
 def check_weights(method: Method, data: Pair | None = None) -> None:
     """Rows of negligible weight do not count, however strongly they point elsewhere."""
     x, y = data or example()
-    first = (
-        x if isinstance(x, xr.DataArray) else next(v for v in x.values() if v.dtype.kind in "iuf")
-    )
-    first = first.values.reshape(len(y), -1)
-    first = first[:, np.flatnonzero(first.std(axis=0) > 0)[:2][-1]]
-    rng = np.random.default_rng(1)
-    # The decoys are the same rows in no order, with a response that follows one feature.
-    order = np.append(np.arange(len(y)), rng.permutation(len(y)))
-    decoy = ((first - first.mean()) / first.std())[order[len(y) :]]
+    n, rng = len(y), np.random.default_rng(1)
+    arrays = [x] if isinstance(x, xr.DataArray) else x.values()
+    columns = next(array for array in arrays if array.dtype.kind in "iuf").values.reshape(n, -1)
+    # The second feature that varies, or the only one.
+    feature = columns[:, np.flatnonzero(columns.std(axis=0) > 0)[:2][-1]]
+    # The decoys are the same rows in no order, with a response that follows that feature.
+    order = np.append(np.arange(n), rng.permutation(n))
+    decoy = ((feature - feature.mean()) / feature.std())[order[n:]]
     response = np.append(y, y.mean().item() + 3 * y.std().item() * (decoy + decoy**2))
-    moved = on_numbers(
-        numbered(x.isel(case=order)),
-        lambda a: (
-            a + (a.case >= len(y)) * 0.1 * a.std("case") * rng.standard_normal(a.shape[::-1]).T
-        ),
-    )
-    weight = np.repeat([1, 1e-6], len(y))
+
+    def with_decoys_jittered(array: Any) -> Any:
+        noise = rng.standard_normal(array.shape[::-1]).T
+        return array + (array.case >= n) * 0.1 * array.std("case") * noise
+
+    moved = on_numbers(numbered(x.isel(case=order)), with_decoys_jittered)
+    weight = np.repeat([1, 1e-6], n)
     weighted = fit_one(method, moved, response, sample_weight=weight, blocks=False)
     assert_alike(fit_one(method, x, y).transform(x), weighted.transform(x), "with decoys")
 
@@ -120,13 +122,8 @@ def check_without_response(method: Method, data: Pair | None = None) -> None:
 def check_nested(method: Method, data: Pair | None = None) -> None:
     """The first component of a fit with two is the fit with one."""
     x, y = data or example()
-    one = fit_one(method, x, y).transform(x)
-    try:
-        two = fit(x, y, method=method, n_components=2).transform(x)
-    except InputError as error:
-        assert "at most 1 " in str(error), error
-    else:
-        assert_same_scores(method, one, two[:, :1])
+    if (two := fit_two(method, x, y)) is not None:
+        assert_same_scores(method, fit_one(method, x, y).transform(x), two.transform(x)[:, :1])
 
 
 def check_row_order(method: Method, data: Pair | None = None) -> None:

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from sdrx.errors import InputError, SDRWarning
-from sdrx.fitting import fit, load
+from sdrx.errors import SDRWarning
+from sdrx.fitting import load
 from sdrx.pipeline.arguments import RESERVED
 from sdrx.plugin import Method
-from sdrx.testing.common import Pair, assert_same_scores, example, fit_one
+from sdrx.testing.common import Pair, assert_same_scores, example, fit_one, fit_to_predict, fit_two
 
 
 def check_options(method: Method, data: Pair | None = None) -> None:
@@ -70,7 +70,7 @@ def check_chunks(method: Method, data: Pair | None = None) -> None:
 def check_save_and_pickle(method: Method, data: Pair | None = None) -> None:
     """A model that is saved or pickled gives the same results."""
     x, y = data or example()
-    model = fit_one(method, x, y, link=None if method.traits.predicts else "linear")
+    model = fit_to_predict(method, x, y)
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "model.nc"))
         copies = [load(Path(folder, "model.nc")), pickle.loads(pickle.dumps(model))]
@@ -84,17 +84,15 @@ def check_components_and_predictions(method: Method, data: Pair | None = None) -
     """Each number of components is given or refused, and predictions follow y in its units."""
     x, y = data or example()
     y = 1000 + 50 * y / y.std()
-    model = fit_one(method, x, y, link=None if method.traits.predicts else "linear")
+    model = fit_to_predict(method, x, y)
     assert model.n_components == 1
     skill = 1 - float(((model.predict(x) - y) ** 2).mean() / y.var())
     by_line = float(xr.corr(model.transform(x)[:, 0], y)) ** 2
     assert skill > by_line / 2 - 0.05, (
         f"the predictions explain {skill:.0%} of y, and a line on the score {by_line:.0%}"
     )
-    try:
-        assert fit(x, y, method=method, n_components=2).n_components == 2
-    except InputError as error:
-        assert "at most 1 " in str(error), error
+    two = fit_two(method, x, y)
+    assert two is None or two.n_components == 2
 
 
 def check_masks_and_missing_samples(method: Method, data: Pair | None = None) -> None:

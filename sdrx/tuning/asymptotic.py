@@ -34,10 +34,8 @@ def by_theory(
     if NEEDS[criterion] != "likelihood":
         tests = part(problem, most)
     elif criterion == "lrt":
-        full, fits = (
-            part(problem, max_components(problem, method)),
-            [part(problem, d) for d in range(most)],
-        )
+        full = part(problem, max_components(problem, method))
+        fits = [part(problem, d) for d in range(most)]
         tests = [
             ChiSquare(2 * (full.value - fit.value), full.parameters - fit.parameters, fit.assumes)
             for fit in fits
