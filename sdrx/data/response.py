@@ -64,7 +64,11 @@ class Response:
     """The response's kind and distribution. y is read when something is first asked for."""
 
     def __init__(
-        self, labels: Labels, table: Table | None, learned: Mapping[str, list[Array]] | None = None
+        self,
+        labels: Labels,
+        table: Table | None,
+        learned: Mapping[str, list[Array]] | None = None,
+        first: Atoms | None = None,
     ) -> None:
         self.labels = labels
         self._table = None if table is None else table.without_x().with_unlabelled(False)
@@ -78,7 +82,7 @@ class Response:
         #: How many responses the columns stand for. See `Responses.turned`.
         self.stands_for = labels.y.responses if isinstance(labels.y, Turned) else self.size
         # The distribution of the first response, as far as it is known.
-        self._first: Atoms | None = None
+        self._first = first
         self._components: dict[tuple[int, bool], ResponseComponents] = {}
         #: Whether the responses are too many for their covariances with each other to be gathered.
         self.many = self.size > MANY_RESPONSES

@@ -11,20 +11,26 @@ import numpy as np
 from sdrx.data.filled import FilledTable, with_gaps
 from sdrx.data.labels import Labels
 from sdrx.data.probe import among, lattice, windows
+from sdrx.data.response import Response
 from sdrx.data.sampling import sample
+from sdrx.data.scan import Plan, scan
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table, required
 from sdrx.errors import quiet
 from sdrx.numerics import Array
+from sdrx.numerics.slicing import Atoms
 from sdrx.pipeline.fit import fit_rows
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.solve import Fit
+from sdrx.pipeline.tall import first_needs
 from sdrx.plugin import Method, Problem
+from sdrx.plugin.needs import plans_for
 
 #: Data with more rows than this is resampled by groups, or else sampled.
 MOST_ROWS = 10_000
 # A sample holds at most this many values, unless that leaves too few rows for the features.
 _SAMPLE_VALUES = 2**22
+_COUNT_GIVEN = Options(n_components=1)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -126,7 +132,8 @@ class Sample:
             options = replace(options, missing="raise")
         if problem.projection.principal is None or not problem.features_seen:
             table = table if counts is None else replace(table, repeats=counts)
-            return refit(problem, method, options, count, table=table)
+            statistics = self._first_pass(method, table)
+            return refit(problem, method, options, count, table=table, statistics=statistics)
         # The method looks at the features, for which principal scores cannot stand in.
         row, table = self.block.row, problem.original_rows()
         if counts is not None and isinstance(problem.projection.table, FilledTable):
@@ -135,6 +142,25 @@ class Sample:
             drawn = np.append(np.bincount(row, counts) / np.maximum(np.bincount(row), 1), 0)
             table = table.weighted(functools.partial(np.take, drawn, mode="clip"))
         return refit(problem, method, options, count, table=table, on_features=True)
+
+    def _first_pass(self, method: Method, table: Table) -> Statistics | None:
+        """For a moment method on complete rows, which need no second check and no second sort."""
+        problem = self.problem
+        complete = self.gaps is None and not method.traits.unlabelled
+        if not (method.traits.moments and complete and problem.projection.principal is None):
+            return None
+        first = None
+        if table.repeats is not None and problem.response.size == 1:
+            values, place = self._sorted_y
+            mass = np.bincount(place, self.block.w * table.repeats)
+            first = Atoms(values=values[mass > 0], mass=mass[mass > 0])
+        response = Response(problem.labels, table, first=first)
+        found = scan(moment_plans(response, method), table, width=self.block.x.shape[1])[0]
+        return replace(found, learned=response.learned)
+
+    @functools.cached_property
+    def _sorted_y(self) -> tuple[Array, Array]:
+        return np.unique(self.block.y[:, 0], return_inverse=True)
 
     def facts(self) -> dict[str, Any]:
         """What a result says about the rows behind it."""
@@ -164,6 +190,11 @@ def refit(
             labels, table, [method], held, choose=at_most, statistics=statistics, within=within
         )
     return fit
+
+
+def moment_plans(response: Response, method: Method) -> dict[str, Plan]:
+    """What a refit gathers in its first pass, since it is told how many components to give."""
+    return plans_for(first_needs(response, [method], _COUNT_GIVEN), response)
 
 
 def at_most(problem: Problem, method: Method, options: Options) -> tuple[Options, tuple[str, ...]]:

@@ -20,10 +20,8 @@ from sdrx.numerics import Array
 from sdrx.numerics.moments import Moments
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.solve import Fit
-from sdrx.pipeline.tall import first_needs
 from sdrx.plugin import Method, Problem
-from sdrx.plugin.needs import plans_for
-from sdrx.tuning.refits import MOST_ROWS, Sample, refit
+from sdrx.tuning.refits import MOST_ROWS, Sample, moment_plans, refit
 
 _MOST_GROUPS, _FEWEST_GROUPS = 64, 16
 # About how many values the groups' moments may hold together.
@@ -47,7 +45,7 @@ class GroupMoments:
     def of(cls, problem: Problem, method: Method) -> GroupMoments | None:
         """One pass, or None if the moments would be too large."""
         table, response, blocks = required(problem.table), problem.response, problem.blocks
-        plans = plans_for(first_needs(response, [method], Options(n_components=1)), response)
+        plans = moment_plans(response, method)
         matrices = 1 + sum(plan.size for plan in plans.values() if plan.covariances)
         size = int(
             np.clip(_GROUP_VALUES // (matrices * table.width**2), _FEWEST_GROUPS, _MOST_GROUPS)

@@ -148,3 +148,14 @@ def test_extreme_units_leave_the_errors_as_they_are(unit):
     x, y = draw("linear", 0, p=4)
     plain, scaled = (sdrx.bootstrap(own, y, method="pca", resamples=10) for own in (x, x * unit))
     np.testing.assert_allclose(scaled.directions_error, plain.directions_error, rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["sir", "save", "phd", "pfc", "pls"])
+def test_the_short_first_pass_of_a_resample_gives_the_usual_fit(monkeypatch, method):
+    x, y = draw("linear", 0, p=5)
+    x, y = np.where([True, True, False, True, True], x, np.nan), np.round(y, 1)
+    y[::17] = np.nan
+    options = {"method": method, "resamples": 10, "sample_weight": np.linspace(0, 2, len(y))}
+    short = sdrx.bootstrap(x, y, **options)
+    monkeypatch.setattr("sdrx.tuning.refits.Sample._first_pass", lambda *_: None)
+    xr.testing.assert_allclose(short, sdrx.bootstrap(x, y, **options), rtol=1e-8)
