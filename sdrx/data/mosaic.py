@@ -134,7 +134,7 @@ class Mosaic:
             values = (
                 np.empty(shape, slot.dtype) if complete else np.full(shape, np.nan, slot.with_nan)
             )
-            flat = values.reshape(-1, *shape[len(self.outer) :])
+            flat = values.reshape(math.prod(shape[: len(self.outer)]), *shape[len(self.outer) :])
             for piece in having:
                 self._put(flat, name, piece)
             found[name] = values

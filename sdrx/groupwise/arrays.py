@@ -47,6 +47,8 @@ def cells_of(sheet: GroupSheet) -> Cells | None:
 
 def _cells(sheet: GroupSheet) -> Cells | None:
     x, y = split_off(sheet.inputs["x"], sheet.inputs.get("y"), "y")
+    if _labelled_by_group(sheet, x) or _labelled_by_group(sheet, y):
+        return None
     arguments = sheet.part(int(sheet.wanted[0]))
     labels, table, _ = data_of(arguments["x"], arguments.get("y"), arguments)
     if table is None or labels.samples is None or not _is_simple(labels):
@@ -81,6 +83,12 @@ def _cells(sheet: GroupSheet) -> Cells | None:
 
 def _varies(sheet: GroupSheet, value: Any) -> bool:
     return isinstance(value, XARRAY) and not set(sheet.dims).isdisjoint(value.dims)
+
+
+def _labelled_by_group(sheet: GroupSheet, value: Any) -> bool:
+    """Whether a coordinate gives each group its own labels for its features or samples."""
+    coords = value.coords.variables.values() if isinstance(value, XARRAY) else ()
+    return any(0 < len(set(own.dims) & set(sheet.dims)) < own.ndim for own in coords)
 
 
 def _is_simple(labels: Labels) -> bool:

@@ -90,8 +90,8 @@ def _by_folds(
         runs = zip(runs_of(x, stack.bounds), runs_of(values, stack.bounds), strict=True)
         for fold, (rows, out) in enumerate(runs):
             np.matmul(own[:, fold], rows, out=out)
-        sides = np.repeat(np.eye(2), [count, p], axis=1)
-        return np.asarray(sides @ np.square(values, out=values))
+        sides = values[:, :count], values[:, count:]
+        return np.stack([np.einsum("gij,gij->gj", side, side) for side in sides], axis=1)
 
     return distances
 

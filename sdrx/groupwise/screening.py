@@ -48,7 +48,7 @@ def well_posed(stack: Stack, labels: Labels) -> Array:
     noise = (rounding_variance(stack.x.mean, variance, np.maximum(precision, 1e-9)) / variance).max(
         1
     )
-    varies = np.isfinite(noise) & np.isfinite(variance).all(axis=1)
+    varies = np.isfinite(noise) & _in_range(variance).all(axis=1)
     unit, identity = variance[..., None] ** -0.5, np.eye(variance.shape[1])
     correlation = np.where(varies[:, None, None], stack.x.covariance * unit * unit.mT, identity)
     inverse = np.linalg.inv(correlation + 1e-12 * identity)
@@ -56,9 +56,14 @@ def well_posed(stack: Stack, labels: Labels) -> Array:
     least = 1 / np.abs(diagonal(inverse)).sum(axis=1)
     cross = stack.cross * unit
     unexplained = 1 - (cross * (inverse @ cross)).sum(axis=1) / y_variance
-    y_varies = np.isfinite(y_variance) & (y_variance > (1e-9 * stack.y.mean) ** 2)
+    y_varies = _in_range(y_variance) & (y_variance > (1e-9 * stack.y.mean) ** 2)
     of_y = (y_varies & (unexplained > _CLEAR)).all(axis=1)
     return np.asarray(varies & (least > np.maximum(_CLEAR, 2 * noise)) & of_y)
+
+
+def _in_range(variance: Array) -> Array:
+    """Whether products of such variances neither overflow nor lose digits."""
+    return np.asarray((variance > 1e-100) & (variance < 1e100))
 
 
 def screened(stack: Stack, labels: Labels) -> tuple[Array, Dependence]:

@@ -1,6 +1,5 @@
 """`by=` against loops over its peers and over `sdrx.fit`, and on a million cells from Zarr."""
 
-import pickle
 import tempfile
 import time
 from pathlib import Path
@@ -11,6 +10,7 @@ import xarray as xr
 from scipy.signal import lfilter
 
 import sdrx
+from sdrx.model.bundles import leaves
 from tests.benchmarks.harness import isolated, peer, row, seconds, table
 
 ROWS, FEATURES = 480, 8
@@ -90,10 +90,9 @@ def from_store(path, cells, method):
     """The seconds of a fit to the first cells of a store, and the megabytes of its results."""
     data, start = xr.open_zarr(path).isel(cell=slice(cells)), time.perf_counter()
     model = sdrx.fit(data.x, data.y, by="cell", method=method)
-    taken, sizes = time.perf_counter() - start, []
-    # The arrays are handed over as they are, so that measuring them copies none.
-    rest = pickle.dumps(model, 5, buffer_callback=lambda own: sizes.append(own.raw().nbytes))
-    return taken, (sum(sizes) + len(rest)) / 1e6
+    taken = time.perf_counter() - start
+    arrays = [leaf for own in model._store.bundles for leaf in (own.numbers, *leaves(own.tree))]
+    return taken, sum(getattr(array, "nbytes", 0) for array in arrays) / 1e6
 
 
 def stored(cells):

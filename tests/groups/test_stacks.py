@@ -284,3 +284,12 @@ def test_leads_share_the_scores_of_a_wide_x(method, monkeypatch):
     monkeypatch.setattr(wide, "exact", lambda *args: grams.append(1) or exact(*args))
     sdrx.fit(x, y, by="cell", method=method)
     assert len(grams) == 2
+
+
+def test_labels_of_their_own_extreme_scales_and_no_new_samples():
+    x, y = cells(2)
+    check(
+        x.assign_coords(height=(("cell", "driver"), np.arange(8.0).reshape(2, 4))), y, method="pls"
+    )
+    x[0] *= 1e-170
+    assert check(x, y, method="pls").predict_interval(x[:, :0]).shape == (2, 0, 2)
