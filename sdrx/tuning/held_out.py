@@ -67,8 +67,12 @@ def held_out(fit: Fit) -> Iterator[tuple[Fit, Predicted]]:
     problem, projection = fit.problem, fit.problem.projection
     # Exact principal scores stand in for x, unless the method looks at the features.
     on_scores = projection.principal is not None and not projection.details
-    within = projection if on_scores and not problem.features_seen else None
-    if within is not None:
+    whole = required(projection.table)
+    plain = whole.history is None and not problem.features_seen
+    within = projection if on_scores and plain else None
+    if whole.history is not None:
+        table = whole
+    elif within is not None:
         table = required(problem.table)
     elif rows_in_hand(problem) and problem.drawn is not None:
         table = Table.of_block(problem.drawn)
@@ -81,11 +85,17 @@ def held_out(fit: Fit) -> Iterator[tuple[Fit, Predicted]]:
     splits, seen = _splits(fit, table), 0.0
     for fold in range(0 if splits is None else len(splits.labels)):
         assert splits is not None
-        training = table.weighted(splits.rows_in(splits.training(fold)))
+        picks = splits.rows_in(splits.training(fold))
         try:
             with quiet():
+                stepped = table.learned_on(picks)
                 (own,) = fit_rows(
-                    labels, training, [method], options, choose=at_most, within=within
+                    labels,
+                    stepped.weighted(picks),
+                    [method],
+                    options,
+                    choose=at_most,
+                    within=within,
                 )
         except InputError:
             # Few rows may leave a fold with a constant y, or with too few for the method.
@@ -97,7 +107,7 @@ def held_out(fit: Fit) -> Iterator[tuple[Fit, Predicted]]:
         else:
             columns = own.problem.statistics.features, own.problem.statistics.mean
             project = functools.partial(_projected, *columns, own.weights_with_slopes())
-        test = table.weighted(splits.rows_in(splits.held_out(fold))).with_unlabelled(False)
+        test = stepped.weighted(splits.rows_in(splits.held_out(fold))).with_unlabelled(False)
         if rows := test.gather(project):
             yield own, _predicted(own, rows)
             seen += worth(fit, rows)
