@@ -42,15 +42,14 @@ def test_digits(run):
 
 
 def test_climate(run):
-    folder, printed, model = run("climate")
-    results = xr.load_dataset(folder / "predictions.nc")
-    correlation = np.corrcoef(results.observed, results.predicted)[0, 1]
-    assert results.sizes["time"] == 54 and correlation > 0.35
-    assert f"correlation: {correlation:.2f}" in printed
-    # The central Pacific is cool when the index is high, and Borneo is land.
-    per_index = model.patterns.sel(component=1) * model.details.score_coefficients.item()
-    assert per_index.sel(longitude=slice(190, 240)).max() < 0
-    assert per_index.sel(latitude=0, longitude=114, method="nearest").isnull()
+    folder, _, model = run("climate")
+    skill, terciles = xr.load_dataset(folder / "skill.nc"), pd.read_csv(folder / "terciles.csv")
+    assert (skill.model > skill.persistence + 0.1).sel(lead=[6, 9]).all()
+    # The central Pacific is predictable, and Australia is land.
+    assert skill.by_cell.sel(lat=0, lon=190) > 0.5
+    assert skill.by_cell.sel(lat=-25, lon=135).isnull()
+    np.testing.assert_allclose(terciles.happened, terciles.probability, atol=0.08)
+    assert model.patterns.dims == ("lead", "lag", "lat", "lon", "component")
 
 
 def test_table(run):
