@@ -10,7 +10,8 @@ import numpy as np
 
 from sdrx import engine
 from sdrx.data import folds
-from sdrx.data.table import Block, Table
+from sdrx.data.filled import with_gaps
+from sdrx.data.table import Block, Table, required
 from sdrx.errors import InputError, MethodError, quiet
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
@@ -62,8 +63,7 @@ def by_cross_validation(
     blocks, row = problem.blocks.spaced(), rows.block.row
     count = min(count, len(np.unique(blocks.cell(row))))
     splits = folds.of_count(count, rows.table, blocks, seed=options.seed)
-    # Principal scores come from every row, so folds of wide data start again from the features.
-    table = rows.table if problem.projection.principal is None else rows.original
+    table = _unlearned(rows)
     scored = np.asarray(~np.isnan(rows.block.y).any(axis=1))
     loss = prediction_loss(rows, method) if method.traits.needs_y else density_loss(rows)
 
@@ -89,6 +89,14 @@ def by_cross_validation(
             break
     columns = score_columns(rounds, selected, last=k)
     return Choice(selected=selected, columns=columns, facts={"folds": count, **rows.facts()})
+
+
+def _unlearned(rows: Sample) -> Table:
+    """The rows before anything was learned from all of them: time steps, or principal scores."""
+    projection = rows.problem.projection
+    if (whole := required(projection.table)).history is not None:
+        return with_gaps(whole).weighted(functools.partial(np.isin, test_elements=rows.block.row))
+    return rows.table if projection.principal is None else rows.original
 
 
 def _first_share(rows: Sample, whole: FoldRound) -> float:
@@ -117,10 +125,12 @@ def _fold_scores(
 ) -> Callable[[int], Array]:
     """From a number of components, to all the rows' scores by the fit to the training rows."""
     options = replace(options, link=None)
+    stepped = functools.cache(functools.partial(table.learned_on, train))
 
     @functools.cache
     def prepared() -> Problem:
-        return prepare(settled_labels(rows.problem), table.weighted(train), [method], options)[0]
+        training = stepped().weighted(train)
+        return prepare(settled_labels(rows.problem), training, [method], options)[0]
 
     @functools.cache
     def scores(count: int) -> Array:
@@ -132,7 +142,7 @@ def _fold_scores(
         except InputError as error:
             raise InputError(f"A training fold cannot be fitted: {error}") from error
         ((weights, _, _),) = on_features([fit], patterns=False)
-        found = table.gather(
+        found = stepped().gather(
             functools.partial(_scored, scorer(fit, weights, {(0, 0): fit.embedding}))
         )
         assert found is not None

@@ -1,11 +1,13 @@
 """No fold learns from its held-out rows: change those, and the fold's fit stays the same."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import sdrx
 from sdrx.inference import validation_fits
-from sdrx.tuning import heldout_dimension
+from sdrx.steps import Anomalies, Detrend
+from sdrx.tuning import held_out, heldout_dimension
 
 SHAPES = {"tall": (150, 5), "regularised": (60, 25), "wide": (45, 80)}
 FILL = {"method": "sir", "criterion": "cv", "missing": "fill"}
@@ -87,3 +89,27 @@ def test_each_fold_fills_gaps_as_a_fit_to_its_training_rows_does(shape):
         )
         expected = sdrx.fit(x[~held_out], y[~held_out], **options).predict(x[held_out])
         np.testing.assert_allclose(found.prediction.values.ravel()[held_out], expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("width", [4, 150])
+@pytest.mark.parametrize("module", [held_out, heldout_dimension])
+def test_inner_folds_learn_the_time_steps_for_themselves(module, width, monkeypatch):
+    x, y = data((72, width))
+    x = pd.DataFrame(x, pd.date_range("2001", periods=len(x), freq="MS"))
+    name = "fit_rows" if module is held_out else "prepare"
+    original, tables = getattr(module, name), []
+
+    def watched(labels, table, *arguments, **options):
+        tables.append(table)
+        return original(labels, table, *arguments, **options)
+
+    monkeypatch.setattr(module, name, watched)
+    options = {"method": "sir", "steps": [Detrend(), Anomalies()], "y_steps": [Anomalies()]}
+    if module is held_out:
+        sdrx.fit(x, y, link="linear", **options)
+    else:
+        sdrx.select_dimension(x, y, criterion="cv", **options)
+    rows = tables[0].gather()
+    monthly_means = pd.DataFrame(np.hstack([rows.x, rows.y])).groupby(rows.row % 12).mean()
+    assert len(rows) < len(x)
+    np.testing.assert_allclose(monthly_means, 0, atol=1e-12)
