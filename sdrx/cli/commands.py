@@ -17,6 +17,7 @@ from sdrx.data import storage
 from sdrx.data.statistics import Statistics
 from sdrx.errors import InputError, printable
 from sdrx.model import Model, parameters_of
+from sdrx.model.grouped import inputs_to
 from sdrx.model.report import Section, column, tabulate
 from sdrx.pipeline.arguments import parse
 from sdrx.plugin import registry
@@ -29,6 +30,8 @@ RESULTS = {
     "probability": "predict_proba",
     "interval": "predict_interval",
 }
+# `sdrx cv` prints at most so many scores.
+_LISTED = 1000
 
 
 def fit(arguments: Namespace) -> None:
@@ -86,7 +89,7 @@ def cv(arguments: Namespace) -> None:
 def transform(arguments: Namespace) -> None:
     """Write a saved model's scores for new data."""
     model = fitting.load(arguments.model)
-    if not isinstance(model, Model):
+    if isinstance(model, Statistics):
         raise InputError(f"{arguments.model} holds statistics. Make a model of them with sdrx fit.")
     options = {}
     for name, wanted in {"level": "interval", "edges": "probability"}.items():
@@ -94,11 +97,12 @@ def transform(arguments: Namespace) -> None:
             if arguments.result != wanted:
                 raise InputError(f"--{name} goes with --result {wanted}.")
             options[name] = value
-    paths, fitted = expand(arguments.inputs), parameters_of(model)
+    paths = expand(arguments.inputs)
+    fitted, by = (parameters_of(model), []) if isinstance(model, Model) else inputs_to(model)
     check_apart(arguments.output, [arguments.model, *paths])
     results.check_destination(arguments.output)
     with ExitStack() as stack:
-        x = Inputs(arguments, stack).for_model(paths, fitted.inputs)
+        x = Inputs(arguments, stack).for_model(paths, fitted.inputs, by)
         stack.enter_context(engine.reporting("transform", arguments.progress))
         stack.enter_context(_running(arguments))
         result = getattr(model, RESULTS[arguments.result])(x, **options)
@@ -166,6 +170,7 @@ def _statistics(paths: list[str], arguments: Namespace) -> Statistics:
         "given",
         "drop",
         "blocks",
+        "by",
         "align",
         "classes",
         *WEIGHTS,
@@ -182,17 +187,24 @@ def _statistics(paths: list[str], arguments: Namespace) -> Statistics:
 
 def _scores(found: xr.Dataset) -> str:
     """The pooled score of each method and dimension."""
-    rows = found[["pooled_score", "standard_error"]].to_dataframe()
+    groups = [dim for dim in found.pooled_score.dims if dim not in ("method", "n_components")]
+    rows = found[["pooled_score", "standard_error"]].to_dataframe(
+        [*groups, "method", "n_components"]
+    )
+    rows = rows.head(_LISTED)
     metric = found.attrs["metric"]
     columns = [
-        ("components", [str(count) for _, count in rows.index]),
+        *((str(dim), [str(label) for label in rows.index.get_level_values(dim)]) for dim in groups),
+        ("components", [str(count) for *_, count in rows.index]),
         (metric, column(rows.pooled_score)),
         ("standard error", column(rows.standard_error)),
     ]
     title = (
         f"Held-out {metric} of {int(found.n_samples.sum())} samples in {found.sizes['fold']} folds"
     )
-    names = [str(method) for method, _ in rows.index]
+    if len(rows) < found.pooled_score.size:
+        title += f": the first {len(rows)} of {found.pooled_score.size} scores"
+    names = [str(method) for *_, method, _ in rows.index]
     return Section(title=title, table=tabulate("method", names, columns)).text()
 
 
@@ -211,7 +223,9 @@ def _write_held_out(found: xr.Dataset, y: Any, path: str) -> None:
     if "observed" not in found:
         _write_fields(found, path)
         return
-    names = [name for name in ("observed", "prediction", "probability") if name in found]
+    names = [
+        name for name in ("observed", "baseline", "prediction", "probability") if name in found
+    ]
     several = isinstance(y, xr.Dataset) or len(getattr(y, "columns", ())) > 1
     samples = found["observed"].dims[: -1 if several else None]
     if kind_by_name(path) != "grid":

@@ -15,6 +15,7 @@ from sdrx.cli.delimited import Spelling
 from sdrx.cli.files import kind_of
 from sdrx.cli.joining import join
 from sdrx.data.layout import Layout
+from sdrx.engine import is_lazy
 from sdrx.errors import InputError, unknown
 
 #: The arguments that name one variable each, which is then no predictor.
@@ -116,7 +117,7 @@ class Inputs:
         def opened(paths: Sequence[str], parts: Sequence[xr.Dataset], **roles: Any) -> Source:
             if parts:
                 return self.joined(parts, arguments.dim or [])
-            return self.table(paths, groups=list(groups.values()), **roles)
+            return self.table(paths, groups=list(groups.values()), by=arguments.by, **roles)
 
         x = y = opened(paths, parts, values=[*x_names, *beside_x], everything=not x_names)
         if y_paths:
@@ -136,29 +137,36 @@ class Inputs:
             if (labels := x.groups(name)) is None and (labels := y.groups(name)) is None:
                 raise unknown(f"name in --{role}", name, x.names)
             found[role] = labels if x.groups(name) is not None else from_y(labels)
-        taken = [*beside_x, *groups.values(), *map(tables.group_column, groups.values())]
+        taken = [
+            *beside_x,
+            *arguments.by,
+            *groups.values(),
+            *map(tables.group_column, groups.values()),
+        ]
         if x.is_table:
             x.check(x_names)
             columns = x_names or [name for name in x.data.columns if name not in taken]
-            return found | {"x": x.data[columns]}
+            return _grouped(found | {"x": x.data[columns]}, x, arguments.by)
         found["dim"] = arguments.dim or _dated_dimension(x.data, found["y"])
         samples = found["dim"] or getattr(found["y"], "dims", ())
-        return found | {"x": x.pick(x_names) if x_names else _predictors(x.data, taken, samples)}
+        found["x"] = x.pick(x_names) if x_names else _predictors(x.data, taken, samples)
+        return _grouped(found, x, arguments.by)
 
-    def for_model(self, paths: Sequence[str], layout: Layout) -> Any:
-        """New data for a model whose features have this layout."""
+    def for_model(self, paths: Sequence[str], layout: Layout, by: Sequence[str]) -> Any:
+        """New data for a model whose features have this layout, and whose groups these names."""
         arguments = self.arguments
         if not (parts := self.grids(paths)):
             names = arguments.x or _columns(layout)
             text = [f.name for f in layout.fields if f.levels is not None and _is_text(f.levels)]
-            source = self.table(paths, values=[*map(str, names)], everything=not names, text=text)
+            values = [*map(str, names)]
+            source = self.table(paths, values=values, everything=not names, text=text, by=by)
             self.check_used(source)
             source.check(arguments.x or [])
             table = source.data
             # A header is text, even where the model knew its columns by numbers.
             spelled = {str(name): name for name in names if name != str(name)}
             table = table.rename(columns=spelled) if spelled else table
-            return table[arguments.x] if arguments.x else table
+            return _grouped({"x": table[arguments.x] if arguments.x else table}, source, by)["x"]
         names = arguments.x or _variables(layout, parts)
         features = {dim for field in layout.fields for dim in field.dims}
         used = [part[name] for part in parts for name in names if name in part.variables]
@@ -166,7 +174,20 @@ class Inputs:
         source = self.joined(parts, arguments.dim or samples)
         self.check_used(source)
         x = source.pick(names)
-        return x.to_dataset() if isinstance(x, xr.DataArray) and len(layout.fields) > 1 else x
+        x = x.to_dataset() if isinstance(x, xr.DataArray) and len(layout.fields) > 1 else x
+        return _grouped({"x": x}, source, by)["x"]
+
+
+def _grouped(data: dict[str, Any], source: Source, by: Sequence[str]) -> dict[str, Any]:
+    """The data with `by`, and with the variables that it names in x. A table is then read whole."""
+    if not by:
+        return data
+    if not source.is_table:
+        labels = {name: source.data[name].compute() for name in by if name in source.data.data_vars}
+        return data | {"x": data["x"].assign_coords(labels), "by": list(by)}
+    labels = {name: source.data[name] for name in by if name in source.data.columns}
+    data = data | {"x": data["x"].assign(**labels), "by": list(by)}
+    return {role: own.compute() if is_lazy(own) else own for role, own in data.items()}
 
 
 def _is_name(role: str, value: object) -> bool:

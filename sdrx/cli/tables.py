@@ -23,6 +23,8 @@ class Wanted:
     everything: bool = False
     #: Names that put rows in groups, such as "site" or "date.year".
     groups: Collection[str] = ()
+    #: The same for `--by`, whose columns the library finds for itself.
+    by: Collection[str] = ()
     index: Sequence[str] = ()
     drop: Collection[str] = ()
     categorical: Collection[str] = ()
@@ -31,8 +33,9 @@ class Wanted:
 
     @property
     def named(self) -> set[Hashable]:
-        stems = (name.rpartition(".")[0] or name for name in self.groups)
-        return {*self.values, *self.groups, *stems, *self.index, *self.drop, *self.categorical}
+        groups = [*self.groups, *self.by]
+        stems = (name.rpartition(".")[0] or name for name in groups)
+        return {*self.values, *groups, *stems, *self.index, *self.drop, *self.categorical}
 
     def labels(self, columns: Collection[Hashable]) -> list[Hashable]:
         """The columns that label the rows, whatever they hold."""

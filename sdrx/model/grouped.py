@@ -25,10 +25,11 @@ from sdrx.model.bundles import Bundle
 from sdrx.model.grouped_applying import Application
 from sdrx.model.grouped_members import for_plots, member_of
 from sdrx.model.grouped_store import GroupStore
-from sdrx.model.model import Model
+from sdrx.model.model import Model, parameters_of
 from sdrx.model.report import Section, as_html, words
 from sdrx.model.summary import Summary
 from sdrx.numerics import Array
+from sdrx.parameters import Parameters
 from sdrx.pipeline.grouped import OK, refuse_all
 from sdrx.plot.grouped import GroupedPlots
 
@@ -277,6 +278,11 @@ class GroupedModel:
         grid, members, numbers = match_groups(self._groups, inputs, by)
         store = self._store.part(numbers.ravel())
         return Application(member=member, formula=formula, store=store).on(inputs, grid, members)
+
+
+def inputs_to(model: GroupedModel) -> tuple[Parameters, list[str]]:
+    """One group's arrays, and the names by which new data says which group a sample is in."""
+    return parameters_of(model._first), [name for name in model._groups.names.values() if name]
 
 
 def _restored(model: Model, x: Any) -> Any:
