@@ -86,6 +86,7 @@ class Conditioned(Method):
         return replace(
             found,
             selected=selected,
+            settled_on=None,
             settled=found.settled and replace(self, inner=found.settled),
             basis=weights[varying] / problem.projection.scale[varying, None],
             original=True,

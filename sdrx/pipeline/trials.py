@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sdrx.data.table import Block, Table
+from sdrx.data.table import Block, Table, required
 from sdrx.errors import quiet
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Affine, joined
@@ -34,12 +34,18 @@ def fit_trial(
     """See `Problem.fit_other`. `fit_rows` is handed in, since it is also what led here."""
     # The columns are scaled already, as the user asked.
     options = Options(n_components=n_components, link=link, seed=problem.seed, standardize=False)
-    wide = problem.projection.principal is not None
-    whole = wide and features is not None and len(features) == problem.n_features
-    if whole:
+    outer, statistics = problem.projection, None
+    wide = outer.principal is not None
+    if whole := wide and features is not None and len(features) == problem.n_features:
         # The routes for wide data read tiles of the features as they are stored.
         labels, table = problem.labels, _among(problem.original_rows(), rows)
         options = replace(options, standardize=problem.standardized, missing="drop_features")
+    elif whole := rows is None and features is None and not problem.mixes_features:
+        # The problem's first pass serves a fit to all of its rows and features.
+        weight = np.zeros(problem.labels.x.size)
+        weight[outer.kept] = outer.scale**2
+        labels, table = replace(problem.labels, feature_weight=weight), required(problem.table)
+        statistics = problem.statistics
     else:
         table = fittable(problem, _columns(problem, rows, features))
         labels = plain_labels(problem, table.width)
@@ -52,12 +58,13 @@ def fit_trial(
         return options, ()
 
     with quiet():
-        (fit,) = fit_rows(labels, table, [method], options, choose=share_blocks)
+        (fit,) = fit_rows(
+            labels, table, [method], options, choose=share_blocks, statistics=statistics
+        )
     first, view, selected = linear_part(fit, table.width), fit.problem.projection, None
     if fit.estimate.selected is not None:
         selected = np.isin(np.arange(table.width), view.kept[view.varying][fit.estimate.selected])
     if whole:
-        outer = problem.projection
         used, mean = outer.kept[outer.varying], outer.mean[outer.varying]
         matrix = first.matrix[used]
         first = Affine(matrix / outer.scale[outer.varying, None], first.bias + mean @ matrix)

@@ -57,8 +57,10 @@ from sdrx.plugin.needs import (
     SliceMoments,
     Slices,
 )
+from sdrx.plugin.pool import FeaturePool
 from sdrx.plugin.problem import Problem
 from sdrx.plugin.registry import hookimpl
+from sdrx.plugin.selection import select_features
 from sdrx.plugin.stacked import set_aside
 from sdrx.plugin.theory import (
     ChiSquare,
@@ -82,6 +84,7 @@ __all__ = [
     "Draw",
     "Estimate",
     "FeatureMoments",
+    "FeaturePool",
     "Features",
     "Finished",
     "Folds",
@@ -140,6 +143,7 @@ __all__ = [
     "ramps",
     "ranks",
     "run",
+    "select_features",
     "set_aside",
     "smooth",
     "stackable",

@@ -45,6 +45,9 @@ class Estimate:
     #: For a method that searches: a `Method` that goes straight to what was found. The refits that
     #: measure this fit's errors use it.
     settled: Any = None
+    #: The positions among `problem.features` that `settled` must be handed, if not all. With none
+    #: it is handed the working coordinates. This spares its refits the reading of wide data.
+    settled_on: Array | None = None
 
     @classmethod
     def from_matrix(cls, matrix: Array, **rest: Any) -> Estimate:

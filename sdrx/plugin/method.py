@@ -59,7 +59,8 @@ class Traits:
     standardize: bool = True
     #: Scores are made uncorrelated with unit variance.
     unit_scores: bool = True
-    #: Scores are linear in x, so there are directions. None says that it depends on the fit.
+    #: Scores are linear in x, so there are directions. None says that it depends on the fit:
+    #: `given=` and `bootstrap` then ask its `with_directions()` for a form that always has them.
     linear: bool | None = True
     #: It predicts without `link=`: with its own predictor, or else by a linear link.
     predicts: bool = False

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sdrx.data import folds
 from sdrx.data.dependence import inflation_of
+from sdrx.data.labels import Labels
+from sdrx.data.projection import Projection
 from sdrx.data.sampling import DRAWN_ROWS
 from sdrx.data.table import Block, Table, required
 from sdrx.errors import InputError, quiet
@@ -20,8 +22,10 @@ from sdrx.numerics.series import some_columns, standard_columns
 from sdrx.numerics.stages import run, with_given
 from sdrx.pipeline.fit import fit_rows
 from sdrx.pipeline.links import labelled_statistics
+from sdrx.pipeline.options import Options
+from sdrx.pipeline.prepared import fittable, plain_labels
 from sdrx.pipeline.solve import Fit, on_features
-from sdrx.plugin import Problem
+from sdrx.plugin import Method, Problem
 from sdrx.tuning.refits import at_most, settled_labels
 
 FOLDS, _RESPONSES = 5, 4
@@ -64,55 +68,73 @@ def on_own_rows(fit: Fit) -> Predicted:
 
 def held_out(fit: Fit) -> Iterator[tuple[Fit, Predicted]]:
     """Each fold's fit, and its predictions for the rows that it left out, until they are enough."""
-    problem, projection = fit.problem, fit.problem.projection
-    # Exact principal scores stand in for x, unless the method looks at the features.
-    on_scores = projection.principal is not None and not projection.details
-    whole = required(projection.table)
-    plain = whole.history is None and not problem.features_seen
-    within = projection if on_scores and plain else None
-    if whole.history is not None:
-        table = whole
-    elif within is not None:
-        table = required(problem.table)
-    elif rows_in_hand(problem) and problem.drawn is not None:
-        table = Table.of_block(problem.drawn)
-    else:
-        table = problem.original_rows()
-    labels = replace(settled_labels(problem), block_length=None)
-    labels = replace(labels, independent=problem.blocks.kind == "rows")
-    options = replace(fit.options, n_components=fit.scores.p, missing="drop_features")
-    method = fit.estimate.settled or fit.method
-    splits, seen = _splits(fit, table), 0.0
-    for fold in range(0 if splits is None else len(splits.labels)):
-        assert splits is not None
+    source, seen = _Source.of(fit), 0.0
+    if (splits := _splits(fit, source.table)) is None:
+        return
+    for fold in range(len(splits.labels)):
         picks = splits.rows_in(splits.training(fold))
         try:
-            with quiet():
-                stepped = table.learned_on(picks)
-                (own,) = fit_rows(
-                    labels,
-                    stepped.weighted(picks),
-                    [method],
-                    options,
-                    choose=at_most,
-                    within=within,
-                )
+            table = source.table.learned_on(picks)
+            own = source.fitted(fit.estimate.settled or fit.method, table.weighted(picks))
         except InputError:
             # Few rows may leave a fold with a constant y, or with too few for the method.
             continue
-        if within is None:
-            ((weights, slopes, _),) = on_features([own], patterns=False)
-            columns = own.problem.projection.kept, own.problem.projection.mean
-            project = functools.partial(_projected, *columns, np.hstack([weights, slopes]))
-        else:
-            columns = own.problem.statistics.features, own.problem.statistics.mean
-            project = functools.partial(_projected, *columns, own.weights_with_slopes())
-        test = stepped.weighted(splits.rows_in(splits.held_out(fold))).with_unlabelled(False)
-        if rows := test.gather(project):
+        test = table.weighted(splits.rows_in(splits.held_out(fold))).with_unlabelled(False)
+        if rows := test.gather(source.projector(own)):
             yield own, _predicted(own, rows)
             seen += worth(fit, rows)
         if seen >= ENOUGH:
             return
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Source:
+    """The cheapest form of a fit's data from which its folds can be fitted."""
+
+    labels: Labels
+    table: Table
+    options: Options
+    #: The projection whose principal scores the table holds, if it does.
+    within: Projection | None = None
+
+    @classmethod
+    def of(cls, fit: Fit) -> _Source:
+        problem, projection = fit.problem, fit.problem.projection
+        labels, whole = settled_labels(problem), required(projection.table)
+        options = replace(fit.options, n_components=fit.scores.p, missing="drop_features")
+        needed = fit.estimate.settled_on if projection.principal is not None else None
+        sees_features = problem.features_seen if needed is None else len(needed) > 0
+        within = None
+        if whole.history is not None:
+            table = whole
+        elif projection.principal is not None and not (projection.details or sees_features):
+            table, within = required(problem.table), projection
+        elif needed is not None and len(needed):
+            table = fittable(problem, problem.features.table_of(needed))
+            labels = plain_labels(problem, len(needed))
+            options = replace(options, standardize=False)
+        elif rows_in_hand(problem) and problem.drawn is not None:
+            table = Table.of_block(problem.drawn)
+        else:
+            table = problem.original_rows()
+        labels = replace(labels, block_length=None, independent=problem.blocks.kind == "rows")
+        return cls(labels=labels, table=table, options=options, within=within)
+
+    def fitted(self, method: Method, rows: Table) -> Fit:
+        with quiet():
+            (fit,) = fit_rows(
+                self.labels, rows, [method], self.options, choose=at_most, within=self.within
+            )
+        return fit
+
+    def projector(self, fit: Fit) -> Callable[[Block], Block]:
+        """From a block of the table to what `_predicted` takes."""
+        if self.within is not None:
+            columns = fit.problem.statistics.features, fit.problem.statistics.mean
+            return functools.partial(_projected, *columns, fit.weights_with_slopes())
+        ((weights, slopes, _),) = on_features([fit], patterns=False)
+        columns = fit.problem.projection.kept, fit.problem.projection.mean
+        return functools.partial(_projected, *columns, np.hstack([weights, slopes]))
 
 
 def worth(fit: Fit, rows: Block | None = None) -> float:

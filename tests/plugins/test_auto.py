@@ -215,7 +215,13 @@ def test_one_pass_takes_a_logistic_fit_from_a_sample_to_every_row(monkeypatch, r
 
 @pytest.mark.parametrize(
     ("among", "classes", "reads"),
-    [("linear", False, 2), ("sparse linear", False, 2), ("linear", True, 3), ("curves", False, 5)],
+    [
+        ("linear", False, 2),
+        ("sparse linear", False, 2),
+        ("linear", True, 3),
+        ("pls", False, 2),
+        ("curves", False, 5),
+    ],
 )
 def test_tall_chunks_are_read_a_few_times(among, classes, reads):
     x = Counted(normal(70_000, 31))
@@ -235,6 +241,7 @@ def test_the_folds_of_the_race_do_not_read_wide_data(monkeypatch):
     y = x.values[:, 7] + 0.2 * normal(80, seed=1)
     model = sdrx.fit(x.chunked((80, 10_000)), y, among=["sparse linear", "linear"])
     assert (chosen(model), reads) == ("sparse linear", [0])
+    assert x.reads <= 8
 
 
 @pytest.mark.parametrize("p", [8, 400])

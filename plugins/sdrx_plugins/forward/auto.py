@@ -14,6 +14,7 @@ from sdrx.plugin import (
     Array,
     Block,
     Estimate,
+    FeaturePool,
     InputError,
     Method,
     Need,
@@ -24,7 +25,6 @@ from sdrx.plugin import (
     check_choice,
     iterations,
 )
-from sdrx.plugin.pool import FeaturePool
 from sdrx_plugins.forward.auto_candidates import (
     LINEAR_NAMES,
     MOST_COMPONENTS,
@@ -120,6 +120,7 @@ class Auto(Method):
             notes=notes,
             details=details,
             settled=Chosen(candidate=held, screened_from=problem.n_features),
+            settled_on=pool.features if pool is not None and choice.sparse else features[:0],
         )
 
 

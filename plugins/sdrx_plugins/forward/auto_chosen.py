@@ -14,6 +14,7 @@ from sdrx.plugin import (
     Array,
     Block,
     Estimate,
+    FeaturePool,
     InputError,
     Method,
     Need,
@@ -23,9 +24,8 @@ from sdrx.plugin import (
     Traits,
     Trial,
     run,
+    select_features,
 )
-from sdrx.plugin.pool import FeaturePool
-from sdrx.plugin.selection import select_features
 from sdrx_plugins.forward.auto_candidates import LINEAR_NAMES, Candidate
 from sdrx_plugins.forward.auto_ridge import Ridge
 
