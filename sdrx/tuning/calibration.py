@@ -31,6 +31,8 @@ ROWS_PER_PARAMETER = 20
 # About how many numbers a smooth link fits, once its ridge is counted.
 _SMOOTH_PARAMETERS = 40
 _RESPONSES_AT_ONCE = 256
+# Held-out rows may also show that a penalised fit is too timid, by up to this factor.
+_BOLDEST = 2.0
 
 
 def calibrated(fit: Fit) -> Fit:
@@ -41,7 +43,7 @@ def calibrated(fit: Fit) -> Fit:
     if fit.problem.response.n_classes:
         folds, prior = list(unseen), base_rates(fit.scores)
         power, base = _held_out_power(fit, folds) if folds else (_power_from_moments(fit), prior)
-        if power >= 1:
+        if power == 1:
             return fit
         chain = calibration.tempered(fit.predictor.chain, power, prior=prior, base=base)
         return replace(fit, predictor=replace(fit.predictor, chain=chain))
@@ -111,7 +113,7 @@ def _held_out_power(fit: Fit, folds: list[tuple[Fit, Predicted]]) -> tuple[float
     power = calibration.temperature_of(evidence, rows.y[:, 0], share, prior, n) / usual(fit)
     # Long runs of one class say little of its rate, so each gets up to one more independent row.
     base = n * prior + (prior > 0) * (1 - n / len(rows)) * fit.problem.blocks.ordered
-    return power, base / base.sum()
+    return min(power, _BOLDEST), base / base.sum()
 
 
 def _power_from_moments(fit: Fit) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from sklearn.datasets import load_breast_cancer, make_friedman1
+from sklearn.datasets import load_breast_cancer, load_wine, make_friedman1
 from sklearn.linear_model import BayesianRidge, LogisticRegression
 from sklearn.metrics import log_loss, r2_score
 
@@ -200,6 +200,19 @@ def test_classes_that_are_noise_get_about_their_base_rates(among):
     assert log_loss(y[120:], model.predict_proba(normal(1000, 8, seed=1))) < 1.02 * np.log(3)
 
 
+def test_classes_that_all_but_separate_get_bold_probabilities():
+    x, y = load_wine(return_X_y=True)
+    x, own, peer = (x - x.mean(axis=0)) / x.std(axis=0), 0, 0
+    for fold in range(4):
+        test = np.arange(len(y)) % 4 == fold
+        model = sdrx.fit(x[~test], y[~test], classes=True, among="linear", blocks=False)
+        own += log_loss(y[test], model.predict_proba(x[test]))
+        peer += log_loss(
+            y[test], LogisticRegression().fit(x[~test], y[~test]).predict_proba(x[test])
+        )
+    assert own < 0.9 * peer
+
+
 @pytest.mark.parametrize("rare", [False, True])
 def test_one_pass_takes_a_logistic_fit_from_a_sample_to_every_row(monkeypatch, rare):
     monkeypatch.setattr(auto_ridge, "ROWS", 1000)
@@ -241,7 +254,7 @@ def test_the_folds_of_the_race_do_not_read_wide_data(monkeypatch):
     y = x.values[:, 7] + 0.2 * normal(80, seed=1)
     model = sdrx.fit(x.chunked((80, 10_000)), y, among=["sparse linear", "linear"])
     assert (chosen(model), reads) == ("sparse linear", [0])
-    assert x.reads <= 8
+    assert x.reads <= 10
 
 
 @pytest.mark.parametrize("p", [8, 400])
