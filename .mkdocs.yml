@@ -13,10 +13,12 @@ nav:
   - The idea: index.md
   - Tutorials:
       - A table: table.md
+      - A seasonal forecast: forecast.md
       - A large store: store.md
   - How to:
       - Choose a method: choosing.md
       - Hand over data: data.md
+      - Take anomalies and lags: steps.md
       - Fill gaps: gaps.md
       - Fit wide data: wide.md
       - Select and bend features: selection.md

@@ -6,10 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from sdrx.numerics import Array
-from sdrx.numerics.linalg import eigen
+from sdrx.numerics.linalg import eigen, eigen_of_factor
 from sdrx.numerics.stages import Chain, Predictor
 
 
@@ -58,7 +56,5 @@ class Estimate:
     @classmethod
     def from_factor(cls, factor: Array, **rest: Any) -> Estimate:
         """The same for the matrix `factor @ factor.T`, which is never formed."""
-        vectors, singular, _ = np.linalg.svd(factor, full_matrices=False)
-        values = np.zeros(len(factor))
-        values[: len(singular)] = singular**2
+        values, vectors = eigen_of_factor(factor)
         return cls(basis=vectors, eigenvalues=values, **rest)
