@@ -24,7 +24,7 @@ _WINDOWS = 9
 def probe_of(labels: Labels, table: Table, leading: bool = False) -> Callable[[Block], Block]:
     """A function that gives a block's part in the probe: `leading` columns, or evenly spread."""
     whole = table.size <= max(4 * ROWS, 20 * table.width) or table.numbers is not None
-    rows = None if whole else np.union1d(windows(labels, ROWS), lattice(labels, ROWS))
+    rows = None if whole else _distinct(np.append(windows(labels, ROWS), lattice(labels, ROWS)))
     columns = probed_columns(table.width)
     return functools.partial(_probe, rows, np.arange(len(columns)) if leading else columns)
 
@@ -73,6 +73,8 @@ def _picked(labels: Labels, size: int, pick: Callable[[int, float, int], Array])
 def among(rows: Array, row: Array) -> Array:
     """The positions in a block, whose rows are `row`, of those that are among some others."""
     wanted = rows[slice(*np.searchsorted(rows, [row[0], row[-1] + 1]))]
+    if row[-1] - row[0] == len(row) - 1:  # none has been left out
+        return np.asarray(wanted - row[0])
     at = np.searchsorted(row, wanted)
     return np.asarray(at[row[at] == wanted])
 
@@ -88,10 +90,18 @@ def _runs(length: int, share: float, axes: int) -> Array:
     count = round(_WINDOWS ** (1 / axes))
     run = int(np.ceil(length * share / count))
     starts = (np.arange(count) + 0.5) * length / count - run / 2
-    return np.unique(np.clip(starts.astype(int)[:, None] + np.arange(run), 0, length - 1))
+    return _distinct(np.clip(starts.astype(int)[:, None] + np.arange(run), 0, length - 1))
+
+
+def _distinct(places: Array) -> Array:
+    """As `np.unique`, whose hashing of integers takes many times as long."""
+    places = np.sort(places, axis=None)
+    return np.asarray(places[np.diff(places, prepend=-1) > 0])
 
 
 def _probe(rows: Array | None, columns: Array, block: Block) -> Block:
     block = block if rows is None else block[among(rows, block.row)]
+    if rows is not None and len(columns) == block.x.shape[1]:
+        return block
     # This is a copy, so a chunk is not kept alive by a view of it.
     return replace(block, x=block.x.take(columns, axis=1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -268,15 +269,16 @@ class Table:
     ) -> Any:
         """One pass over x: the sum of `function(tile, positions in rows, feature numbers)`."""
         jobs, first, reader = [], 0, replace(self._reader(), fields=())
-        for item, array in zip(self.fields, self.x, strict=True):
+        for run in _runs(self.fields, values // self.size):
+            items = self.fields[run]
             task = engine.Task(
-                function=functools.partial(reader._read_tile, function, item, first, rows),
+                function=functools.partial(reader._read_tile, function, items, first, rows),
                 sample_axes=len(self.shape),
                 cut=cut,
-                values=max(1, values // item.depth),
+                values=max(1, values // sum(item.depth for item in items)),
             )
-            jobs.append((task, [array]))
-            first += item.width
+            jobs.append((task, self.x[run]))
+            first += sum(item.width for item in items)
         return engine.reduce(jobs)
 
     def _reader(self) -> Table:
@@ -336,7 +338,7 @@ class Table:
     def _read_tile(
         self,
         function: Callable[[Array, Array, Array], Any],
-        item: Field,
+        items: Sequence[Field],
         first: int,
         rows: Array,
         blocks: list[Array],
@@ -347,8 +349,9 @@ class Table:
         used = rows[position] == row
         if not used.any():
             return None
-        x = item.matrix(blocks[0], len(self.shape))
-        columns = first + item.columns(window[len(self.shape) :])
+        x = side_by_side(items, blocks, len(self.shape))
+        own = np.arange(x.shape[1]) if items[1:] else items[0].columns(window[len(self.shape) :])
+        columns = first + own
         return function(x if used.all() else x[used], position[used], columns)
 
 
@@ -360,6 +363,17 @@ def required(table: Table | None) -> Table:
             "method, with the same options, in sdrx.moments(methods=...), or fit on x and y."
         )
     return table
+
+
+def _runs(fields: Sequence[Field], most: int) -> list[slice]:
+    """Each field alone; but neighbours with one cell each go together, up to `most` columns."""
+    starts, room = [], 0
+    for i, item in enumerate(fields):
+        if item.dims or item.width > room:
+            starts.append(i)
+            room = 0 if item.dims else most
+        room -= item.width
+    return [slice(*ends) for ends in itertools.pairwise([*starts, len(fields)])]
 
 
 def _plain_field(matrix: Array) -> Field:

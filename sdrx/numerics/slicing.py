@@ -41,6 +41,8 @@ class Atoms:
 
     @cached_property
     def cumulative(self) -> Array:
+        if self.gaps is None and self.mass.dtype == np.uint8:  # each value is one row
+            return np.arange(1.0, len(self.mass) + 1)
         return np.cumsum(self.mass if self.gaps is None else self.mass + self.gaps, dtype=float)
 
     def locate(self, targets: Array) -> Array:
