@@ -22,7 +22,8 @@ __all__ = ["Anomalies", "Detrend", "Lags", "Ranks", "Splines", "Step"]
 class Anomalies:
     """Each value less the training rows' mean in the same `period` of the cycle.
 
-    The period is "month", "season", "quarter", "dayofyear", "dayofweek" or "hour".
+    The period is "month", "season", "quarter", "dayofyear", "dayofweek" or "hour". Where the
+    samples are forecasts by date and lead, each lead has its own means.
     """
 
     period: str = "month"

@@ -1,4 +1,4 @@
-"""Dates of any kind as whole numbers, so that calendars, origins and periods can be compared."""
+"""Which labels are times; and dates as whole numbers, so that any calendars can be compared."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from sdrx.data.coords import Coords
 from sdrx.errors import InputError
 
 #: The choices of `align`, from the longest.
 PERIODS = ("year", "month", "day")
+_LEADS = {"lead", "lead_time", "leadtime", "forecast_period", "forecastmonth"}
 _PARTS = {"year": 1, "month": 13, "day": 32, "hour": 24, "minute": 60, "second": 60}
 
 
@@ -51,13 +51,17 @@ def is_time(name: Hashable, index: pd.Index, attrs: Mapping[Any, Any]) -> bool:
     """Whether labels are dates or durations, or are called time by their name or by CF."""
     return bool(
         index.dtype.kind in "mM"
-        or isinstance(index, xr.CFTimeIndex | pd.PeriodIndex)
-        or isinstance(index[0], datetime.date)
+        or holds_dates(index, attrs)
         or named_time(name)
         or str(attrs.get("axis")) == "T"
         or str(attrs.get("standard_name")) == "time"
-        or is_undecoded(attrs)
     )
+
+
+def is_lead(name: Hashable, index: pd.Index, attrs: Mapping[Any, Any]) -> bool:
+    """Whether labels are durations, or are called the lead of a forecast by their name or by CF."""
+    names = {str(name).lower(), str(attrs.get("standard_name"))}
+    return index.dtype.kind == "m" or bool(names & _LEADS)
 
 
 def numbered(index: pd.Index, attrs: Mapping[Any, Any], period: str | None) -> pd.Index:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sdrx.data.clock import Clock
-from sdrx.data.coords import Coords, show
+from sdrx.data.coords import Coords
 from sdrx.data.layout import Layout
 from sdrx.data.matching import Matched, found_in
 from sdrx.engine.cellwise import map_cells, take_each
@@ -20,7 +20,6 @@ from sdrx.numerics.baselines import departures, restored
 from sdrx.numerics.filling import Filler
 
 LAG = "lag"
-_LEAP_DAY = 366
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,50 +34,63 @@ class Baseline:
     slope: Array
     origin: float
 
-    def positions(self, periods: Array) -> Array:
-        """Where some periods are among those that were learned, or -1."""
-        if self.cycle == "dayofyear" and _LEAP_DAY not in self.periods:
-            periods = np.minimum(periods, _LEAP_DAY - 1)
-        return np.asarray(pd.Index(self.periods).get_indexer(periods))
+    def check(self, clock: Clock) -> None:
+        """Refuse samples in a period that no training sample fell in."""
+        self.check_periods(clock.periods(self.cycle)[self._positions(clock) < 0])
 
-    def check(self, periods: Array) -> None:
-        """Refuse periods that no training sample fell in."""
-        if len(unseen := periods[self.positions(periods) < 0]):
+    def check_periods(self, periods: Array) -> None:
+        """Refuse any of these periods that was not learned."""
+        if len(unseen := periods[~np.isin(periods, self.periods)]):
             raise InputError(
-                f"Anomalies has no mean for {self.cycle}={show(unseen[0])}, since no training "
-                "sample fell in it. Leave those samples out, or train on a longer record."
+                f"Anomalies has no mean for {self.cycle}={unseen[0]}, since no training sample "
+                "fell in it. Leave those samples out, or train on a longer record."
             )
 
     def removed(self, data: Matched, clock: Clock) -> Matched:
         """The data less the baseline. Categories stay as they are."""
+        less = self._at(departures, clock)
         arrays = [
-            self.taken_from(array, clock, features) if field.levels is None else array
+            less(array, features) if field.levels is None else array
             for array, field, features in zip(data.arrays, data.fields, data.features, strict=True)
         ]
         return replace(data, arrays=arrays)
 
-    def taken_from(self, values: Any, clock: Clock, columns: Array) -> Any:
-        """Values less the baseline. Their axes after the samples' have these columns."""
-        return self._on(departures, values, clock, columns)
+    def taken_from(self, y: Any, clock: Clock) -> Any:
+        """Values less the baseline. Their last axis has every column."""
+        return self._at(departures, clock)(y, np.arange(len(self.slope)))
 
     def added(self, values: Any, clock: Clock, columns: Array) -> Any:
-        """The reverse of `taken_from`."""
-        return self._on(restored, values, clock, columns)
+        """Values plus the baseline. Their axes after the samples' have these columns."""
+        return self._at(restored, clock)(values, columns)
 
-    def _on(self, function: Callable[..., Array], array: Any, clock: Clock, columns: Array) -> Any:
-        period = np.zeros(len(clock.times), np.intp)
-        if self.cycle is not None:
-            period = self.positions(clock.periods(self.cycle))
-        unseen = np.full(len(self.slope), np.nan)
-        rows = np.vstack([self.levels, unseen, np.nan_to_num(self.slope)])[:, columns]
-        period = np.where(period < 0, len(self.periods), period)
-        return map_cells(
-            function,
-            array,
-            by_sample=[clock.spread(period), clock.spread(clock.elapsed - self.origin)],
-            by_cell=rows.reshape(len(rows), *array.shape[len(clock.shape) :]),
-            dtype=np.result_type(array.dtype, np.float32) if array.dtype.kind == "f" else float,
-        )
+    def _positions(self, clock: Clock) -> Array:
+        """Where the clock's periods are among those that were learned, or -1."""
+
+        def found(periods: Array) -> Array:
+            return np.reshape(pd.Index(self.periods).get_indexer(periods.ravel()), periods.shape)
+
+        at = found(clock.periods(self.cycle))
+        if at.min() >= 0:
+            return at
+        # Without a leap year to learn from, the year's last day borrows from the one before.
+        return np.where(at < 0, found(clock.periods(self.cycle, last_day=365)), at)
+
+    def _at(self, function: Callable[..., Array], clock: Clock) -> Callable[[Any, Array], Any]:
+        """Applies `departures` or `restored` to an array of these samples, given its columns."""
+        period = np.broadcast_to(self._positions(clock), clock.shape)
+        time = clock.spread(clock.elapsed - self.origin)
+
+        def applied(array: Any, columns: Array) -> Any:
+            columns = columns.reshape(array.shape[len(clock.shape) :])
+            levels, slope = self.levels[:, columns], np.nan_to_num(self.slope[columns])
+            size = np.fmax.reduce(np.abs(levels))
+            dtype = np.result_type(array.dtype, np.float32) if array.dtype.kind == "f" else float
+            by_cell = [np.asarray(own) for own in (levels, slope, size)]
+            return map_cells(
+                function, array, by_sample=[period, time], by_cell=by_cell, dtype=dtype
+            )
+
+        return applied
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -108,7 +120,8 @@ class Shift:
         if at is None or not (complete := (at >= 0).all(axis=1)).any():
             raise InputError(
                 f"No sample has all of the lags {self.lags.tolist()}. Pass x at those earlier "
-                "times too, along its time dimension."
+                "times too, along its time dimension. To count rows and not times, as in trading "
+                "days, fit without time labels."
             )
         return np.where(np.expand_dims(complete, 1), at, -1)
 
@@ -135,6 +148,8 @@ class Timeline:
     #: The name of the time labels, or None if the rows had none; and whether they were dates.
     time: Hashable
     dated: bool
+    #: The name of the labels for each of which forecasts have their own anomalies, or None.
+    lead: Hashable
     x: tuple[Baseline | Shift, ...]
     y: tuple[Baseline, ...]
 
@@ -152,7 +167,7 @@ class Timeline:
         if self.shift is not None:
             needed = np.unique(self.shift.sources(self.raw)[needed])
         data, layout = found_in(self.raw, x, needed, others=filler is not None), self.raw
-        clock, axes = self.clock(samples_of(data), self.x), len(data.dims)
+        clock, axes = self._clock(samples_of(data), self.x), len(data.dims)
         arrays = [np.broadcast_to(a, clock.shape + a.shape[axes:]) for a in data.arrays]
         data = replace(data, arrays=arrays)
         for stage in self.x:
@@ -165,7 +180,7 @@ class Timeline:
     def in_own_units(self, predictions: Any, data: Matched, cells: Array) -> Any:
         """Predictions of some `cells` of y, with all that the steps took from them put back."""
         for stage in self.y:
-            predictions = stage.added(predictions, self.clock(samples_of(data), self.y), cells)
+            predictions = stage.added(predictions, self._clock(samples_of(data), [stage]), cells)
         return predictions
 
     def left_of(self, y: Any, samples: Layout) -> Any:
@@ -173,12 +188,14 @@ class Timeline:
         for stage in self.y:
             if y.shape[-1] != len(stage.slope):
                 raise InputError("This model has steps for y, so it needs the y that it had.")
-            y = stage.taken_from(y, self.clock(samples, self.y), np.arange(y.shape[-1]))
+            y = stage.taken_from(y, self._clock(samples, [stage]))
         return y
 
-    def clock(self, samples: Layout, stages: tuple[Baseline | Shift, ...]) -> Clock:
+    def _clock(self, samples: Layout, stages: Sequence[Baseline | Shift]) -> Clock:
         """The times of new data, if they are such as the stages have learned on."""
-        clock = Clock.of(samples, self.time)
+        if not samples.size:
+            raise InputError("x has no samples for the steps to place in time. Pass at least one.")
+        clock = Clock.of(samples, self.time, self.lead)
         if clock.dated != self.dated or (clock.name is None and self.time is not None):
             kind = "dates" if self.dated else "numbers"
             raise InputError(
@@ -186,11 +203,12 @@ class Timeline:
                 f"fitted. Give x the coordinate {self.time or 'that it had then'!r}."
             )
         for stage in stages:
-            if isinstance(stage, Baseline) and stage.cycle is not None:
-                stage.check(clock.periods(stage.cycle))
+            if isinstance(stage, Baseline):
+                stage.check(clock)
         return clock
 
 
 def samples_of(data: Matched) -> Layout:
+    """The labels of the samples, which every array broadcasts to."""
     shape = np.broadcast_shapes(*(array.shape[: len(data.dims)] for array in data.arrays))
     return Layout.of(data.dims, shape, data.coords)

@@ -23,38 +23,41 @@ def map_cells(
     array: Any,
     *,
     by_sample: Sequence[Array],
-    by_cell: Array,
+    by_cell: Sequence[Array],
     dtype: DTypeLike,
 ) -> Any:
-    """`function(tile, *by_sample, by_cell)`, with each cut to the tile, as an array of this shape.
+    """`function(tile, *by_sample, *by_cell)`, with each cut to the tile, as an array of this shape.
 
-    Each of `by_sample` has the array's sample axes. `by_cell` has an axis of its own, and then the
-    array's other axes.
+    Each of `by_sample` has the array's sample axes. Each of `by_cell` ends in its other axes.
     """
-    tiled = functools.partial(_in_tiles, function, dtype)
+    axes, index = by_sample[0].ndim, tuple(range(array.ndim))
+    tiled = functools.partial(_in_tiles, function, dtype, len(by_sample))
     if not is_lazy(array):
-        return tiled(array, by_cell, *by_sample)
+        return tiled(array, *by_sample, *by_cell)
     import dask.array as da
 
-    axes, index = by_sample[0].ndim, tuple(range(array.ndim))
-    cells = da.from_array(by_cell, chunks=(-1, *array.chunks[axes:]), name=False)
-    arguments = [array, index, cells, (-1, *index[axes:])]
+    arguments = [array, index]
     for values in by_sample:
         arguments += [da.from_array(values, chunks=array.chunks[:axes], name=False), index[:axes]]
+    for values in by_cell:
+        own = values.ndim - len(index[axes:])
+        cut = da.from_array(values, chunks=(*[-1] * own, *array.chunks[axes:]), name=False)
+        arguments += [cut, (*range(-own, 0), *index[axes:])]
     meta = np.empty((0,) * array.ndim, dtype)
     return da.blockwise(tiled, index, *arguments, concatenate=True, dtype=dtype, meta=meta)
 
 
 def _in_tiles(
-    function: Callable[..., Array], dtype: DTypeLike, array: Array, cells: Array, *samples: Array
+    function: Callable[..., Array], dtype: DTypeLike, count: int, array: Array, *others: Any
 ) -> Array:
-    out, axes = np.empty(array.shape, dtype), samples[0].ndim
+    by_sample, by_cell = others[:count], others[count:]
+    out, axes = np.empty(array.shape, dtype), by_sample[0].ndim
     rows = max(16, _TILE // max(1, math.prod(array.shape[axes:])))
     for across in split(array.shape[axes:], _TILE // rows):
+        cells = [values[..., *across] for values in by_cell]
         for down in split(array.shape[:axes], rows):
-            along = (np.asarray(values[down]) for values in samples)
             tile: Any = (*down, *across, ...)
-            out[tile] = function(array[tile], *along, cells[(slice(None), *across)])
+            out[tile] = function(array[tile], *(own[*down, ...] for own in by_sample), *cells)
     return out
 
 

@@ -33,6 +33,7 @@ _KEYS = {
 }
 # Those that not every file has.
 _OPTIONAL = ("response_patterns", "align")
+_CLOCK_KEYS = ("time", "dated", "lead")
 _STAGES: dict[str, tuple[type, tuple[str, ...]]] = {
     "affine": (Affine, ("matrix", "bias")),
     "activation": (Activation, ("name",)),
@@ -98,8 +99,7 @@ def _from_version_1(tree: dict[str, Any]) -> dict[str, Any]:
 def _timeline_tree(timeline: Timeline) -> dict[str, Any]:
     return {
         "layout": schema.layout_tree(timeline.raw),
-        "time": timeline.time,
-        "dated": timeline.dated,
+        **{name: getattr(timeline, name) for name in _CLOCK_KEYS},
         "x": _chain_tree(timeline.x),
         "y": _chain_tree(timeline.y),
     }
@@ -108,8 +108,7 @@ def _timeline_tree(timeline: Timeline) -> dict[str, Any]:
 def _timeline_from(tree: dict[str, Any]) -> Timeline:
     return Timeline(
         raw=schema.layout_from(tree["layout"]),
-        time=tree["time"],
-        dated=tree["dated"],
+        **{name: tree[name] for name in _CLOCK_KEYS},
         x=_chain_from(tree["x"]),
         y=_chain_from(tree["y"]),
     )

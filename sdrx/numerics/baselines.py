@@ -12,10 +12,10 @@ from sdrx.numerics import Array
 _SUM_ROUNDING = 1e-12
 
 
-def series_sums(x: Array, *, weight: Array, period: Array, time: Array, periods: int) -> Array:
-    """For each column, all that `fitted_baseline` needs. Values that are not finite do not count.
+def series_sums(x: Array, *, weight: Array, period: Array, time: Array) -> tuple[Array, Array]:
+    """All that `fitted_baseline` needs. Values that are not finite do not count.
 
-    These are the weighted sums of x, 1 and t in each period, and then of x t and t^2 in all.
+    The weighted sums of x, 1 and t are (3, periods, columns); those of x t and t^2 (2, columns).
     """
     from scipy.sparse import csr_array
 
@@ -24,26 +24,22 @@ def series_sums(x: Array, *, weight: Array, period: Array, time: Array, periods:
         values, known = x.astype(np.float64, copy=False), np.ones((len(x), 1))
     else:
         values, known = np.where(seen, x, np.float64(0)), seen.astype(np.float64)
-    in_period = csr_array((weight, (period, np.arange(len(x)))), shape=(periods, len(x)))
-    sums = [
-        in_period @ values,
-        in_period @ known,
-        (in_period * time) @ known,
-        (weight * time)[None] @ values,
-        (weight * time**2)[None] @ known,
-    ]
-    return np.vstack([np.broadcast_to(part, (len(part), x.shape[1])) for part in sums]).T
+    in_period = csr_array((weight, (period, np.arange(len(x)))))
+    by_period = in_period @ values, in_period @ known, (in_period * time) @ known
+    overall = weight * time @ values, weight * time**2 @ known
+    return np.stack(np.broadcast_arrays(*by_period)), np.stack(np.broadcast_arrays(*overall))
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def fitted_baseline(sums: Array, trends: Sequence[bool]) -> tuple[Array, Array]:
+def fitted_baseline(
+    by_period: Array, overall: Array, *, trends: Sequence[bool]
+) -> tuple[Array, Array]:
     """Each period's level, and the slope: (periods, columns) and (columns,).
 
     Each of `trends` is a step that fits what those before it leave: a line, or else period means.
     A level is NaN where a column has no value to learn it from.
     """
-    x, count, t = np.split(sums.T[:-2], 3)
-    xt, tt = sums.T[-2:]
+    (x, count, t), (xt, tt) = by_period, overall
     total, mean_time = count.sum(axis=0), t.sum(axis=0) / count.sum(axis=0)
     spread = tt - total * mean_time**2
     spread = np.where(spread > _SUM_ROUNDING * tt, spread, np.inf)
@@ -60,26 +56,30 @@ def fitted_baseline(sums: Array, trends: Sequence[bool]) -> tuple[Array, Array]:
     return levels, slope
 
 
-def baseline_at(period: Array, time: Array, rows: Array) -> Array:
-    """The baseline of some samples. `rows` has each period's level, and last the slope."""
-    found: Array = rows[period]
-    if np.any(rows[-1]):
-        found += np.multiply.outer(time, rows[-1])
+def baseline_at(period: Array, time: Array, levels: Array, slope: Array) -> Array:
+    """The baseline of some samples. It is NaN for those whose period is -1."""
+    found: Array = levels[period]
+    found[period < 0] = np.nan
+    if slope.any():
+        found += np.multiply.outer(time, slope)
     return found
 
 
-def departures(x: Array, period: Array, time: Array, rows: Array) -> Array:
-    """x less its baseline. What only rounding leaves is 0, so that no one scales it up."""
-    baseline = baseline_at(period, time, rows)
+def departures(
+    x: Array, period: Array, time: Array, levels: Array, slope: Array, size: Array
+) -> Array:
+    """x less a baseline of about this `size`. What rounding leaves is 0, so none scales it up."""
+    baseline = baseline_at(period, time, levels, slope)
     with np.errstate(invalid="ignore"):
         left: Array = x - baseline
-    rounding = np.finfo(x.dtype).eps / 2 if x.dtype.kind == "f" else 0
-    np.abs(baseline, out=baseline)
-    baseline *= max(float(rounding), _SUM_ROUNDING)
-    left[np.abs(left) <= baseline] = 0
+    stored = float(np.finfo(x.dtype).eps) / 2 if x.dtype.kind == "f" else 0
+    rounding = np.abs(baseline, out=baseline)
+    rounding *= max(stored, _SUM_ROUNDING)
+    rounding += _SUM_ROUNDING * size
+    left[np.abs(left) <= rounding] = 0
     return left
 
 
-def restored(x: Array, period: Array, time: Array, rows: Array) -> Array:
+def restored(x: Array, period: Array, time: Array, levels: Array, slope: Array, _: Array) -> Array:
     """Departures with their baseline added."""
-    return np.asarray(x + baseline_at(period, time, rows))
+    return np.asarray(x + baseline_at(period, time, levels, slope))
