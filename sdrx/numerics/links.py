@@ -14,19 +14,19 @@ import numpy as np
 from sdrx.numerics import Array
 from sdrx.numerics.anchors import Rows, covering_rows
 from sdrx.numerics.kernels import kernel_tiles
-from sdrx.numerics.landmarks import Surface, TrendFit, landmark_kernel, trend_products
+from sdrx.numerics.landmarks import Surface, TrendFit, trend_products
 from sdrx.numerics.linalg import eigen
 
 # The first number of landmarks for one, two, three and more scores; and the most.
 _LANDMARKS, _MOST_LANDMARKS = (20, 48, 96, 128), 512
-# The landmarks are doubled while that takes away this share of the residual variance.
-_WORTHWHILE = 0.02
+# The landmarks are doubled while that takes away this share of the residual variance, and this
+# share of the whole variance.
+_WORTHWHILE, _VISIBLE = 0.02, 2e-5
 # They are chosen among so many rows, and a quarter as many that lie furthest out.
 _CANDIDATES = 2000
 # Bandwidths are tried in steps of this factor, from so many times the landmarks' spacing.
 _FACTOR, _FIRST_WIDTH = 1.5, 2.25
-# The ridge in the regression of x on its scores.
-_BEND_RIDGE = 1e-3
+_NARROWEST, _WIDEST = 0.6, 12.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +35,36 @@ class ScoredRows(Rows):
 
     #: How many independent rows they are worth.
     n: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cover:
+    """Gaussian bumps of `scores @ matrix`, at centres that cover them."""
+
+    matrix: Array
+    centres: Array
+
+    @classmethod
+    def of(cls, places: Array, metric: Array, count: int) -> Cover:
+        """For the scores in `places`. In this metric, the bandwidth is the centres' spacing."""
+        outermost = np.argsort(np.einsum("ij,ij->i", places, places))[-_CANDIDATES // 4 :]
+        places = places[np.union1d(np.arange(min(len(places), _CANDIDATES)), outermost)]
+        points = places[covering_rows(places, metric, count)] @ metric
+        gaps = np.linalg.norm(points[:, None] - points, axis=2)
+        spacing = float(np.median(np.sort(gaps)[:, 1])) if len(points) > 1 else 1.0
+        return cls(matrix=metric, centres=points).widened(spacing)
+
+    def widened(self, factor: float) -> Cover:
+        return Cover(matrix=self.matrix / factor, centres=self.centres / factor)
+
+    def features(self, scores: Array) -> Array:
+        """From (d, rows) scores: the bumps, the scores over their bandwidths, and 1."""
+        m, d = self.centres.shape
+        features = np.empty((m + d + 1, scores.shape[1]), np.float32)
+        features[m:-1], features[-1] = np.dot(self.matrix.T, scores), 1
+        for part, tile in kernel_tiles(self.centres, features[m:-1].T, log=True):
+            np.exp(tile, out=features[:m, part])
+        return features
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +78,9 @@ class Link:
     cost: float
 
     @classmethod
-    def fitted(cls, rows: ScoredRows, matrix: Array, centres: Array) -> Link:
+    def fitted(cls, rows: ScoredRows, cover: Cover) -> Link:
         """With the likeliest ridge for each response."""
+        matrix, centres = cover.matrix, cover.centres
         gram = trend_products(centres, rows.x @ matrix, rows.y, rows.w * (rows.n / rows.w.sum()))
         fit = TrendFit.of(centres, gram, rows.n)
         surface = Surface(
@@ -66,26 +97,27 @@ class Link:
     def chosen(cls, rows: ScoredRows, places: Array) -> Link:
         """With the likeliest bandwidths, and enough landmarks to cover the scores in `places`."""
         d = places.shape[1]
-        outermost = np.argsort(np.einsum("ij,ij->i", places, places))[-_CANDIDATES // 4 :]
-        places = places[np.union1d(np.arange(min(len(places), _CANDIDATES)), outermost)]
         most = min(_MOST_LANDMARKS, max(len(rows.w) // 10, 4))
         count, metric = min(_LANDMARKS[min(d, len(_LANDMARKS)) - 1], most), np.eye(d)
-        best, width = _best_width(rows, places, metric, count, _FIRST_WIDTH)
+        best, width = _best_width(rows, Cover.of(places, metric, count), _FIRST_WIDTH)
         if d > 1:
             stretched = best._stretch(rows)
-            other, other_width = _best_width(rows, places, stretched, count, width)
+            other, other_width = _best_width(rows, Cover.of(places, stretched, count), width)
             if other.cost < best.cost - d * (d + 1):
                 best, width, metric = other, other_width, stretched
-        while (count := 2 * count) <= most:
-            other, width = _best_width(rows, places, metric, count, width)
-            if other.cost > best.cost or other.residual > (1 - _WORTHWHILE) * best.residual:
+        share = rows.w / rows.w.sum()
+        visible = _VISIBLE * (share @ (rows.y - share @ rows.y) ** 2).sum()
+        while (count := 2 * count) <= most and best.residual > visible:
+            other, width = _best_width(rows, Cover.of(places, metric, count), width)
+            gain = best.residual - other.residual
+            if other.cost > best.cost or gain < _WORTHWHILE * best.residual + visible:
                 break
             best = other
         return best
 
-    def refitted(self, rows: ScoredRows) -> Link:
-        """The same shape, fitted to other rows."""
-        return Link.fitted(rows, self.surface.matrix, self.surface.centres)
+    @property
+    def cover(self) -> Cover:
+        return Cover(matrix=self.surface.matrix, centres=self.surface.centres)
 
     @property
     def residual(self) -> float:
@@ -95,31 +127,14 @@ class Link:
         weights = np.vstack([-surface.coefficients, np.eye(q), -surface.intercept])
         return max(float(np.vdot(weights, self.gram @ weights) / self.gram[-1, -1]), 0.0)
 
-    def features(self, scores: Array) -> Array:
-        """From (d, rows) scores: the bumps, the scores over their bandwidths, and 1."""
-        m, d = self.surface.centres.shape
-        features = np.empty((m + d + 1, scores.shape[1]), np.float32)
-        features[m:-1], features[-1] = np.dot(self.surface.matrix.T, scores), 1
-        for part, tile in kernel_tiles(self.surface.centres, features[m:-1].T, log=True):
-            np.exp(tile, out=features[:m, part])
-        return features
-
-    def values_and_slopes(self, features: Array) -> tuple[Array, Array]:
-        """(responses, rows), and the gradients in the scores as (d, responses, rows)."""
+    def values_and_slopes(self, scores: Array) -> tuple[Array, Array]:
+        """At (d, rows) scores: (responses, rows), and the gradients as (d, responses, rows)."""
+        features = self.cover.features(scores)
         (m, d), matrix = self.surface.centres.shape, self.surface.matrix.astype(np.float32)
         found = (self._table @ features).reshape(d + 2, -1, features.shape[1])
         slopes = found[2:]
         slopes -= found[1] * np.dot(matrix, features[m:-1])[:, None]
         return found[0], slopes
-
-    def regression(self, cross: Array) -> Array:
-        """The coefficients of other columns, from their mean products with the features."""
-        m, d = self.surface.centres.shape
-        own = np.r_[: m + d, -1]
-        system = self.gram[np.ix_(own, own)]
-        system[:m, :m] += _BEND_RIDGE * landmark_kernel(self.surface.centres)
-        system += np.diag(1e-9 * system.diagonal() + 1e-12)
-        return np.asarray(np.linalg.solve(system, cross * self.gram[-1, -1]))
 
     @functools.cached_property
     def _table(self) -> Array:
@@ -135,28 +150,21 @@ class Link:
 
     def _stretch(self, rows: ScoredRows) -> Array:
         """A metric that draws in the directions along which the slopes hardly change."""
-        slopes = self.values_and_slopes(self.features(rows.x.T))[1]
+        slopes = self.values_and_slopes(rows.x.T)[1]
         share = rows.w / rows.w.sum()
         changes = ((slopes - (slopes @ share)[..., None]) * np.sqrt(share)).reshape(len(slopes), -1)
         values, vectors = eigen(changes @ changes.T)
         return np.asarray(vectors * np.maximum(values / (values[0] + 1e-300), 1e-3) ** 0.25)
 
 
-def _best_width(
-    rows: ScoredRows, places: Array, metric: Array, count: int, width: float
-) -> tuple[Link, float]:
-    """The fit on so many landmarks, and its bandwidth in units of their spacing."""
-    points = places[covering_rows(places, metric, count)] @ metric
-    gaps = np.linalg.norm(points[:, None] - points, axis=2)
-    spacing = np.median(np.sort(gaps)[:, 1]) if len(points) > 1 else 1.0
-
-    def attempt(width: float) -> Link:
-        return Link.fitted(rows, metric / (width * spacing), points / (width * spacing))
-
-    best = attempt(width)
+def _best_width(rows: ScoredRows, cover: Cover, width: float) -> tuple[Link, float]:
+    """The likeliest fit on these landmarks, and its bandwidth in units of their spacing."""
+    best, start = Link.fitted(rows, cover.widened(width)), width
     for factor in (1 / _FACTOR, _FACTOR):
-        start = width
-        while 0.6 < width * factor < 12 and (other := attempt(width * factor)).cost < best.cost - 2:
+        while _NARROWEST < width * factor < _WIDEST:
+            other = Link.fitted(rows, cover.widened(width * factor))
+            if other.cost > best.cost - 2:
+                break
             best, width = other, width * factor
         if width != start:
             break

@@ -7,7 +7,7 @@ error in that mean, and a sample is enough for both, however skewed x is.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -16,7 +16,8 @@ import numpy as np
 from sdrx.numerics import Array
 from sdrx.numerics.anchors import Rows
 from sdrx.numerics.landmarks import landmark_kernel
-from sdrx.numerics.links import Link, ScoredRows
+from sdrx.numerics.linalg import orthonormal
+from sdrx.numerics.links import Cover, Link, ScoredRows
 from sdrx.numerics.smoothing import sample_size
 
 #: From each link's values and the responses, all as (columns, rows), to each link's working
@@ -26,8 +27,12 @@ Working: TypeAlias = Callable[[Sequence[Array], Array], Sequence[tuple[Array, Ar
 
 # About how many numbers a part of the rows may become, so that they stay in the cache.
 _PART_VALUES = 2**19
-# A row counts half if so many of the sample lie within a link's bandwidth of it.
+# A row counts half if so many of the sample lie within a bandwidth of it.
 _NEIGHBORS = 20.0
+# The regression of x on its scores has this bandwidth, in spacings of its landmarks, and ridge.
+_BEND_WIDTH, _BEND_RIDGE = 1.1, 0.1
+# It has so many more landmarks than the links.
+_MORE_LANDMARKS = 16
 # The curvature that normal x would have counts as so many rows for each parameter.
 _PRIOR_ROWS = 20
 # A direction that explains nothing is held by a prior with this angle as its standard deviation.
@@ -48,21 +53,10 @@ def trust(scores: Array, radius: float) -> Array:
 class Terms(NamedTuple):
     """One link at some rows, which are along the last axis."""
 
-    features: Array
     values: Array
     slopes: Array
     residual: Array
     weight: Array
-
-    @property
-    def pulls(self) -> Array:
-        """The rows' scores for u."""
-        return np.asarray(np.einsum("aqi,qi->ai", self.slopes, self.residual) * self.weight)
-
-    def supported(self, crowd: Array) -> Terms:
-        """With less weight where the link was fitted to few rows: `crowd` near each landmark."""
-        near = np.square(np.dot(crowd / _NEIGHBORS, self.features[: len(crowd)]) + 1e-6)
-        return self._replace(weight=self.weight * (near / (1 + near)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,53 +64,89 @@ class IndexModel:
     """Links on the scores of an orthonormal basis."""
 
     basis: Array
-    links: tuple[Link, ...]
     working: Working
     #: The length of the scores at which rows count half.
     radius: float
+    links: tuple[Link, ...]
+    #: For the mean of x. It is narrow, to follow detail that the links' sample could not show.
+    cover: Cover
 
-    def terms(self, scores: Array, y: Array, w: Array) -> Iterator[tuple[slice, list[Terms]]]:
-        """Parts of some rows, with their terms for each link."""
-        scores, y = (np.ascontiguousarray(part.T, np.float32) for part in (scores, y))
-        w = w.astype(np.float32) * trust(scores, self.radius)
-        width = sum(len(link.gram) for link in self.links) + len(scores) * len(y)
-        step = max(256, _PART_VALUES // width)
-        for part in (slice(start, start + step) for start in range(0, len(w), step)):
-            features = [link.features(scores[:, part]) for link in self.links]
-            found = list(map(Link.values_and_slopes, self.links, features))
-            working = self.working([values for values, _ in found], y[:, part])
-            each = zip(features, found, working, strict=True)
-            yield part, [Terms(f, *own, r, w[part] * weight) for f, own, (r, weight) in each]
+    @classmethod
+    def fitted(
+        cls, basis: Array, working: Working, radius: float, tasks: Sequence[ScoredRows], x: Array
+    ) -> IndexModel:
+        """With a link for each of these regressions, on landmarks that cover the rows of x."""
+        scores = (x @ basis.astype(x.dtype)).astype(float)
+        places = scores[trust(scores.T, radius) >= 0.5]
+        links = tuple(Link.chosen(task, places) for task in tasks)
+        count = max(len(link.surface.centres) for link in links) + _MORE_LANDMARKS
+        cover = Cover.of(places, np.eye(basis.shape[1]), count).widened(_BEND_WIDTH)
+        return cls(basis=basis, working=working, radius=radius, links=links, cover=cover)
 
-    def regressions(self, rows: Rows) -> list[ScoredRows]:
-        """For each link, the weighted regression on the scores that improves it."""
-        scores, n = rows.x @ self.basis.astype(rows.x.dtype), sample_size(rows.w)
-        if self.working is least_squares:
-            return [ScoredRows(x=scores, y=rows.y, w=rows.w * trust(scores.T, self.radius), n=n)]
-        parts = [
-            [np.vstack([own.values + own.residual, own.weight]) for own in terms]
-            for _, terms in self.terms(scores, rows.y, rows.w)
-        ]
-        joined = (np.hstack(own, dtype=float) for own in zip(*parts, strict=True))
-        return [ScoredRows(x=scores, y=own[:-1].T, w=own[-1], n=n) for own in joined]
+    def reshaped(self, rows: Rows, x: Array) -> IndexModel:
+        """With links whose shapes are chosen anew, on these rows."""
+        return IndexModel.fitted(self.basis, self.working, self.radius, self._tasks(rows), x)
 
     def refitted(self, rows: Rows) -> IndexModel:
         """With links of the same shapes, fitted to these rows."""
-        each = zip(self.links, self.regressions(rows), strict=True)
-        return replace(self, links=tuple(link.refitted(own) for link, own in each))
+        each = zip(self.links, self._tasks(rows), strict=True)
+        return replace(self, links=tuple(Link.fitted(task, link.cover) for link, task in each))
 
-    def sums(
-        self, crowds: Sequence[Array], scores: Array, y: Array, w: Array
-    ) -> tuple[Array, tuple[Array, ...]]:
-        """Each row's score for u, as (d, rows); and each link's sums of that times its features."""
-        d = scores.shape[1]
-        pulls = np.zeros((d, len(w)), np.float32)
-        sums = tuple(np.zeros((len(link.surface.coefficients) + 1, d)) for link in self.links)
-        for part, terms in self.terms(scores, y, w):
-            for total, own, crowd in zip(sums, terms, crowds, strict=True):
-                pulls[:, part] += (found := own.supported(crowd).pulls)
-                total += np.dot(own.features, found.T)
+    def turned(self, step: Array) -> IndexModel:
+        return replace(self, basis=orthonormal(self.basis + step))
+
+    def parts(
+        self, scores: Array, y: Array, w: Array
+    ) -> Iterator[tuple[slice, Array, list[Terms]]]:
+        """Some rows a part at a time, with their (d, rows) scores and their terms for each link."""
+        scores, y = (np.ascontiguousarray(part.T, np.float32) for part in (scores, y))
+        w = w.astype(np.float32) * trust(scores, self.radius)
+        step = max(256, _PART_VALUES // (len(self.cover.centres) + len(scores) * len(y)))
+        for part in (slice(start, start + step) for start in range(0, len(w), step)):
+            found = [link.values_and_slopes(scores[:, part]) for link in self.links]
+            working = self.working([values for values, _ in found], y[:, part])
+            each = zip(found, working, strict=True)
+            yield part, scores[:, part], [Terms(*own, r, w[part] * k) for own, (r, k) in each]
+
+    def sums(self, crowd: Array, scores: Array, y: Array, w: Array) -> tuple[Array, Array]:
+        """Each row's score for u, as (d, rows), and the sums of that times the cover's features."""
+        m, d = self.cover.centres.shape
+        pulls, sums = np.empty((d, len(w)), np.float32), np.zeros((m + d + 1, d))
+        for part, u, terms in self.parts(scores, y, w):
+            features = self.cover.features(u)
+            pulls[:, part] = _pulls(terms) * _support(crowd, features)
+            sums += np.dot(features, pulls[:, part].T)
         return pulls, sums
+
+    def _tasks(self, rows: Rows) -> list[ScoredRows]:
+        """For each link, the weighted regression on the scores that improves it."""
+        scores = rows.x @ self.basis.astype(rows.x.dtype)
+        if self.working is least_squares:
+            values = [np.zeros(rows.y.T.shape)]
+        else:
+            found = [[t.values for t in terms] for *_, terms in self.parts(scores, rows.y, rows.w)]
+            values = [np.hstack(own) for own in zip(*found, strict=True)]
+        return regressions(replace(rows, x=scores), values, self.working, self.radius)
+
+
+def regressions(
+    rows: Rows, values: Sequence[Array], working: Working, radius: float
+) -> list[ScoredRows]:
+    """A step of Fisher scoring for links with these values, at rows whose x is the scores."""
+    w, n = rows.w * trust(rows.x.T, radius), sample_size(rows.w)
+    each = zip(values, working(values, rows.y.T), strict=True)
+    return [ScoredRows(x=rows.x, y=(own + r).T, w=w * weight, n=n) for own, (r, weight) in each]
+
+
+def _pulls(terms: Sequence[Terms]) -> Array:
+    """The rows' scores for u."""
+    return np.asarray(sum(np.einsum("aqi,qi->ai", t.slopes, t.residual) * t.weight for t in terms))
+
+
+def _support(crowd: Array, features: Array) -> Array:
+    """Weights that fall where the sample is sparse. Each landmark stands for a `crowd` of it."""
+    near = np.square(np.dot(crowd / _NEIGHBORS, features[: len(crowd)]) + 1e-6)
+    return np.asarray(near / (1 + near))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,16 +154,17 @@ class Linearized:
     """A model's score and curvature on a sample. Both are means, for a unit of weight."""
 
     model: IndexModel
-    #: For each link: how many rows each landmark stands for, the regression of x on the features,
-    #: what that leaves of each row, and each row's weighted G'G as (d, d, rows).
-    crowds: tuple[Array, ...]
-    bends: tuple[Array, ...]
-    across: tuple[Array, ...]
-    products: tuple[Array, ...]
+    #: How many rows each of the cover's landmarks stands for.
+    crowd: Array
+    #: The regression of x on the cover's features, and v, which is what that leaves of each row.
+    bend: Array
+    across: Array
+    #: Each row's part in the mean of G'G, as (d, d, rows).
+    products: Array
     score: Array
-    #: The mean of G'G, and the variance that the sample gives each row of the score.
+    #: The mean of G'G, and the score's variance along each coordinate of x.
     outer: Array
-    variance: Array
+    variance: float
     #: The covariance of x, and the sample's effective size.
     covariance: Array
     n: float
@@ -141,34 +172,31 @@ class Linearized:
     @classmethod
     def of(cls, model: IndexModel, rows: Rows, covariance: Array) -> Linearized:
         """For rows with x in single precision, to which the links have been fitted."""
-        share, (p, d) = (rows.w / rows.w.mean()).astype(np.float32), model.basis.shape
-        scores, size = rows.x @ model.basis.astype(np.float32), len(share)
-        parts, found = zip(*model.terms(scores, rows.y, share), strict=True)
-        n, crowds, bends, across, products = sample_size(rows.w), [], [], [], []
-        score, pulls = np.zeros((p, d)), np.zeros((d, size))
-        for link, terms in zip(model.links, zip(*found, strict=True), strict=True):
-            each = list(zip(parts, terms, strict=True))
-            cross = np.sum([(t.features * t.weight) @ rows.x[at] for at, t in each], 0, float)
-            bends.append(link.regression(cross / sum(float(t.weight.sum()) for t in terms)))
-            bend = bends[-1].astype(np.float32)
-            across.append(np.vstack([rows.x[at] - t.features.T @ bend for at, t in each]))
-            kernel = landmark_kernel(link.surface.centres)
-            mass = np.sum([t.features[: len(kernel)] @ share[at] for at, t in each], axis=0)
-            crowds.append((mass * n / size / kernel.sum(axis=0)).astype(np.float32))
-            kept = [t.supported(crowds[-1]) for t in terms]
-            squares = [np.einsum("aqi,bqi->abi", t.slopes, t.slopes * t.weight) for t in kept]
-            products.append(np.concatenate(squares, axis=2) / size)
-            own = np.hstack([t.pulls for t in kept]) / size
-            score, pulls = score + (own @ across[-1]).T, pulls + own
+        n, size = sample_size(rows.w), len(rows.w)
+        scores = rows.x @ model.basis.astype(np.float32)
+        parts, features, pulls, products = [], [], [], []
+        for part, u, terms in model.parts(scores, rows.y, rows.w * (n / rows.w.sum())):
+            parts.append(part)
+            features.append(model.cover.features(u))
+            pulls.append(_pulls(terms))
+            products.append(
+                sum(np.einsum("aqi,bqi->abi", t.slopes, t.slopes * t.weight) for t in terms)
+            )
+        crowd, bend = _bend(model.cover, rows, zip(parts, features, strict=True))
+        across, support = np.empty_like(rows.x), np.empty(size, np.float32)
+        for part, own in zip(parts, features, strict=True):
+            np.subtract(rows.x[part], own.T @ bend.astype(np.float32), out=across[part])
+            support[part] = _support(crowd, own) / n
+        pull, product = np.hstack(pulls) * support, np.concatenate(products, axis=2) * support
         return cls(
             model=model,
-            crowds=tuple(crowds),
-            bends=tuple(bends),
-            across=tuple(across),
-            products=tuple(products),
-            score=score,
-            outer=np.sum([own.sum(axis=2, dtype=float) for own in products], axis=0),
-            variance=pulls @ pulls.T,
+            crowd=crowd,
+            bend=bend,
+            across=across,
+            products=product,
+            score=(pull @ across).T.astype(float),
+            outer=product.sum(axis=2, dtype=float),
+            variance=float(np.square(pull, dtype=float).sum()),
             covariance=covariance,
             n=n,
         )
@@ -177,7 +205,7 @@ class Linearized:
     def dispersion(self) -> float:
         """The mean of |step|^2, as `size` measures it, for each parameter's sampling error."""
         # With no noise at all, rounding takes its place.
-        return float(self.variance.trace() / (self.outer.trace() + 1e-300) + 1e-10 / self.n)
+        return float(self.variance / (self.outer.trace() + 1e-300) + 1e-10 / self.n)
 
     def size(self, step: Array) -> float:
         """A step's squared length. Each direction counts by its squared slope."""
@@ -206,7 +234,7 @@ class Linearized:
         inverse = np.linalg.inv(self.outer + damping * np.eye(d))
 
         def curvature(step: Array) -> Array:
-            own = sum((pulls @ v).T for v, pulls in self._changes(step))
+            own = (self._changes(step) @ self.across).T
             image = (self.n * own + prior * self.covariance @ step @ self.outer) / (self.n + prior)
             return np.asarray(image - basis @ (basis.T @ image) + damping * step)
 
@@ -227,12 +255,25 @@ class Linearized:
     def doubt(self, step: Array) -> float:
         """The size of the error that the sample's curvature leaves in a step for other rows."""
         inverse = np.linalg.pinv(self.outer, 1e-3, hermitian=True)
-        return sum(
-            float(np.einsum("ij,ij->i", v, v) @ np.einsum("ai,ai->i", inverse @ pulls, pulls))
-            for v, pulls in self._changes(step)
-        )
+        changes, lengths = self._changes(step), np.einsum("ij,ij->i", self.across, self.across)
+        return float(lengths @ np.einsum("ai,ai->i", inverse @ changes, changes))
 
-    def _changes(self, step: Array) -> Iterator[tuple[Array, Array]]:
-        """For each link, v, and how much a step takes from each row's score for u."""
-        for v, products in zip(self.across, self.products, strict=True):
-            yield v, np.einsum("abi,bi->ai", products, step.T.astype(np.float32) @ v.T)
+    def _changes(self, step: Array) -> Array:
+        """How much a step takes from each row's score for u."""
+        moves = step.T.astype(np.float32) @ self.across.T
+        return np.asarray(np.einsum("abi,bi->ai", self.products, moves))
+
+
+def _bend(cover: Cover, rows: Rows, parts: Iterable[tuple[slice, Array]]) -> tuple[Array, Array]:
+    """How many rows each landmark stands for, and the regression of x on these features."""
+    (m, d), kernel = cover.centres.shape, landmark_kernel(cover.centres)
+    w = (rows.w * rows.count_scale).astype(np.float32)
+    gram, cross = np.zeros((m + d + 1,) * 2), np.zeros((m + d + 1, rows.x.shape[1]))
+    for part, features in parts:
+        scaled = np.multiply(features, np.sqrt(w[part]), dtype=float)
+        gram += scaled @ scaled.T
+        cross += (features * w[part]) @ rows.x[part]
+    crowd = gram[-1, :m] / kernel.sum(axis=0)
+    gram[:m, :m] += _BEND_RIDGE * kernel
+    gram += np.diag(1e-9 * gram.diagonal() + 1e-12)
+    return crowd.astype(np.float32), np.linalg.solve(gram, cross)

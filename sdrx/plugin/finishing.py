@@ -20,8 +20,7 @@ from sdrx.numerics import Array
 from sdrx.numerics.anchors import Rows
 from sdrx.numerics.landmarks import Surface
 from sdrx.numerics.linalg import eigen, orthonormal
-from sdrx.numerics.links import Link, ScoredRows
-from sdrx.numerics.scoring import IndexModel, Linearized, Working, least_squares, trust
+from sdrx.numerics.scoring import IndexModel, Linearized, Working, least_squares, regressions
 from sdrx.numerics.smoothing import sample_size
 from sdrx.plugin.needs import Need
 from sdrx.plugin.passes import reduce_blocks
@@ -135,10 +134,10 @@ class Refined:
         model, steps = _first_model(guess, sample, few), 0
         if (some := max(2 * few, 50 * guess.basis.size)) < len(block):
             last, step, _, steps = _descend(model, sample[:some], problem.covariance)
-            before, model = model.links[0].residual, _turned(last.model, step)
+            before, model = model.links[0].residual, last.model.turned(step)
             # The error in a poor guess hides detail in the links.
             if model.links[0].residual < 0.8 * before:
-                model = _reshaped(model, sample, model.regressions(sample[:few]))
+                model = model.reshaped(sample[:few], sample.x)
         last, step, rate, more = _descend(model, sample, problem.covariance)
         return cls(
             problem=problem,
@@ -161,13 +160,13 @@ class Refined:
         left = self.rate**2 * last.size(step)
         for passes in iterations(range(1, PASSES + 1), "round") if share < 1 and d < p else ():
             if passes > 1:
-                model = _turned(last.model, step).refitted(self.sample)
+                model = last.model.turned(step).refitted(self.sample)
                 last = Linearized.of(model, self.sample, problem.covariance)
             step = last.step(self._score(last), share)
             left = last.doubt(step) + self.rate**2 * last.size(step)
             if last.errors(left, share) <= _MISS:
                 break
-        model = _turned(last.model, step)
+        model = last.model.turned(step)
         slopes, turn = eigen(last.outer)
         remaining = last.errors(left, share * problem.blocks.inflation)
         surfaces = [link.surface for link in model.links]
@@ -191,7 +190,7 @@ class Refined:
         function = functools.partial(
             _sums,
             model,
-            last.crowds,
+            last.crowd,
             self.guess.responses,
             statistics.features,
             statistics.mean,
@@ -199,7 +198,7 @@ class Refined:
             unit,
         )
         by_columns, by_features = reduce_blocks(required(problem.table), function)
-        bent = sum(bend.T @ own for bend, own in zip(last.bends, by_features, strict=True))
+        bent = last.bend.T @ by_features
         return np.asarray((problem.projection.working(by_columns).T - bent) / problem.n_rows)
 
 
@@ -208,21 +207,11 @@ def _first_model(guess: Guess, sample: Rows, count: int) -> IndexModel:
     basis, few = orthonormal(guess.basis), sample[:count]
     lengths = np.linalg.norm(sample.x @ basis.astype(np.float32), axis=1)
     radius = 1.1 * float(np.quantile(lengths, max(1 - _OUTER_ROWS / len(lengths), 0.99)))
-    model = IndexModel(basis=basis, links=(), working=guess.working, radius=radius)
-    if guess.values is None:
-        return _reshaped(model, sample, model.regressions(few))
-    values, scores = guess.values(few.x @ guess.basis), few.x @ basis
-    w, n = few.w * trust(scores.T, radius), sample_size(few.w)
-    each = zip(values, guess.working(values, few.y.T), strict=True)
-    tasks = [ScoredRows(x=scores, y=(own + r).T, w=w * weight, n=n) for own, (r, weight) in each]
-    return _reshaped(model, sample, tasks)
-
-
-def _reshaped(model: IndexModel, sample: Rows, tasks: Sequence[ScoredRows]) -> IndexModel:
-    """With a new link for each of these regressions, on landmarks that cover the sample."""
-    scores = (sample.x @ model.basis.astype(np.float32)).astype(float)
-    places = scores[trust(scores.T, model.radius) >= 0.5]
-    return replace(model, links=tuple(Link.chosen(task, places) for task in tasks))
+    values = (
+        [np.zeros(few.y.T.shape)] if guess.values is None else guess.values(few.x @ guess.basis)
+    )
+    tasks = regressions(replace(few, x=few.x @ basis), values, guess.working, radius)
+    return IndexModel.fitted(basis, guess.working, radius, tasks, sample.x)
 
 
 def _descend(
@@ -240,29 +229,25 @@ def _descend(
             gain = min(max(gain / max(1 - ratio, 0.1), 0.3), 2.0)
         if last.errors(last.size(step)) <= 0.5:
             break
-        model, before = _turned(last.model, gain * step), step
+        model, before = last.model.turned(gain * step), step
     return last, step, rate, number
-
-
-def _turned(model: IndexModel, step: Array) -> IndexModel:
-    return replace(model, basis=orthonormal(model.basis + step))
 
 
 def _sums(
     model: IndexModel,
-    crowds: Sequence[Array],
+    crowd: Array,
     responses: Callable[[Array], Array],
     columns: Array,
     mean: Array,
     weights: Array,
     unit: float,
     block: Block,
-) -> tuple[Array, tuple[Array, ...]]:
-    """The rows' scores for u, times their centred columns and times each link's features."""
+) -> tuple[Array, Array]:
+    """The rows' scores for u, times their centred columns and times the cover's features."""
     x = block.x if len(columns) == block.x.shape[1] else block.x.take(columns, axis=1)
     # Data in single precision has been rounded as much as these products will be.
     x = x if x.dtype == np.float32 else np.asarray(x, float)
     weights = weights.astype(x.dtype)
     scores = weights.T @ x.T - (mean @ weights).astype(x.dtype)[:, None]
-    pulls, by_features = model.sums(crowds, scores.T, responses(block.y), block.w * unit)
+    pulls, by_features = model.sums(crowd, scores.T, responses(block.y), block.w * unit)
     return pulls @ x - np.outer(pulls.sum(axis=1, dtype=float), mean), by_features
