@@ -77,6 +77,24 @@ def finishing_rows(rows: int, width: int) -> int:
     return int(min(wanted, max(2**23 // width, 2**13)))
 
 
+def sample_seed(seed: int, draw: int = 0) -> int:
+    """The seed of the keys for one of a fit's samples."""
+    return seed * 1009 + draw
+
+
+def sampled_from(table: Table, seed: int) -> Callable[[Block], Block]:
+    """A function that gives a block's part in the sample for finishing a fit with this seed.
+
+    It allows for a tenth of the rows to be left out.
+    """
+    share = 1.15 * finishing_rows(table.size, table.width) / table.size
+    return functools.partial(_rows_below, share, sample_seed(seed))
+
+
+def _rows_below(share: float, seed: int, block: Block) -> Block:
+    return block[np.flatnonzero(uniform(block.row, seed) < share)]
+
+
 def drawn_from(table: Table) -> Callable[[Block], Block]:
     """A function that gives a block's part in a sample, or in all the rows if they are few.
 

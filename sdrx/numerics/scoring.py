@@ -270,10 +270,11 @@ def _bend(cover: Cover, rows: Rows, parts: Iterable[tuple[slice, Array]]) -> tup
     w = (rows.w * rows.count_scale).astype(np.float32)
     gram, cross = np.zeros((m + d + 1,) * 2), np.zeros((m + d + 1, rows.x.shape[1]))
     for part, features in parts:
-        scaled = np.multiply(features, np.sqrt(w[part]), dtype=float)
-        gram += scaled @ scaled.T
-        cross += (features * w[part]) @ rows.x[part]
+        weighted = features * w[part]
+        gram += weighted @ features.T
+        cross += weighted @ rows.x[part]
     crowd = gram[-1, :m] / kernel.sum(axis=0)
     gram[:m, :m] += _BEND_RIDGE * kernel
-    gram += np.diag(1e-9 * gram.diagonal() + 1e-12)
+    # The sums are in single precision, and their rounding must not make this indefinite.
+    gram += np.diag(1e-5 * gram.diagonal() + 1e-12)
     return crowd.astype(np.float32), np.linalg.solve(gram, cross)

@@ -14,7 +14,7 @@ from sdrx.data.response import Response
 from sdrx.data.sampling import finishing_rows
 from sdrx.data.scan import Plan
 from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, required
+from sdrx.data.table import Block, Table, required
 from sdrx.engine import iterations
 from sdrx.numerics import Array
 from sdrx.numerics.anchors import Rows
@@ -24,7 +24,7 @@ from sdrx.numerics.scoring import IndexModel, Linearized, Working, least_squares
 from sdrx.numerics.smoothing import sample_size
 from sdrx.plugin.needs import Need
 from sdrx.plugin.passes import reduce_blocks
-from sdrx.plugin.problem import Problem
+from sdrx.plugin.problem import CACHE_VALUES, Problem
 
 #: The most passes over all the rows, and steps on each size of sample.
 PASSES, STEPS = 2, 10
@@ -39,6 +39,11 @@ _MISS = 0.5
 @dataclass(frozen=True)
 class Sampled(Need[None]):
     """Asks the first pass to keep the sample that `finish` works on, which saves a read."""
+
+    @staticmethod
+    def saves_a_read(table: Table) -> bool:
+        """Whether the table is too large for its problem to gather it."""
+        return table.numbers is None and table.size * table.width > CACHE_VALUES
 
     def key(self, response: Response) -> str:
         return "sample"

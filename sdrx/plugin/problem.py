@@ -18,7 +18,7 @@ from sdrx.data.labels import Labels
 from sdrx.data.probe import probe_of
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response, as_columns
-from sdrx.data.sampling import batches, sample
+from sdrx.data.sampling import Draw, batches, sample, sample_seed
 from sdrx.data.scan import scan
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table, read_only, required
@@ -220,7 +220,7 @@ class Problem:
         Rows are drawn evenly by their number, so chunks do not matter. A smaller sample is the
         start of a larger one, and costs no pass after it. Each `draw` is another sample.
         """
-        seed = self.seed * 1009 + draw
+        seed = sample_seed(self.seed, draw)
         had_seed, had_size, block = self._cache.get("sample", (None, 0, None))
         if had_seed != seed or had_size < size:
             block = self._sample(size, seed)
@@ -228,13 +228,19 @@ class Problem:
         drawn: Block = block[:size].read_only()
         return drawn
 
+    def keep_sample(self, rows: Block) -> None:
+        # The rows that `sampled_from` picked in the first pass, from which samples cost no other.
+        seed = sample_seed(self.seed)
+        block = Draw.of(rows, size=len(rows), seed=seed).block
+        self._of_rows["sample"] = self.table, seed, len(block), block
+
     def _sample(self, size: int, seed: int) -> Block:
         if self._is_small:
             return sample(self.working_rows(), size=size, seed=seed, among=self.n_rows)
         # The rows are drawn as they are stored, and serve all working coordinates.
         table, statistics = required(self.table), self.statistics
         had_table, had_seed, had_size, block = self._of_rows.get("sample", (None, None, 0, None))
-        if had_table is not table or had_seed != seed or had_size < size:
+        if had_table is not table or had_seed != seed or had_size < min(size, self.n_rows):
             block = sample(table, size=size, seed=seed, among=self.n_rows)
             self._of_rows["sample"] = table, seed, size, block
         working = to_working(self.projection, statistics.features, statistics.mean)
