@@ -7,14 +7,16 @@ single precision, with the rows along the last axis.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from sdrx.numerics import Array
 from sdrx.numerics.anchors import Rows, covering_rows
 from sdrx.numerics.kernels import kernel_tiles
-from sdrx.numerics.landmarks import Surface, TrendFit, trend_products
+from sdrx.numerics.landmarks import Surface, TrendFit, landmark_kernel, trend_products
 from sdrx.numerics.linalg import eigen
 
 # The first number of landmarks for one, two, three and more scores; and the most.
@@ -27,6 +29,10 @@ _CANDIDATES = 2000
 # Bandwidths are tried in steps of this factor, from so many times the landmarks' spacing.
 _FACTOR, _FIRST_WIDTH = 1.5, 2.25
 _NARROWEST, _WIDEST = 0.6, 12.0
+# A row counts half if so many of a sample lie within a bandwidth of it.
+_NEIGHBORS = 20.0
+# A finer link must gain so many standard errors.
+_CLEAR = 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +72,17 @@ class Cover:
             np.exp(tile, out=features[:m, part])
         return features
 
+    def crowd(self, sums: Array) -> Array:
+        """How many rows each landmark stands for, from the rows' sums of the features."""
+        kernel = landmark_kernel(self.centres)
+        return np.asarray(sums[: len(kernel)] / kernel.sum(axis=0), np.float32)
+
+
+def support(crowd: Array, features: Array) -> Array:
+    """Weights for some rows, which fall where the rows of a cover's `crowd` are sparse."""
+    near = np.square(np.dot(crowd / _NEIGHBORS, features[: len(crowd)]) + 1e-6)
+    return np.asarray(near / (1 + near))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Link:
@@ -74,8 +91,6 @@ class Link:
     surface: Surface
     #: The weighted products of the features, the responses and 1.
     gram: Array
-    #: Minus twice the log of the restricted likelihood.
-    cost: float
 
     @classmethod
     def fitted(cls, rows: ScoredRows, cover: Cover) -> Link:
@@ -91,29 +106,43 @@ class Link:
             ridge=float(fit.ridges.min()),
             trend=True,
         )
-        return cls(surface=surface, gram=gram, cost=fit.cost)
+        return cls(surface=surface, gram=gram)
 
     @classmethod
     def chosen(cls, rows: ScoredRows, places: Array) -> Link:
-        """With the likeliest bandwidths, and enough landmarks to cover the scores in `places`."""
-        d = places.shape[1]
-        most = min(_MOST_LANDMARKS, max(len(rows.w) // 10, 4))
+        """With bandwidths and landmarks that predict half of the rows well from the other half.
+
+        The landmarks cover the scores in `places`. A likelihood would not do: where the noise is
+        uneven, as for a rare class, it takes the largest residuals for detail.
+        """
+        half, d = len(rows.w) // 2, places.shape[1]
+        rows, held = ScoredRows(**vars(rows[:half]), n=rows.n / 2), rows[half:]
+        most = min(_MOST_LANDMARKS, max(half // 10, 4))
         count, metric = min(_LANDMARKS[min(d, len(_LANDMARKS)) - 1], most), np.eye(d)
-        best, width = _best_width(rows, Cover.of(places, metric, count), _FIRST_WIDTH)
+        cover = Cover.of(places, metric, count)
+        # A few rows far from the others would decide, though they count for little in the end.
+        crowd = cover.crowd(cover.features(rows.x.T).sum(axis=1) * rows.n / half)
+        share = held.w * support(crowd, cover.features(held.x.T))
+        share /= share.sum()
+        visible = _VISIBLE * (share @ (held.y - share @ held.y) ** 2).sum()
+
+        def attempt(cover: Cover, width: float) -> _Attempt:
+            link = Link.fitted(rows, cover.widened(width))
+            errors = np.square(held.y.T - link.values_and_slopes(held.x.T)[0]).sum(axis=0)
+            return _Attempt(link, width, share * errors)
+
+        best = _best_width(attempt, cover, _FIRST_WIDTH)
         if d > 1:
-            stretched = best._stretch(rows)
-            other, other_width = _best_width(rows, Cover.of(places, stretched, count), width)
-            if other.cost < best.cost - d * (d + 1):
-                best, width, metric = other, other_width, stretched
-        share = rows.w / rows.w.sum()
-        visible = _VISIBLE * (share @ (rows.y - share @ rows.y) ** 2).sum()
-        while (count := 2 * count) <= most and best.residual > visible:
-            other, width = _best_width(rows, Cover.of(places, metric, count), width)
-            gain = best.residual - other.residual
-            if other.cost > best.cost or gain < _WORTHWHILE * best.residual + visible:
+            stretched = best.link._stretch(rows)
+            other = _best_width(attempt, Cover.of(places, stretched, count), best.width)
+            if other.clearly_beats(best):
+                best, metric = other, stretched
+        while (count := 2 * count) <= most and (loss := best.losses.sum()) > visible:
+            other = _best_width(attempt, Cover.of(places, metric, count), best.width)
+            if not other.clearly_beats(best, by=_WORTHWHILE * loss + visible):
                 break
             best = other
-        return best
+        return best.link
 
     @property
     def cover(self) -> Cover:
@@ -157,15 +186,29 @@ class Link:
         return np.asarray(vectors * np.maximum(values / (values[0] + 1e-300), 1e-3) ** 0.25)
 
 
-def _best_width(rows: ScoredRows, cover: Cover, width: float) -> tuple[Link, float]:
-    """The likeliest fit on these landmarks, and its bandwidth in units of their spacing."""
-    best, start = Link.fitted(rows, cover.widened(width)), width
-    for factor in (1 / _FACTOR, _FACTOR):
-        while _NARROWEST < width * factor < _WIDEST:
-            other = Link.fitted(rows, cover.widened(width * factor))
-            if other.cost > best.cost - 2:
-                break
-            best, width = other, width * factor
-        if width != start:
+class _Attempt(NamedTuple):
+    """A link, its bandwidth in spacings of the landmarks, and each held-out row's loss."""
+
+    link: Link
+    width: float
+    losses: Array
+
+    def clearly_beats(self, other: _Attempt, by: float = 0.0) -> bool:
+        gains = other.losses - self.losses
+        return bool(gains.sum() > max(by, _CLEAR * gains.std() * np.sqrt(len(gains))))
+
+
+def _best_width(
+    attempt: Callable[[Cover, float], _Attempt], cover: Cover, width: float
+) -> _Attempt:
+    """Wider while that is any better, or else narrower while that is clearly better."""
+    best = attempt(cover, width)
+    while best.width * _FACTOR < _WIDEST:
+        if (other := attempt(cover, best.width * _FACTOR)).losses.sum() >= best.losses.sum():
             break
-    return best, width
+        best = other
+    while best.width <= width and best.width / _FACTOR > _NARROWEST:
+        if not (other := attempt(cover, best.width / _FACTOR)).clearly_beats(best):
+            break
+        best = other
+    return best

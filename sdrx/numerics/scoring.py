@@ -17,7 +17,7 @@ from sdrx.numerics import Array
 from sdrx.numerics.anchors import Rows
 from sdrx.numerics.landmarks import landmark_kernel
 from sdrx.numerics.linalg import orthonormal
-from sdrx.numerics.links import Cover, Link, ScoredRows
+from sdrx.numerics.links import Cover, Link, ScoredRows, support
 from sdrx.numerics.smoothing import sample_size
 
 #: From each link's values and the responses, all as (columns, rows), to each link's working
@@ -27,14 +27,16 @@ Working: TypeAlias = Callable[[Sequence[Array], Array], Sequence[tuple[Array, Ar
 
 # About how many numbers a part of the rows may become, so that they stay in the cache.
 _PART_VALUES = 2**19
-# A row counts half if so many of the sample lie within a bandwidth of it.
-_NEIGHBORS = 20.0
+# About so many rows of the sample lie beyond the radius at which rows count half.
+_OUTER_ROWS = 30
 # The regression of x on its scores has this bandwidth, in spacings of its landmarks, and ridge.
 _BEND_WIDTH, _BEND_RIDGE = 1.1, 0.1
 # It has so many more landmarks than the links.
 _MORE_LANDMARKS = 16
 # The curvature that normal x would have counts as so many rows for each parameter.
 _PRIOR_ROWS = 20
+# A sample that shows this share of the variance along a direction has seen enough of it.
+_SEEN = 0.8
 # A direction that explains nothing is held by a prior with this angle as its standard deviation.
 _PRIOR_ANGLE = 0.5
 
@@ -42,6 +44,12 @@ _PRIOR_ANGLE = 0.5
 def least_squares(values: Sequence[Array], y: Array) -> list[tuple[Array, float]]:
     """One link, for the mean of the responses."""
     return [(y - values[0], 1.0)]
+
+
+def radius_of(x: Array, basis: Array) -> float:
+    """A length that the scores of only a few rows exceed."""
+    lengths = np.linalg.norm(x @ basis.astype(x.dtype), axis=1)
+    return 1.1 * float(np.quantile(lengths, max(1 - _OUTER_ROWS / len(lengths), 0.99))) + 1e-6
 
 
 def trust(scores: Array, radius: float) -> Array:
@@ -85,7 +93,8 @@ class IndexModel:
 
     def reshaped(self, rows: Rows, x: Array) -> IndexModel:
         """With links whose shapes are chosen anew, on these rows."""
-        return IndexModel.fitted(self.basis, self.working, self.radius, self._tasks(rows), x)
+        moved = replace(self, radius=radius_of(x, self.basis))
+        return IndexModel.fitted(self.basis, self.working, moved.radius, moved._tasks(rows), x)
 
     def refitted(self, rows: Rows) -> IndexModel:
         """With links of the same shapes, fitted to these rows."""
@@ -114,7 +123,7 @@ class IndexModel:
         pulls, sums = np.empty((d, len(w)), np.float32), np.zeros((m + d + 1, d))
         for part, u, terms in self.parts(scores, y, w):
             features = self.cover.features(u)
-            pulls[:, part] = _pulls(terms) * _support(crowd, features)
+            pulls[:, part] = _pulls(terms) * support(crowd, features)
             sums += np.dot(features, pulls[:, part].T)
         return pulls, sums
 
@@ -141,12 +150,6 @@ def regressions(
 def _pulls(terms: Sequence[Terms]) -> Array:
     """The rows' scores for u."""
     return np.asarray(sum(np.einsum("aqi,qi->ai", t.slopes, t.residual) * t.weight for t in terms))
-
-
-def _support(crowd: Array, features: Array) -> Array:
-    """Weights that fall where the sample is sparse. Each landmark stands for a `crowd` of it."""
-    near = np.square(np.dot(crowd / _NEIGHBORS, features[: len(crowd)]) + 1e-6)
-    return np.asarray(near / (1 + near))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,11 +186,11 @@ class Linearized:
                 sum(np.einsum("aqi,bqi->abi", t.slopes, t.slopes * t.weight) for t in terms)
             )
         crowd, bend = _bend(model.cover, rows, zip(parts, features, strict=True))
-        across, support = np.empty_like(rows.x), np.empty(size, np.float32)
+        across, kept = np.empty_like(rows.x), np.empty(size, np.float32)
         for part, own in zip(parts, features, strict=True):
             np.subtract(rows.x[part], own.T @ bend.astype(np.float32), out=across[part])
-            support[part] = _support(crowd, own) / n
-        pull, product = np.hstack(pulls) * support, np.concatenate(products, axis=2) * support
+            kept[part] = support(crowd, own) / n
+        pull, product = np.hstack(pulls) * kept, np.concatenate(products, axis=2) * kept
         return cls(
             model=model,
             crowd=crowd,
@@ -223,19 +226,22 @@ class Linearized:
         least = max(np.linalg.eigvalsh(self.outer)[0], 1e-100)
         return float(np.sqrt(self.dispersion * (p - d) / least))
 
-    def step(self, score: Array, share: float = 1.0) -> Array:
+    def step(self, score: Array, share: float = 1.0, unseen: Array | None = None) -> Array:
         """Solve for a turn across the basis, given the score of rows that the sample is a share of.
 
-        Conjugate gradients need few rounds, since the equations are near `step @ outer = score`.
+        Those rows have the `unseen` covariance besides the sample's. Conjugate gradients need few
+        rounds, since the equations are near `step @ outer = score`.
         """
         basis = self.model.basis
         (p, d), prior = basis.shape, _PRIOR_ROWS * basis.size
         damping = self.dispersion * share * p / _PRIOR_ANGLE**2 + 1e-7 * self.outer.trace()
         inverse = np.linalg.inv(self.outer + damping * np.eye(d))
 
+        normal = prior * self.covariance + (0 if unseen is None else self.n * unseen)
+
         def curvature(step: Array) -> Array:
             own = (self._changes(step) @ self.across).T
-            image = (self.n * own + prior * self.covariance @ step @ self.outer) / (self.n + prior)
+            image = (self.n * own + normal @ step @ self.outer) / (self.n + prior)
             return np.asarray(image - basis @ (basis.T @ image) + damping * step)
 
         step, residual = np.zeros_like(score), score - basis @ (basis.T @ score)
@@ -264,17 +270,25 @@ class Linearized:
         return np.asarray(np.einsum("abi,bi->ai", self.products, moves))
 
 
+def unseen_covariance(sample: Rows, covariance: Array) -> Array:
+    """The part of x's covariance that a sample clearly lacks, such as a rare indicator's."""
+    own = (sample.x.T * (sample.w / sample.w.sum()).astype(sample.x.dtype)) @ sample.x
+    values, vectors = np.linalg.eigh(covariance - own / _SEEN)
+    return np.asarray(vectors * np.maximum(values, 0) @ vectors.T)
+
+
 def _bend(cover: Cover, rows: Rows, parts: Iterable[tuple[slice, Array]]) -> tuple[Array, Array]:
     """How many rows each landmark stands for, and the regression of x on these features."""
-    (m, d), kernel = cover.centres.shape, landmark_kernel(cover.centres)
+    m, d = cover.centres.shape
     w = (rows.w * rows.count_scale).astype(np.float32)
     gram, cross = np.zeros((m + d + 1,) * 2), np.zeros((m + d + 1, rows.x.shape[1]))
     for part, features in parts:
-        weighted = features * w[part]
+        # The constant keeps products from being denormal, which is slow.
+        weighted = (features + 1e-10) * w[part]
         gram += weighted @ features.T
         cross += weighted @ rows.x[part]
-    crowd = gram[-1, :m] / kernel.sum(axis=0)
-    gram[:m, :m] += _BEND_RIDGE * kernel
+    crowd = cover.crowd(gram[-1])
+    gram[:m, :m] += _BEND_RIDGE * landmark_kernel(cover.centres)
     # The sums are in single precision, and their rounding must not make this indefinite.
     gram += np.diag(1e-5 * gram.diagonal() + 1e-12)
-    return crowd.astype(np.float32), np.linalg.solve(gram, cross)
+    return crowd, np.linalg.solve(gram, cross)

@@ -19,8 +19,16 @@ from sdrx.engine import iterations
 from sdrx.numerics import Array
 from sdrx.numerics.anchors import Rows
 from sdrx.numerics.landmarks import Surface
-from sdrx.numerics.linalg import eigen, orthonormal
-from sdrx.numerics.scoring import IndexModel, Linearized, Working, least_squares, regressions
+from sdrx.numerics.linalg import distance, eigen, orthonormal
+from sdrx.numerics.scoring import (
+    IndexModel,
+    Linearized,
+    Working,
+    least_squares,
+    radius_of,
+    regressions,
+    unseen_covariance,
+)
 from sdrx.numerics.smoothing import sample_size
 from sdrx.plugin.needs import Need
 from sdrx.plugin.passes import reduce_blocks
@@ -28,10 +36,10 @@ from sdrx.plugin.problem import CACHE_VALUES, Problem
 
 #: The most passes over all the rows, and steps on each size of sample.
 PASSES, STEPS = 2, 10
-# The links' shapes are chosen on so many rows, and the first steps take at least twice as many.
-_SHAPE_ROWS = 2**13
-# So many rows of the sample lie beyond the radius at which rows count half.
-_OUTER_ROWS = 30
+# The links' shapes are chosen on so many rows, and the first steps take at least as many.
+_SHAPE_ROWS = 2**14
+# They are chosen again if steps turn the basis so far, or leave under this share of the residual.
+_FAR, _LEFT = 0.2, 0.8
 # A second pass is made if the first may have missed by so many standard errors.
 _MISS = 0.5
 
@@ -135,15 +143,17 @@ class Refined:
             x=block.x.astype(np.float32), y=guess.responses(block.y), w=block.w / block.w.mean()
         )
         # Uneven weights make a row worth less.
-        few = max(int(_SHAPE_ROWS * len(block) / sample_size(sample.w)), searched)
+        few = max(int(_SHAPE_ROWS * len(block) / sample_size(sample.w)), 2 * searched)
         model, steps = _first_model(guess, sample, few), 0
-        if (some := max(2 * few, 50 * guess.basis.size)) < len(block):
-            last, step, _, steps = _descend(model, sample[:some], problem.covariance)
-            before, model = model.links[0].residual, last.model.turned(step)
+        for size in (max(few, 50 * guess.basis.size), len(block), len(block)):
+            last, step, rate, taken = _descend(model, sample[:size], problem.covariance)
+            before, model, steps = model, last.model.turned(step), steps + taken
             # The error in a poor guess hides detail in the links.
-            if model.links[0].residual < 0.8 * before:
+            gained = model.links[0].residual < _LEFT * before.links[0].residual
+            if gained or distance(model.basis, before.basis) > _FAR:
                 model = model.reshaped(sample[:few], sample.x)
-        last, step, rate, more = _descend(model, sample, problem.covariance)
+            elif size >= len(block):
+                break
         return cls(
             problem=problem,
             guess=guess,
@@ -151,7 +161,7 @@ class Refined:
             last=last,
             step=step,
             rate=rate,
-            steps=steps + more,
+            steps=steps,
         )
 
     def error_with(self, rows: int) -> float:
@@ -167,7 +177,8 @@ class Refined:
             if passes > 1:
                 model = last.model.turned(step).refitted(self.sample)
                 last = Linearized.of(model, self.sample, problem.covariance)
-            step = last.step(self._score(last), share)
+            unseen = unseen_covariance(self.sample, problem.covariance)
+            step = last.step(self._score(last), share, unseen)
             left = last.doubt(step) + self.rate**2 * last.size(step)
             if last.errors(left, share) <= _MISS:
                 break
@@ -210,8 +221,7 @@ class Refined:
 def _first_model(guess: Guess, sample: Rows, count: int) -> IndexModel:
     """With links that are fitted to so many rows of the sample."""
     basis, few = orthonormal(guess.basis), sample[:count]
-    lengths = np.linalg.norm(sample.x @ basis.astype(np.float32), axis=1)
-    radius = 1.1 * float(np.quantile(lengths, max(1 - _OUTER_ROWS / len(lengths), 0.99)))
+    radius = radius_of(sample.x, basis)
     values = (
         [np.zeros(few.y.T.shape)] if guess.values is None else guess.values(few.x @ guess.basis)
     )
