@@ -1,4 +1,4 @@
-"""MAVE and KDR on 1e7 x 20 from Zarr, on Dask's threads and on a cluster."""
+"""The iterative methods beside `dr` on a 3 GB Zarr store, on Dask's threads and on a cluster."""
 
 import tempfile
 import time
@@ -40,19 +40,26 @@ def on_cluster(path, method):
 
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster):
+        # The workers import everything on their first fit.
+        sdrx.fit(*product(4000, P), method=method, n_components=2)
         return fit(path, method)
 
 
-def main(n=10**7, methods=("mave", "kdr")):
+def main(n=36 * 10**6, methods=("mave", "opg", "kdr", "lsr")):
     with tempfile.TemporaryDirectory() as folder:
         x, y = product(n, P)
         data = xr.Dataset({"x": (("case", "band"), x.astype("float32")), "y": ("case", y)})
         data.to_zarr(path := f"{folder}/x.zarr", consolidated=False)
-        columns = "seconds", "peak resident MB", "passes", "error"
-        clustered = "seconds on two workers", "distance between the two"
-        table(f"`product`, {n:.0e} x {P} float32 in Zarr", "method", *columns, *clustered)
-        for method in methods:
-            (took, basis, passes), peak = isolated(on_threads, path, method)
+        columns = "seconds", "peak resident MB", "reads (target: at most 3)", "error"
+        clustered = "seconds on two workers", "times `dr` (target: 3 for `mave`)"
+        title = f"`product`, {n:,} x {P} float32 in Zarr"
+        table(title, "method", *columns, *clustered, "distance between the two")
+        floor = None
+        for method in ("dr", *methods):
+            (took, basis, reads), peak = isolated(on_threads, path, method)
             (cluster_took, cluster_basis), _ = isolated(on_cluster, path, method)
-            errors = [error(np.array(basis), np.array(b)) for b in (np.eye(P, 2), cluster_basis)]
-            row(method, took, round(peak), passes, errors[0], cluster_took, errors[1])
+            floor = floor or cluster_took
+            wrong, apart = (
+                error(np.array(basis), np.array(b)) for b in (np.eye(P, 2), cluster_basis)
+            )
+            row(method, took, round(peak), reads, wrong, cluster_took, cluster_took / floor, apart)
