@@ -3,18 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from sdrx import engine
 from sdrx.data.coords import Coords, distinct_names
 from sdrx.data.layout import Layout
-from sdrx.data.stacking import Interleaving, _common_attrs, _common_coords, _union
+from sdrx.errors import InputError
 from sdrx.numerics import Array
+
+_GROUP = "sdrx_group"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Interleaving:
+    """How groups along the samples share them out. Results by sample go back in that order."""
+
+    #: For the grid's dimensions that lie along the samples, which sample dimension.
+    along: Mapping[Hashable, Hashable]
+    #: The sizes and labels of all the samples.
+    sizes: Mapping[Hashable, int]
+    coords: Coords
+    #: A group's positions along each of those sample dimensions.
+    rows: Callable[[int], Mapping[Hashable, Array]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -73,40 +89,39 @@ class Mosaic:
         cls, results: Sequence[Any], grid: Layout, samples: Interleaving | None = None
     ) -> Mosaic:
         """The mosaic that holds groups' results which are labelled like any of these."""
-        by_name: dict[Hashable, dict[int, xr.DataArray]] = {}
-        for number, result in enumerate(results):
+        by_name: dict[Hashable, list[xr.DataArray]] = {}
+        for result in results:
             for name, array in variables_of(result).items():
-                by_name.setdefault(name, {})[number] = array
-        arrays = [array for own in by_name.values() for array in own.values()]
+                by_name.setdefault(name, []).append(array)
+        arrays = [array for own in by_name.values() for array in own]
         along = {} if samples is None else samples.along
         outer = tuple(dim for dim in grid.dims if dim not in along)
-        sizes, indexes = dict(zip(grid.dims, grid.shape, strict=True)), dict[Hashable, Any]()
-        sizes = {dim: sizes[dim] for dim in outer}
+        sizes = {dim: n for dim, n in zip(grid.dims, grid.shape, strict=True) if dim in outer}
+        indexes: dict[Hashable, Any] = {}
         for dim in dict.fromkeys(dim for array in arrays for dim in array.dims):
             if dim in outer:
                 raise ValueError(f"the groups and the results both have the dimension {dim!r}")
             if samples is not None and dim in along.values():
                 sizes[dim] = samples.sizes[dim]
                 continue
-            having = dict(enumerate(array for array in arrays if dim in array.dims))
-            sizes[dim], index, _ = _union(having, dim)
+            sizes[dim], index = _union(arrays, dim)
             indexes |= {} if index is None else {dim: index}
         slots = {}
         for name, own in by_name.items():
-            first = max(own.values(), key=lambda array: array.ndim)
+            first = max(own, key=lambda array: array.ndim)
             coords = _common_coords(first, own) | Coords(indexes=indexes).along(first.dims)
             if samples is not None:
                 coords |= samples.coords.along([*outer, *first.dims] if along else outer)
-            dtypes = {array.dtype for array in own.values()}
+            dtypes = {array.dtype for array in own}
             alike = len({dtype.kind in "biuf" or dtype.kind for dtype in dtypes}) == 1
             slots[name] = Slot(
                 name=first.name,
                 dims=first.dims,
                 dtype=np.result_type(*dtypes) if alike else np.dtype(object),
                 coords=coords | grid.coords.along(outer),
-                attrs=_common_attrs(own),
+                attrs=common_attrs(own),
             )
-        attrs = None if None in slots else _common_attrs(dict(enumerate(results)))
+        attrs = None if None in slots else common_attrs(results)
         return cls(grid=grid, outer=outer, sizes=sizes, slots=slots, attrs=attrs)
 
     def shape(self, name: Hashable) -> tuple[int, ...]:
@@ -197,4 +212,53 @@ def joined(pieces: Sequence[Piece]) -> Piece:
     return Piece(numbers=numbers, like=like, values=values, rows=pieces[0].rows)
 
 
-_GROUP = "sdrx_group"
+def where_possible(member: Callable[[Any], Any], models: Mapping[int, Any]) -> dict[int, Any]:
+    """A member of each model that has it, as only the linear ones have coefficients.
+
+    If none has, the first one's error says why.
+    """
+    found, refusal = {}, None
+    for number, model in models.items():
+        try:
+            found[number] = member(model)
+        except InputError as error:
+            refusal = refusal or error
+    if refusal is not None and not found:
+        raise refusal
+    return found
+
+
+def absent_classes_as_zero(probability: xr.DataArray) -> xr.DataArray:
+    """A class that a group never saw has no probability there, as opposed to an unknown one."""
+    return probability.where(probability.notnull() | probability.isnull().all("class"), 0)
+
+
+def _union(arrays: Sequence[xr.DataArray], dim: Hashable) -> tuple[int, pd.Index | None]:
+    """A dimension's size and any labels, over all the arrays."""
+    if not (indexes := [array.get_index(dim) for array in arrays if dim in array.xindexes]):
+        return max(array.sizes.get(dim, 0) for array in arrays), None
+    union = indexes[0]
+    if others := [index for index in indexes if not index.equals(union)]:
+        ascending = all(index.is_monotonic_increasing for index in (union, *others))
+        union = union.append(others).unique()
+        union = union.sort_values() if ascending else union
+    return len(union), union
+
+
+def _common_coords(first: xr.DataArray, arrays: Sequence[xr.DataArray]) -> Coords:
+    """The coordinates of one array, less any beside the indexes that differ between groups."""
+    coords = Coords.of(first)
+    others = {
+        name: own
+        for name, own in coords.others.items()
+        if all(own.equals(array.coords.variables.get(name)) for array in arrays)
+    }
+    return replace(coords, others=others)
+
+
+def common_attrs(results: Sequence[Any]) -> dict[Any, Any]:
+    return {
+        name: value
+        for name, value in results[0].attrs.items()
+        if all(np.array_equal(value, result.attrs.get(name)) for result in results)
+    }

@@ -1,34 +1,29 @@
-"""Cuts the inputs into one part for each group, and calls a function on every part."""
+"""Cuts the inputs into a part for each group, and into slabs of those that are read at once."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import math
-import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sdrx import engine
-from sdrx.data.groups import XARRAY, Membership, arguments_of, axes_of, in_order_of, predictors_in
+from sdrx.data.groups import XARRAY, Membership, axes_of, in_order_of, predictors_in
 from sdrx.data.layout import Layout
 from sdrx.data.lookup import keys
+from sdrx.data.sheets import GroupSheet, taken
 from sdrx.engine import many
-from sdrx.engine.progress import current
-from sdrx.errors import warn
 from sdrx.numerics import Array
-
-#: A group's number, and the keyword arguments that hold its part of the data.
-Part: TypeAlias = tuple[int, dict[str, Any]]
 
 # Chunks are read together up to this many numbers.
 _SLAB_VALUES = 2**24
-# A part with more numbers than this keeps the cores busy itself, and is not worth sending away.
-_PORTABLE_VALUES = 2**21
+# A part with more numbers than this keeps the cores busy itself.
+_SMALL_VALUES = 2**21
 # A slab is held about so many times over while it is read and fitted.
 _COPIES = 4
 # The arguments that may hold a value for each sample without naming its dimension.
@@ -42,30 +37,52 @@ class Parts:
     inputs: Mapping[Any, Any]
     grid: Layout
     members: Mapping[Hashable, Membership]
-    #: For the numbers of groups that have no part, why not.
-    absent: Mapping[int, str]
+    #: By the reason, a flat mask of the groups whose labels an input lacks.
+    absent: Mapping[str, Array]
+    #: Whether groups along the samples are handed every row. `GroupSheet.rows` then has their own.
+    every_row: bool = False
 
     @classmethod
     def of(
         cls, inputs: Mapping[Any, Any], grid: Layout, members: Mapping[Hashable, Membership]
     ) -> Parts:
         whole = [dim for dim in grid.dims if dim not in members]
-        ordered, absent = {}, dict[int, str]()
+        ordered, absent = {}, {}
         for role, value in inputs.items():
             ordered[role], lacking = in_order_of(grid, whole, value, role)
-            why = f"{role} lacks this group's label."
-            absent |= dict.fromkeys(np.flatnonzero(lacking).tolist(), why)
+            if lacking.any():
+                absent[f"{role} lacks this group's label."] = lacking.ravel()
         return cls(inputs=ordered, grid=grid, members=members, absent=absent)
 
+    @property
+    def whole(self) -> tuple[Hashable, ...]:
+        """The grid's dimensions that are dimensions of the inputs."""
+        return tuple(dim for dim in self.grid.dims if dim not in self.members)
+
     @functools.cached_property
-    def _rows(self) -> dict[Hashable, dict[tuple[int, ...], Array]]:
-        """For each sample dimension that is cut, the cells of each combination of labels."""
-        found = {}
-        for dim in dict.fromkeys(member.dim for member in self.members.values()):
-            codes = [member.codes for member in self.members.values() if member.dim == dim]
-            cells = pd.Series(codes[0]).groupby(codes).indices
-            found[dim] = {tuple(np.ravel(key).tolist()): at for key, at in cells.items()}
-        return found
+    def split(self) -> dict[Any, Any]:
+        """The inputs that have any of the `whole` dimensions."""
+        return {
+            role: value
+            for role, value in self.inputs.items()
+            if isinstance(value, XARRAY) and set(self.whole) & set(value.dims)
+        }
+
+    @property
+    def shared(self) -> dict[Any, Any]:
+        """The other inputs."""
+        return {role: value for role, value in self.inputs.items() if role not in self.split}
+
+    @property
+    def can_be_held(self) -> bool:
+        """Whether the data of one cell of the `whole` dimensions fits in memory."""
+        return engine.fits_in_memory(_COPIES * (self._per_cell + _values(self.shared)))
+
+    @property
+    def are_small(self) -> bool:
+        """Whether a group's work leaves the other cores idle."""
+        per_group = (self._per_cell + _values(self.shared)) * self._cells / self.grid.size
+        return per_group <= _SMALL_VALUES
 
     def rows(self, number: int) -> dict[Hashable, Array]:
         """A group's positions along each sample dimension that is cut."""
@@ -78,89 +95,112 @@ class Parts:
             for dim, cells in self._rows.items()
         }
 
-    def each(
-        self,
-        function: Callable[..., Any],
-        *,
-        wanted: Iterable[int],
-        beside: Callable[[int], Mapping[str, Any]] | None = None,
-        portable: bool = False,
-    ) -> dict[int, Any]:
-        """`function(**arguments)` for the part of each wanted group, by the group's number.
+    def has_samples(self) -> Array:
+        """A mask of the groups that have any."""
+        found = np.ones([n if dim in self.members else 1 for dim, n in self._sizes.items()], bool)
+        for cell in np.ndindex(found.shape) if self.members else ():
+            rows = self.rows(int(np.ravel_multi_index(cell, self.grid.shape)))
+            found[cell] = all(map(len, rows.values()))
+        return np.broadcast_to(found, self.grid.shape).ravel()
 
-        `beside` gives further arguments for a group. Other processes may run a `portable` function.
-        """
-        jobs = {number: (self.rows(number), beside(number) if beside else {}) for number in wanted}
-        whole = [dim for dim in self.grid.dims if dim not in self.members]
-        split = {role: v for role, v in self.inputs.items() if set(whole) & set(_dims(v))}
-        shared = {role: v for role, v in self.inputs.items() if role not in split}
-        cells = math.prod(n for dim, n in self._sizes.items() if dim in whole)
-        per_cell, common = _values(split) // cells, _values(shared)
-        fits = engine.fits_in_memory(_COPIES * (per_cell + common))
-        threads = many.cluster_threads(self.inputs) if fits else 0
-        numbers = np.arange(self.grid.size).reshape(self.grid.shape)
-        by_position, slabs = self._cut_by_position(), list[many.Slab]()
-        for window in self._windows(split, per_cell, merge=not threads):
-            box = {
-                dim: cut for dim, cut in zip(self.grid.dims, window, strict=True) if dim in whole
-            }
-            places = [
-                (number, {d: i for d, i in zip(self.grid.dims, cell, strict=True) if d in whole})
-                for cell, value in np.ndenumerate(numbers[window])
-                if (number := int(value)) in jobs
-            ]
-            if own := [(number, cell, *jobs[number]) for number, cell in places]:
-                inputs = {role: v.isel(box, missing_dims="ignore") for role, v in split.items()}
-                slabs.append((inputs, functools.partial(_parts, by_position, own)))
-        work = functools.partial(_numbered, function)
-        if threads and slabs:
-            outcomes = many.on_cluster(work, shared, slabs, threads)
-        else:
-            # Where one group is too large to hold, each is fitted as any lazy data is.
-            read: Callable[[Any], dict[Any, Any]] = many.in_memory if fits else dict
-            shared = read(shared) if slabs else shared
-            batches = (cut(shared | read(inputs)) for inputs, cut in slabs)
-            small = (per_cell + common) * cells <= _PORTABLE_VALUES * self.grid.size
-            outcomes = many.locally(work, batches, len(jobs), portable=portable and small and fits)
-        return self._gathered(outcomes, len(jobs))
+    def lacking(self) -> tuple[Array, dict[str, Array]]:
+        """A mask of the groups that have a part; and by the reason, the numbers of the others."""
+        wanted, numbers = np.ones(self.grid.size, bool), {}
+        for why, mask in {"This group has no samples.": ~self.has_samples(), **self.absent}.items():
+            if len(own := np.flatnonzero(mask & wanted)):
+                numbers[why], wanted[own] = own, False
+        return wanted, numbers
 
-    @property
-    def _sizes(self) -> dict[Hashable, int]:
-        return dict(zip(self.grid.dims, self.grid.shape, strict=True))
+    def single(self, number: int) -> GroupSheet:
+        """The sheet of one group. Its inputs are not read."""
+        window = tuple(slice(at, at + 1) for at in np.unravel_index(number, self.grid.shape))
+        inputs, cut = self._slab(
+            window, self._sheets(window, np.broadcast_to(True, self.grid.size))
+        )
+        (sheet,) = cut({**self.shared, **inputs})
+        return next(GroupSheet.singles(sheet))
 
-    def _windows(self, split: Mapping[Any, Any], per_cell: int, merge: bool) -> list[engine.Window]:
+    def slabs(self, wanted: Array, *, merge: bool) -> Iterator[many.Slab]:
+        """Those with a group in the mask `wanted`. With `merge`, one may span several chunks."""
+        for window in self._windows(merge):
+            if sheets := self._sheets(window, wanted):
+                yield self._slab(window, sheets)
+
+    def _slab(self, window: engine.Window, sheets: list[GroupSheet]) -> many.Slab:
+        cuts = dict(zip(self.grid.dims, window, strict=True))
+        box = {dim: cuts[dim] for dim in self.whole}
+        inputs = {role: v.isel(box, missing_dims="ignore") for role, v in self.split.items()}
+        return inputs, functools.partial(_filled, sheets, self._by_position)
+
+    def _sheets(self, window: engine.Window, wanted: Array) -> list[GroupSheet]:
+        """A sheet without inputs for each label along the samples that has a wanted group."""
+        along = [axis for axis, dim in enumerate(self.grid.dims) if dim in self.members]
+        box, sheets = np.moveaxis(self._numbers[window], along, range(len(along))), []
+        for labels in np.ndindex(box.shape[: len(along)]):
+            numbers = np.asarray(box[labels])
+            if len(at := np.flatnonzero(wanted[numbers])):
+                rows = self.rows(numbers.item(0))
+                sheets.append(
+                    GroupSheet(dims=self.whole, numbers=numbers, wanted=at, inputs={}, rows=rows)
+                )
+        return sheets
+
+    def _windows(self, merge: bool) -> list[engine.Window]:
         """Boxes of the grid that are read at once: whole chunks, if memory allows."""
-        variables = [v for value in split.values() for v in _variables(value) if v.chunks]
+        variables = [v for value in self.split.values() for v in _variables(value) if v.chunks]
         chunks = max(variables, key=lambda v: v.size).chunksizes if variables else {}
-        lengths = [
-            (size,) if dim in self.members else chunks.get(dim, (size,) if chunks else (1,) * size)
-            for dim, size in self._sizes.items()
-        ]
-        whole = [dim not in self.members for dim in self.grid.dims]
-        column = per_cell * math.prod(map(max, itertools.compress(lengths, whole)))
-        if not engine.fits_in_memory(_COPIES * column):
-            # Chunks span more groups than can be held, so each is read for several boxes.
-            while column > per_cell and not engine.fits_in_memory(_COPIES * column):
-                column //= 2
-            lengths = [
-                (1,) * n if cut else (n,) for n, cut in zip(self.grid.shape, whole, strict=True)
-            ]
-            together = column // per_cell
+        by_cell = {dim: (1,) * self._sizes[dim] for dim in self.whole}
+        by_chunk = {dim: chunks.get(dim, (self._sizes[dim],)) for dim in self.whole}
+        units, per_cell = by_chunk if chunks else by_cell, max(1, self._per_cell)
+        values = per_cell * math.prod(map(max, units.values()))
+        if engine.fits_in_memory(_COPIES * values):
+            together = _SLAB_VALUES // values if merge else 1
         else:
-            together = _SLAB_VALUES // max(1, column) if merge else 1
+            # Chunks span more groups than can be held, so each is read for several boxes.
+            while values > per_cell and not engine.fits_in_memory(_COPIES * values):
+                values //= 2
+            units, together = by_cell, values // per_cell
+        lengths = [units.get(dim, (size,)) for dim, size in self._sizes.items()]
         starts = [np.cumsum((0, *own)).tolist() for own in lengths]
         return [
             tuple(slice(at[cut.start], at[cut.stop]) for at, cut in zip(starts, box, strict=True))
             for box in engine.split([len(own) for own in lengths], max(1, together))
         ]
 
-    def _cut_by_position(self) -> dict[Any, dict[Hashable, Hashable]]:
+    @property
+    def _sizes(self) -> dict[Hashable, int]:
+        return dict(zip(self.grid.dims, self.grid.shape, strict=True))
+
+    @functools.cached_property
+    def _numbers(self) -> Array:
+        return np.arange(self.grid.size).reshape(self.grid.shape)
+
+    @property
+    def _cells(self) -> int:
+        return math.prod(self._sizes[dim] for dim in self.whole)
+
+    @property
+    def _per_cell(self) -> int:
+        return _values(self.split) // self._cells
+
+    @functools.cached_property
+    def _rows(self) -> dict[Hashable, dict[tuple[int, ...], Array]]:
+        """For each sample dimension that is cut, the cells of each combination of labels."""
+        found = {}
+        for dim in dict.fromkeys(member.dim for member in self.members.values()):
+            codes = [member.codes for member in self.members.values() if member.dim == dim]
+            cells = pd.Series(codes[0]).groupby(codes).indices
+            found[dim] = {tuple(np.ravel(key).tolist()): at for key, at in cells.items()}
+        return found
+
+    @functools.cached_property
+    def _by_position(self) -> dict[Any, dict[Hashable, Hashable]]:
         """By role, the sample dimensions along which an input is in the order of x, by its names.
 
         One with other labels stays whole, and the fit pairs it with the group's samples.
         """
         found: dict[Any, dict[Hashable, Hashable]] = {role: {} for role in self.inputs}
-        if not self.members:
+        if self.every_row or not self.members:
             return found
         x = next(iter(predictors_in(self.inputs).values()))
         sizes, coords = axes_of(x)
@@ -178,57 +218,18 @@ class Parts:
                     found[role][name] = dim
         return found
 
-    def _gathered(self, outcomes: Iterable[many.Outcome], count: int) -> dict[int, Any]:
-        """The results in order. Their warnings are given once, and not once for each group."""
-        results, said = {}, dict[type[Warning], dict[int, Warning]]()
-        counter = engine.iterations(range(count), "group")
-        for ((number, result), caught), _ in zip(outcomes, counter, strict=True):
-            results[number] = result
-            current().update(len(results) / count)
-            for warning in caught:
-                said.setdefault(type(warning), {}).setdefault(number, warning)
-        for kind, by_group in said.items():
-            number, others = min(by_group), len(by_group) - 1
-            more = f" Warnings came from {others:,} more of the groups." * bool(others)
-            text = f"At {self.grid.place(number)}: {by_group[number]}{more}"
-            warn(text) if issubclass(kind, UserWarning) else warnings.warn(
-                by_group[number], None, 2
-            )
-        return dict(sorted(results.items()))
 
-
-def _parts(
+def _filled(
+    sheets: Iterable[GroupSheet],
     by_position: Mapping[Any, Mapping[Hashable, Hashable]],
-    places: Iterable[
-        tuple[int, Mapping[Hashable, int], Mapping[Hashable, Array], Mapping[str, Any]]
-    ],
     inputs: Mapping[Any, Any],
-) -> Iterator[Part]:
-    for number, cell, rows, beside in places:
-        own = {
-            role: _taken(value, cell, {name: rows[dim] for name, dim in by_position[role].items()})
-            for role, value in inputs.items()
-        }
-        yield number, arguments_of(own) | dict(beside)
-
-
-def _taken(value: Any, cell: Mapping[Hashable, int], rows: Mapping[Hashable, Array]) -> Any:
-    if isinstance(value, XARRAY):
-        return value.isel({**cell, **rows}, drop=True, missing_dims="ignore")
-    for at in rows.values():
-        if isinstance(value, list | tuple):
-            value = [value[i] for i in at]
-        else:
-            value = getattr(value, "iloc", value)[at]
-    return value
-
-
-def _numbered(function: Callable[..., Any], part: Part) -> tuple[int, Any]:
-    return part[0], function(**part[1])
-
-
-def _dims(value: Any) -> Iterable[Hashable]:
-    return value.dims if isinstance(value, XARRAY) else ()
+) -> Iterator[GroupSheet]:
+    for sheet in sheets:
+        own = dict(inputs)
+        for role, dims in by_position.items():
+            if dims:
+                own[role] = taken(own[role], rows={k: sheet.rows[dim] for k, dim in dims.items()})
+        yield replace(sheet, inputs=own)
 
 
 def _variables(value: Any) -> list[Any]:

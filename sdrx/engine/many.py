@@ -68,11 +68,11 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
 def locally(
     work: Callable[[Any], Any],
     batches: Iterable[Iterable[Any]],
-    count: int | Callable[[], float],
+    count: Callable[[], float],
     *,
     portable: bool,
 ) -> Iterator[Outcome]:
-    """The outcomes of about `count` jobs, in order. Processes run them if `portable` and long."""
+    """The outcomes of about `count()` jobs, in order. Processes run them if `portable` and long."""
     with single_threaded_blas() as cores:
         portable = portable and cores > 1 and _in_main_thread()
     done, seconds, long = 0, 0.0, False
@@ -83,7 +83,7 @@ def locally(
             # The first job also pays for imports.
             done, seconds = done + 1, seconds + (monotonic() - started) * bool(done)
             yield outcome
-            left = seconds / max(1, done - 1) * ((count() if callable(count) else count) - done)
+            left = seconds / max(1, done - 1) * (count() - done)
             if long := portable and seconds >= TRIAL_SECONDS and left >= LONG_SECONDS:
                 break
         if long:

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from sdrx import engine
+from sdrx.data.dispatch import dispatch
 from sdrx.data.groups import only_rows, predictors_in
-from sdrx.data.sheets import Finished, GroupSheet, Sheets
+from sdrx.data.parts import Parts
+from sdrx.data.sheets import Finished, GroupSheet
 from sdrx.engine import many
 from sdrx.errors import quiet
 from sdrx.groupwise.arrays import Cells, cells_of
@@ -55,26 +57,28 @@ def fit_groups(
 ) -> dict[str, Any]:
     """For each method, the model that holds what `fit_many` gives for each group alone."""
     chosen, shared = portable_methods(methods, options)
-    groups, sheets = split_up(x, y, by=by, options=shared)
+    groups, parts = split_up(x, y, by=by, options=shared)
     builders = {label: StoreBuilder(groups.grid.size) for label in chosen}
 
     def take(numbers: Array, outcomes: Mapping[str, Bundle | str]) -> None:
         for label, outcome in outcomes.items():
             builders[label].add(numbers, outcome)
 
-    wanted, absent = sheets.lacking()
+    wanted, absent = parts.lacking()
     for why, numbers in absent.items():
         take(numbers, dict.fromkeys(chosen, why))
     fitter = _Fitter(
         fit_many=fit_many,
         methods=chosen,
         options=parse(chosen, shared)[1],
-        masks=sheets.every_row,
-        scores=SharedScores() if _shares_large_x(sheets) else None,
+        every_row=parts.every_row,
+        scores=SharedScores() if _shares_large_x(parts) else None,
     )
     together = fitter.together if fitter.can_stack(shared) else None
     with engine.reporting("by", options.get("progress")):
-        sheets.run(fitter.alone, take, wanted=wanted, together=together, portable=True)
+        dispatch(
+            parts, wanted=wanted, alone=fitter.alone, take=take, together=together, portable=True
+        )
     return {label: GroupedModel(groups, own.finished()) for label, own in builders.items()}
 
 
@@ -86,7 +90,7 @@ class _Fitter:
     methods: Mapping[str, Method]
     options: Options
     #: Whether a group along the samples has every row, and must learn only from its own.
-    masks: bool
+    every_row: bool
     scores: SharedScores | None
 
     def can_stack(self, keywords: Mapping[str, Any]) -> bool:
@@ -102,7 +106,7 @@ class _Fitter:
 
     def alone(self, sheet: GroupSheet) -> dict[str, Bundle | str]:
         """One group's. If its models cannot be fitted together, one method spoils no other."""
-        arguments = only_rows(sheet.inputs, sheet.rows) if self.masks else sheet.inputs
+        arguments = only_rows(sheet.inputs, sheet.rows) if self.every_row else sheet.inputs
         return self._each(self.methods, arguments)
 
     def together(self, sheet: GroupSheet) -> tuple[list[Finished], Array]:
@@ -171,14 +175,13 @@ class _Fitter:
         return {label: parameters_of(model) for label, model in found.items()}
 
 
-def _shares_large_x(sheets: Sheets) -> bool:
+def _shares_large_x(parts: Parts) -> bool:
     """Whether only y differs between the groups, and x is fitted as it is and worth sharing."""
-    inputs = {role: value for role, value in sheets.inputs.items() if value is not False}
-    split = [k for k, v in inputs.items() if set(getattr(v, "dims", ())) & set(sheets.whole)]
+    inputs = {role: value for role, value in parts.inputs.items() if value is not False}
     size = sum(getattr(value, "nbytes", 0) for value in predictors_in(inputs).values())
     plain = not {"steps", "y_steps", "given", "select"} & inputs.keys()
     plain = plain and inputs.get("missing") != "fill"
-    return split == ["y"] and not sheets.members and plain and size >= _SHARED_BYTES
+    return list(parts.split) == ["y"] and not parts.members and plain and size >= _SHARED_BYTES
 
 
 def _blankness(values: Array) -> Array:

@@ -17,8 +17,8 @@ from sdrx.data.coords import Coords
 from sdrx.data.groups import Groups, inputs_of, match_groups, single_labels
 from sdrx.data.labelled import COMPONENT
 from sdrx.data.layout import Layout
+from sdrx.data.mosaic import absent_classes_as_zero
 from sdrx.data.portable import portable
-from sdrx.data.stacking import absent_classes_as_zero
 from sdrx.errors import InputError, unknown
 from sdrx.model import grouped_linear, grouped_saving
 from sdrx.model.bundles import Bundle

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from sdrx.data.dispatch import dispatch
 from sdrx.data.groups import XARRAY, Membership, axes_of, spans_time
 from sdrx.data.layout import Layout
-from sdrx.data.mosaic import Mosaic, Piece, joined, variables_of
-from sdrx.data.sheets import GroupSheet, Sheets
-from sdrx.data.stacking import Interleaving
+from sdrx.data.mosaic import Interleaving, Mosaic, Piece, joined, variables_of
+from sdrx.data.parts import Parts
+from sdrx.data.sheets import GroupSheet
 from sdrx.engine import many
 from sdrx.errors import InputError, quiet
 from sdrx.model.grouped_linear import Formula, applied_together
@@ -42,18 +43,17 @@ class Application:
 
     def on(self, inputs: Mapping[Any, Any], grid: Layout, members: Mapping[Any, Membership]) -> Any:
         """The labelled result, which is lazy if the inputs are."""
-        sheets = self._sheets(inputs, grid, members)
-        if sheets.absent:
-            number, why = next(iter(sheets.absent.items()))
-            raise InputError(f"At {grid.place(number)}: {why}")
-        if not (wanted := self._wanted(sheets)).any():
+        parts = self._with_rows(Parts.of(inputs, grid, members))
+        for why, lacking in parts.absent.items():
+            raise InputError(f"At {grid.place(int(lacking.argmax()))}: {why}")
+        if not (wanted := self._wanted(parts)).any():
             raise InputError("No sample of x is in a group that has a fit. See model.status.")
-        samples = interleaving(sheets)
+        samples = interleaving(parts)
         # Of the coordinates of x, only those of the samples and the groups are the result's.
         samples = replace(samples, coords=samples.coords.detached())
-        if any(map(many.is_chunked, sheets.inputs.values())):
-            return self._lazily(sheets, np.flatnonzero(wanted), samples)
-        pieces = self._pieces(sheets)
+        if any(map(many.is_chunked, parts.inputs.values())):
+            return self._lazily(parts, np.flatnonzero(wanted), samples)
+        pieces = self._pieces(parts)
         mosaic = Mosaic.of([piece.like for piece in pieces], grid, samples)
         return mosaic.label(mosaic.filled(pieces))
 
@@ -62,17 +62,15 @@ class Application:
         """Whether each sample's result depends on no other."""
         return all(bundle.is_plain for bundle in self.store.bundles)
 
-    def _sheets(
-        self, inputs: Mapping[Any, Any], grid: Layout, members: Mapping[Any, Membership]
-    ) -> Sheets:
-        sheets = Sheets.of(inputs, grid, members)
-        assert isinstance(sheets, Sheets)
-        return replace(sheets, every_row=not self._by_row and spans_time(inputs, members))
+    def _with_rows(self, parts: Parts) -> Parts:
+        """The parts, with every row if a sample's result needs those of other groups."""
+        every_row = not self._by_row and spans_time(parts.inputs, parts.members)
+        return replace(parts, every_row=every_row)
 
-    def _wanted(self, sheets: Sheets) -> Array:
-        return np.asarray((self.store.failure < 0) & sheets.has_samples())
+    def _wanted(self, parts: Parts) -> Array:
+        return np.asarray((self.store.failure < 0) & parts.has_samples())
 
-    def _pieces(self, sheets: Sheets) -> list[Piece]:
+    def _pieces(self, parts: Parts) -> list[Piece]:
         pieces, singles = list[Piece](), list[Piece]()
 
         def take(_: Array, piece: Piece) -> None:
@@ -82,11 +80,11 @@ class Application:
                 singles.clear()
 
         together = None
-        if self.formula is not None and not sheets.every_row:
+        if self.formula is not None and not parts.every_row:
             together = functools.partial(applied_together, self.store, self.member, self.formula)
-        alone = functools.partial(self._alone, sheets.every_row)
-        if (wanted := self._wanted(sheets)).any():
-            sheets.run(alone, take, wanted=wanted, together=together)
+        alone = functools.partial(self._alone, parts.every_row)
+        if (wanted := self._wanted(parts)).any():
+            dispatch(parts, wanted=wanted, alone=alone, take=take, together=together)
         return pieces + singles
 
     def _alone(self, every_row: bool, sheet: GroupSheet) -> Piece:
@@ -96,28 +94,28 @@ class Application:
         result = result.isel(sheet.rows) if every_row else result
         return replace(Piece.of(sheet.numbers.item(), result), rows=sheet.rows)
 
-    def _lazily(self, sheets: Sheets, wanted: Array, samples: Interleaving) -> Any:
-        few = sheets.grid.size <= _FEW_GROUPS and not sheets.members
+    def _lazily(self, parts: Parts, wanted: Array, samples: Interleaving) -> Any:
+        few = parts.grid.size <= _FEW_GROUPS and not parts.members
         shown = wanted if few else [wanted[own[0]] for *_, own in self.store.among(wanted)]
-        pieces = [self._alone(sheets.every_row, sheets.single(number)) for number in shown]
-        mosaic = Mosaic.of([piece.like for piece in pieces], sheets.grid, samples)
+        pieces = [self._alone(parts.every_row, parts.single(number)) for number in shown]
+        mosaic = Mosaic.of([piece.like for piece in pieces], parts.grid, samples)
         if few and all(many.is_chunked(own) for piece in pieces for own in piece.values.values()):
             return mosaic.label(mosaic.composed(pieces))
-        cuts = self._cuts(sheets, mosaic)
-        numbers = np.arange(sheets.grid.size).reshape(sheets.grid.shape)
-        tasks, parts, slices = [], dict[Any, Any](), dict[Any, Any]()
+        cuts = self._cuts(parts, mosaic)
+        numbers = np.arange(parts.grid.size).reshape(parts.grid.shape)
+        tasks, by_groups, slices = [], dict[Any, Any](), dict[Any, Any]()
         for window in itertools.product(*cuts.values()):
             box = dict(zip(cuts, window, strict=True))
-            groups = tuple(box.get(dim, slice(None)) for dim in sheets.grid.dims)
-            if (key := repr(groups)) not in parts:
-                parts[key] = replace(self, store=self.store.part(numbers[groups].ravel()))
+            groups = tuple(box.get(dim, slice(None)) for dim in parts.grid.dims)
+            if (key := repr(groups)) not in by_groups:
+                by_groups[key] = replace(self, store=self.store.part(numbers[groups].ravel()))
             members = {
                 name: replace(own, codes=own.codes[box.get(own.dim, slice(None))])
-                for name, own in sheets.members.items()
+                for name, own in parts.members.items()
             }
-            inputs = {role: _cut(slices, role, v, box) for role, v in sheets.inputs.items()}
+            inputs = {role: _cut(slices, role, v, box) for role, v in parts.inputs.items()}
             tasks.append(
-                (functools.partial(parts[key]._block, mosaic.within(box), members), inputs)
+                (functools.partial(by_groups[key]._block, mosaic.within(box), members), inputs)
             )
         layouts = {}
         for name, slot in mosaic.slots.items():
@@ -131,28 +129,27 @@ class Application:
         self, mosaic: Mosaic, members: Mapping[Any, Membership], inputs: Mapping[Any, Any]
     ) -> dict[Hashable, Array]:
         # The inputs are in the order of the grid already, and have been checked.
-        sheets = Sheets(inputs=inputs, grid=mosaic.grid, members=members, absent={})
-        every_row = not self._by_row and spans_time(inputs, members)
+        parts = Parts(inputs=inputs, grid=mosaic.grid, members=members, absent={})
         with quiet():
-            return mosaic.filled(self._pieces(replace(sheets, every_row=every_row)), exact=False)
+            return mosaic.filled(self._pieces(self._with_rows(parts)), exact=False)
 
-    def _cuts(self, sheets: Sheets, mosaic: Mosaic) -> dict[Hashable, list[slice]]:
+    def _cuts(self, parts: Parts, mosaic: Mosaic) -> dict[Hashable, list[slice]]:
         """The blocks along the groups' dimensions, and along the samples where that is safe."""
-        lazy = [value for value in sheets.inputs.values() if many.is_chunked(value)]
+        lazy = [value for value in parts.inputs.values() if many.is_chunked(value)]
         chunks = _chunks_of(max(lazy, key=lambda value: value.nbytes))
         samples = []
-        if self._by_row and list(sheets.inputs) == ["x"]:
+        if self._by_row and list(parts.inputs) == ["x"]:
             model = self.store.bundles[0].first
             layouts = [model.x] if model.y is None else [model.x, model.y]
             others = {dim for own in layouts for item in own.fields for dim in item.dims}
             samples = [
                 dim
                 for dim in chunks
-                if dim not in (*others, *model.components().indexes, *sheets.whole)
+                if dim not in (*others, *model.components().indexes, *parts.whole)
                 and all(dim in slot.dims for slot in mosaic.slots.values())
             ]
         # Along a dimension that the chunks lack, only the result grows with a block.
-        dims = [*samples, *reversed(sheets.whole)]
+        dims = [*samples, *reversed(parts.whole)]
         lengths = {dim: chunks.get(dim, (1,) * mosaic.sizes[dim]) for dim in dims}
         shares = {dim: max(own) / mosaic.sizes[dim] for dim, own in lengths.items()}
         read = sum(value.nbytes for value in lazy) / 8 * math.prod(shares.get(d, 1) for d in chunks)

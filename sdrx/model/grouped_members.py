@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from sdrx.data.layout import Layout
-from sdrx.data.mosaic import Mosaic, Piece, joined, variables_of
-from sdrx.data.stacking import where_possible
+from sdrx.data.mosaic import Mosaic, Piece, joined, variables_of, where_possible
 from sdrx.model.bundles import Bundle, PerGroup
 from sdrx.model.grouped_store import GroupStore
 from sdrx.model.model import Model

@@ -12,6 +12,7 @@ import numpy as np
 
 from sdrx import engine
 from sdrx.data.align import align
+from sdrx.data.dispatch import dispatch
 from sdrx.data.groups import (
     XARRAY,
     Groups,
@@ -24,9 +25,9 @@ from sdrx.data.groups import (
     predictors_in,
     spans_time,
 )
+from sdrx.data.mosaic import Interleaving
 from sdrx.data.parts import Parts
-from sdrx.data.sheets import GroupSheet, Sheets
-from sdrx.data.stacking import Interleaving
+from sdrx.data.sheets import GroupSheet, taken
 from sdrx.errors import InputError, quiet
 from sdrx.pipeline.arguments import RESERVED, MethodLike, Methods, parse
 from sdrx.plugin import Method
@@ -63,7 +64,7 @@ def attempt(function: Callable[..., Any], /, **arguments: Any) -> Any:
         return str(error)
 
 
-def split_up(x: Any, y: Any, *, by: Any, options: Mapping[str, Any]) -> tuple[Groups, Sheets]:
+def split_up(x: Any, y: Any, *, by: Any, options: Mapping[str, Any]) -> tuple[Groups, Parts]:
     """The groups, and their parts of x, y and any options that are data. Nothing large is read."""
     given = {name: value for name, value in options.items() if value is not None}
     groups, members, inputs = find_groups(by, inputs_of(x, given | {"y": y, "progress": False}))
@@ -71,12 +72,11 @@ def split_up(x: Any, y: Any, *, by: Any, options: Mapping[str, Any]) -> tuple[Gr
     if "dim" in inputs:
         inputs["dim"] = _without(inputs["dim"], whole)
     _check_memory(groups.grid.size, 0)
-    sheets = Sheets.of(inputs, groups.grid, members)
-    assert isinstance(sheets, Sheets)
-    _check_data(sheets, whole)
+    parts = Parts.of(inputs, groups.grid, members)
+    _check_data(parts)
     # A lag reaches from a month's samples into those of other months.
     lags = any(isinstance(step, Lags) for step in sorted_out(options.get("steps"), None)[0])
-    return groups, replace(sheets, every_row=lags and spans_time(inputs, members))
+    return groups, replace(parts, every_row=lags and spans_time(inputs, members))
 
 
 def for_each_group(
@@ -88,9 +88,10 @@ def for_each_group(
     wanted, absent = parts.lacking()
     found: dict[int, Any] = {k: why for why, numbers in absent.items() for k in numbers.tolist()}
     with engine.reporting("by", options.get("progress")):
-        parts.run(
-            functools.partial(_result_of, function, parts.every_row),
-            lambda numbers, result: found.update({numbers.item(): result}),
+        dispatch(
+            parts,
+            alone=functools.partial(_result_of, function, parts.every_row),
+            take=lambda numbers, result: found.update({numbers.item(): result}),
             wanted=wanted,
             portable=True,
         )
@@ -138,15 +139,11 @@ def _without(dim: Any, whole: list[Hashable]) -> Any:
     return left
 
 
-def _check_data(parts: Parts, whole: list[Hashable]) -> None:
+def _check_data(parts: Parts) -> None:
     """Refuse what would fail alike in every group, and results too large to hold."""
+    whole = list(parts.whole)
     corner = dict.fromkeys(whole, 0)
-    one = arguments_of(
-        {
-            role: v.isel(corner, drop=True, missing_dims="ignore") if isinstance(v, XARRAY) else v
-            for role, v in parts.inputs.items()
-        }
-    )
+    one = arguments_of({role: taken(value, cell=corner) for role, value in parts.inputs.items()})
     if whole and isinstance(one["y"], np.ndarray) and one["y"].ndim > 1:
         raise InputError(
             f"y has no dimension names, so it cannot be split along {whole}. Make it a DataArray."

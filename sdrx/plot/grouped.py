@@ -11,7 +11,7 @@ import numpy as np
 
 from sdrx.data.labelled import COMPONENT
 from sdrx.data.layout import Layout
-from sdrx.data.stacking import where_possible
+from sdrx.data.mosaic import where_possible
 from sdrx.errors import InputError, check_count, unknown
 from sdrx.numerics import Array
 from sdrx.parameters import Parameters

@@ -247,7 +247,7 @@ def test_long_work_goes_to_other_processes(field, model, monkeypatch):
     monkeypatch.setattr(many, "LONG_SECONDS", 0)
     monkeypatch.setattr(many, "single_threaded_blas", lambda: nullcontext(2))
     same(sdrx.fit(*field, by=CELLS, **LINEAR).directions, model.directions)
-    ran = many.locally(lambda _: os.getpid(), [range(2), range(2)], 4, portable=True)
+    ran = many.locally(lambda _: os.getpid(), [range(2), range(2)], lambda: 4, portable=True)
     assert [pid == os.getpid() for pid, _ in ran] == [True, False, False, False]
 
 
