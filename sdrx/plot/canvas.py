@@ -18,6 +18,7 @@ PLAIN: Mapping[str, Any] = {"parse_math": False, "usetex": False}
 #: The colour of zero lines and other guides, and that of what is fitted or chosen.
 GUIDE, ACCENT = "0.55", "#d1495b"
 _MOST_PANELS = 64
+_LETTERS_AN_INCH = 12
 
 
 def matplotlib(module: str) -> Any:
@@ -116,7 +117,11 @@ def colorbar(mappable: Any, axes: Any, text: str, **options: Any) -> None:
     bar = beside[0].figure.colorbar(
         mappable, ax=beside[0] if len(beside) == 1 else beside, **options
     )
-    bar.set_label(wrapped(text, 28), **PLAIN)
+    # A flat map has a short bar, which a long line would overrun.
+    inches = (
+        bar.ax.get_position(original=True).height * bar.ax.figure.bbox.height / bar.ax.figure.dpi
+    )
+    bar.set_label(wrapped(text, int(np.clip(_LETTERS_AN_INCH * inches, 16, 28))), **PLAIN)
 
 
 def palette(count: int) -> Array:

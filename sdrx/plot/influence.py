@@ -33,7 +33,14 @@ def draw(found: xr.Dataset, most: int, ax: Any, style: Mapping[str, Any]) -> Any
     for at in outside[:_NAMED]:
         places = zip(found.t2.dims, np.unravel_index(at, found.t2.shape), strict=True)
         name = canvas.shorten(", ".join(str(found[dim].to_index()[i]) for dim, i in places))
-        offset = {"xytext": (4, 3), "textcoords": "offset points"}
+        # Names point inwards, so that the edge does not cut them.
+        side, align = (-1, "right") if t2[at] > 0.7 * panel.get_xlim()[1] else (1, "left")
+        offset = {
+            "xytext": (4 * side, 0),
+            "textcoords": "offset points",
+            "ha": align,
+            "va": "center",
+        }
         panel.annotate(name, (t2[at], q[at]), fontsize="small", parse_math=False, **offset)
     panel.set(xlim=(0, None), ylim=(0, None))
     title = f"Limits for {100 * found.attrs['level']:g}% of ordinary samples"

@@ -143,7 +143,7 @@ def _confusion(
 ) -> None:
     counts = np.zeros((len(classes), len(classes)), int)
     np.add.at(counts, (classes.get_indexer(predicted), classes.get_indexer(observed)), 1)
-    image = ax.imshow(counts, **{"cmap": "Blues", "origin": "lower", **style})
+    image = ax.imshow(counts, **{"cmap": "Blues", "origin": "lower", "aspect": "auto", **style})
     canvas.colorbar(image, ax, "samples")
     canvas.name_ticks(ax.xaxis, list(classes))
     canvas.name_ticks(ax.yaxis, list(classes))

@@ -84,7 +84,7 @@ def _row(result: xr.Dataset, level: float) -> tuple[features.PanelRow, xr.DataAr
 
 
 def _mark(ax: Any, row: features.PanelRow, passes: xr.DataArray, style: Mapping[str, Any]) -> None:
-    values, size = row.values[0], 14.0
+    values, size = row.values[0], 26.0
     if row.kind == "bars":
         across, up = values, values.copy(data=np.arange(values.size))
     elif row.kind == "line":
@@ -100,10 +100,12 @@ def _mark(ax: Any, row: features.PanelRow, passes: xr.DataArray, style: Mapping[
         # Dots on every cell of a fine grid would hide it.
         step = max(1, round(np.sqrt(arrays[2].sum() / _MARKS))) if passes.ndim == 2 else 1
         arrays = [a[(slice(None, None, step),) * a.ndim] for a in arrays]
-        size = float(np.clip(3000 / arrays[2].size, 0.6, 10))
+        size = float(np.clip(5000 / arrays[2].size, 0.6, 14))
     at, height, chosen = arrays
     placed = {key: style[key] for key in ("transform",) if key in style}
-    ax.scatter(at[chosen], height[chosen], s=size, c="black", linewidths=0, zorder=3, **placed)
+    # A white rim shows a dot on a dark cell. The dots of a fine grid are too small for one.
+    rim = {"edgecolors": "white", "linewidths": 0.5 if size > 5 else 0}
+    ax.scatter(at[chosen], height[chosen], s=size, c="black", zorder=3, **rim, **placed)
 
 
 def _along(values: xr.DataArray, dim: Any) -> xr.DataArray:
