@@ -30,7 +30,8 @@ def with_steps(x, y):
 def by_hand(x, y):
     """The means and the trend are computed once, so that the fit's passes do not repeat them."""
     means = x.groupby("time.month").mean().compute()
-    left = x.groupby("time.month") - means
+    # On the whole of a chunked array, this would make a task for every few samples.
+    left = x.map_blocks(lambda part: part - means.sel(month=part.time.dt.month).values, template=x)
     line = left.polyfit("time", 1).polyfit_coefficients.compute()
     left = left - xr.polyval(
         x.time.drop_vars("time").chunk(x.chunks[0][0]) if x.chunks else x.time, line
