@@ -72,13 +72,17 @@ def _labelled(
     unit = model.scale / np.linalg.norm(model.scale * model.deviation)
     width = model.weights.shape[1]
     projected = data.project(model.kept, model.mean, weights, unit, doubted=width)
-    ends = (width, weights.shape[1], weights.shape[1] + 1, projected.shape[-1])
+    # Where each part of a row ends, in the order in which `_summarised` takes them apart.
+    ends = [width, weights.shape[1], weights.shape[1] + 1, projected.shape[-1]]
     projected = beside_given(model.given, data, projected, x, given)
-    parts = (*ends, projected.shape[-1]), model.embedding, model.predictor, _errors(model)
-    function = functools.partial(_summarised, *parts, summarise)
+    ends.append(projected.shape[-1])
+    function = functools.partial(
+        _summarised, ends, model.embedding, model.predictor, _errors(model), summarise
+    )
     if model.timeline is not None and model.timeline.y:
-        nothing = np.zeros_like(projected[..., :1]) * np.zeros(model.y.cells)
-        projected = np.concatenate([projected, model.in_own_units(nothing, data)], axis=-1)
+        zeros = np.zeros_like(projected[..., :1]) * np.zeros(model.y.cells)
+        baseline = model.in_own_units(zeros, data)
+        projected = np.concatenate([projected, baseline], axis=-1)
     values = engine.map_rows(function, projected, len(labels) * model.y.cells)
     values = values.reshape(*values.shape[:-1], len(labels), model.y.cells)
     coords = data.coords | Coords(indexes={dim: pd.Index(labels, object)})
@@ -86,7 +90,7 @@ def _labelled(
 
 
 def _summarised(
-    ends: tuple[int, ...],
+    ends: list[int],
     embedding: Chain,
     predictor: Predictor,
     errors: Errors,

@@ -146,20 +146,21 @@ class Filler:
 
     def __call__(self, x: Array) -> Array:
         """x itself if it is complete, and otherwise a copy."""
-        own, gaps = self._with_gaps(x)
-        rows = np.flatnonzero(gaps.any(axis=1))
+        rows = np.flatnonzero(self._with_gaps(x)[1].any(axis=1))
         if not len(rows):
             return x
-        own, gaps = own[rows], gaps[rows]
-        with np.errstate(invalid="ignore"):
-            expected = self.distribution.expected(self.standard(own, gaps), gaps)
-        expected[np.isnan(own).all(axis=1)] = np.nan
-        x = x.astype(np.float64)
-        whole = np.array_equal(self.columns, np.arange(x.shape[1]))
-        x[rows if whole else np.ix_(rows, self.columns)] = np.where(
-            gaps, self.in_units(expected), own
-        )
+        x, unmasked = x.astype(np.float64), np.array_equal(self.columns, np.arange(x.shape[1]))
+        for some in np.array_split(rows, 1 + len(rows) * x.shape[1] // _BATCH_VALUES):
+            x[some if unmasked else np.ix_(some, self.columns)] = self._filled(x[some])
         return x
+
+    @np.errstate(invalid="ignore")
+    def _filled(self, x: Array) -> Array:
+        """The values in `columns`, with those that are expected at the gaps."""
+        own, gaps = self._with_gaps(x)
+        expected = self.distribution.expected(self.standard(own, gaps), gaps)
+        expected[np.isnan(own).all(axis=1)] = np.nan
+        return np.where(gaps, self.in_units(expected), own)
 
     def on_columns(self, features: Array) -> tuple[Filler, Array]:
         """The filler for a matrix whose columns are these of x, or -1; and which entries it has."""

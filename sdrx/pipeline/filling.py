@@ -8,22 +8,20 @@ each is regressed on those.
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from sdrx.data.codes import refuse_codes, suspects
+from sdrx.data.census import Census, some_of, survey_rows, survey_tiles
+from sdrx.data.codes import refuse_codes
 from sdrx.data.filled import FilledTable, with_gaps
-from sdrx.data.gaps import refuse_infinite
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
 from sdrx.data.pieces import Pieces
-from sdrx.data.sampling import Draw
-from sdrx.data.table import Block, Table, refuse_few_rows
+from sdrx.data.table import Block, Table
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.filling import Factors, Filler, FullCovariance
-from sdrx.numerics.hashing import uniform
 from sdrx.numerics.incomplete import RowFactors, full_covariance
 from sdrx.pipeline.coordinates import rounding_variance
 from sdrx.pipeline.options import SAMPLES_PER_FEATURE
@@ -40,7 +38,8 @@ def filled(labels: Labels, table: Table) -> tuple[Labels, Table]:
     """The labels with the filler and a note, and the table without gaps."""
     table = with_gaps(table)
     by_tiles = table.width > HELD_FEATURES and not table.maps
-    census, rows, count = _survey_tiles(table) if by_tiles else _survey_rows(table)
+    size = FULL_ROWS if table.width <= FULL_FEATURES else FACTOR_ROWS
+    census, rows, count = (survey_tiles if by_tiles else survey_rows)(table, size)
     if count < 2:
         raise InputError("Fewer than 2 samples are left when those without x are dropped.")
     refuse_codes(labels, table, np.flatnonzero(census.suspect & census.varies), census.suspect_y)
@@ -55,9 +54,8 @@ def filled(labels: Labels, table: Table) -> tuple[Labels, Table]:
     cells, total = int(holes[first].sum()), count * int(first.sum())
     note = f"Cells of x filled from the rest of their sample: {cells} ({cells / total:.1%})."
     wide = not table.maps and table.width > min(table.size, HELD_FEATURES)
-    return replace(labels, notes=(*labels.notes, note)), FilledTable.of(
-        table, filler, by_tiles=wide
-    )
+    labels = replace(labels, notes=(*labels.notes, note))
+    return labels, FilledTable.of(table, filler, by_tiles=wide)
 
 
 def _without_scarce(labels: Labels, values: Array, rows: int) -> Labels:
@@ -70,98 +68,7 @@ def _without_scarce(labels: Labels, values: Array, rows: int) -> Labels:
     return replace(labels, feature_weight=weight, notes=(*labels.notes, note))
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _Census:
-    """For each feature: the number of its values, their weight, mean and sum of squares."""
-
-    count: Array
-    weight: Array
-    mean: Array
-    squares: Array
-    #: The features, and the responses, that may hold an undeclared code for missing.
-    suspect: Array
-    suspect_y: frozenset[int] = frozenset()
-
-    @classmethod
-    @np.errstate(invalid="ignore", over="ignore")
-    def of(cls, x: Array, w: Array, row: Array, features: Array) -> _Census:
-        gaps = np.isnan(x)
-        # About a value of its own, a constant has exactly that mean and no variance.
-        first = np.nan_to_num(x[gaps.argmin(axis=0), np.arange(x.shape[1])].astype(np.float64))
-        centred, weight = np.where(gaps, 0, x - first), w @ ~gaps
-        offset = w @ centred / np.where(weight > 0, weight, 1)
-        squares = np.maximum(w @ centred**2 - weight * offset**2, 0)
-        if not np.isfinite(squares).all():
-            refuse_infinite(np.where(gaps, 0, x), row, features)
-        return cls(
-            count=len(x) - np.count_nonzero(gaps, axis=0),
-            weight=weight,
-            mean=first + offset,
-            squares=squares,
-            suspect=np.bincount(suspects(x), minlength=x.shape[1]) > 0,
-        )
-
-    def __add__(self, other: _Census) -> _Census:
-        weight, step = self.weight + other.weight, other.mean - self.mean
-        share = other.weight / np.where(weight > 0, weight, 1)
-        return _Census(
-            count=self.count + other.count,
-            weight=weight,
-            mean=self.mean + share * step,
-            squares=self.squares + other.squares + self.weight * share * step**2,
-            suspect=self.suspect | other.suspect,
-            suspect_y=self.suspect_y | other.suspect_y,
-        )
-
-    @property
-    def varies(self) -> Array:
-        return np.asarray(self.squares > 0)
-
-
-def _survey_rows(table: Table) -> tuple[_Census, Block, int]:
-    """One pass: the census, some of the rows that have a value, and how many do."""
-    size = FULL_ROWS if table.width <= FULL_FEATURES else FACTOR_ROWS
-    census, draw = table.reduce(functools.partial(_survey_block, size)) or refuse_few_rows()
-    return census, draw.block, draw.count
-
-
-def _survey_block(size: int, block: Block) -> tuple[_Census, Draw]:
-    census = _Census.of(block.x, block.w, block.row, np.arange(block.x.shape[1]))
-    census = replace(census, suspect_y=frozenset(suspects(block.y).tolist()))
-    block = replace(block, y=block.y[:, :0], given=None)
-    blank = np.isnan(block.x).all(axis=1)
-    return census, Draw.of(block[~blank] if blank.any() else block, size=size, seed=0)
-
-
-def _survey_tiles(table: Table) -> tuple[_Census, Block, int]:
-    """The same for data whose rows cross many chunks. The rows come without x."""
-    rows = table.without_x().gather() or refuse_few_rows()
-    tile = functools.partial(_survey_tile, rows.w, rows.row)
-    parts, values = table.reduce_tiles(tile, rows.row, "tiles")
-    census = _Census.of(np.full((1, table.width), np.nan), np.ones(1), rows.row, np.empty(0))
-    for key, part in parts.items():
-        # Each set of features is in one part, since tiles lie on a grid.
-        for name in ("count", "weight", "mean", "squares", "suspect"):
-            getattr(census, name)[np.frombuffer(key, np.intp)] = getattr(part, name)
-    census = replace(census, suspect_y=frozenset(suspects(rows.y).tolist()))
-    rows = rows[values.assemble(len(rows)) > 0]
-    return census, rows[_some(rows.row, FACTOR_ROWS)], len(rows)
-
-
-def _survey_tile(
-    w: Array, row: Array, x: Array, position: Array, features: Array
-) -> tuple[dict[bytes, _Census], Pieces]:
-    census = _Census.of(x, w[position], row[position], features)
-    values = Pieces.of(position, np.count_nonzero(~np.isnan(x), axis=1))
-    return {features.astype(np.intp).tobytes(): census}, values
-
-
-def _some(numbers: Array, most: int) -> Array:
-    """The ascending positions of up to so many of these rows or features, drawn by number."""
-    return np.sort(np.argsort(uniform(numbers, 0))[:most])
-
-
-def _by_means(labels: Labels, census: _Census) -> Filler:
+def _by_means(labels: Labels, census: Census) -> Filler:
     """The filler that takes the features to be unrelated."""
     columns, earlier = np.flatnonzero(census.count), labels.x.filler
     if earlier is not None:
@@ -198,11 +105,13 @@ def _learned(plain: Filler, rows: Block, unread: Table | None) -> Filler:
         x = rows.x[:, plain.columns]
         gaps = np.isnan(x)
         z = plain.standard(x, gaps)
-        if len(plain.columns) <= FULL_FEATURES and w.sum() >= SAMPLES_PER_FEATURE * len(used):
+        # A covariance is learned from the rows that have both of its features.
+        paired = w @ np.mean(~gaps[:, used], axis=1) ** 2
+        if len(plain.columns) <= FULL_FEATURES and paired >= SAMPLES_PER_FEATURE * len(used):
             return _with_covariance(plain, z, gaps, w)
         mean, loadings, noise = _row_factors(z[:, used], gaps[:, used], w).regress(z, gaps)
     else:
-        some = plain.columns[used[_some(used, HELD_FEATURES)]]
+        some = plain.columns[used[some_of(used, HELD_FEATURES)]]
         tile = functools.partial(_held_tile, plain, some, len(rows))
         z = unread.reduce_tiles(tile, rows.row, "tiles").assemble(len(some)).T
         found = _row_factors(np.nan_to_num(z), np.isnan(z), w)

@@ -143,6 +143,14 @@ def test_y_and_the_scale_of_the_weights_teach_nothing_and_repeats_are_copies():
     np.testing.assert_allclose(others, [first, first])
 
 
+def test_few_rows_of_noise_with_many_gaps_are_filled_about_as_well_as_by_means():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((600, 20))
+    holed = np.where(rng.random(x.shape) < 0.4, np.nan, x)
+    filled = filler_of(sdrx.fit(holed[:110], method="pca", missing="fill"))(holed[110:])
+    assert np.mean((filled - x[110:])[np.isnan(holed[110:])] ** 2) < 1.1
+
+
 def test_a_feature_with_two_values_gets_no_slope():
     x, holed, y = data(300, 6)
     holed[:, 0] = np.append(x[:2, 0], np.full(298, np.nan))
