@@ -23,7 +23,7 @@ _RIDGES = np.geomspace(1e-6, 1e3, 19)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Terms:
+class ForwardTerms:
     """What a forward search found. A term is a column, or the product of two."""
 
     #: The columns that count, in the order in which they came in.
@@ -52,7 +52,7 @@ def forward_terms(
     among: int,
     known: Sequence[int] = (),
     most: int = 60,
-) -> Terms:
+) -> ForwardTerms:
     """Add the best of x_j, x_j^2 and x_j x_k in turn, and cut the path at its best total.
 
     x is standardised, and its rows are worth n independent ones. A term costs log n, and more for
@@ -96,7 +96,7 @@ def forward_terms(
     gain, steps, _ = best
     needed = (math.log(n) + 1.6 * math.log(among)) / (n * (root**4).sum())
     path = _pruned(dict(list(path.items())[:steps]), root, root * target, needed, known)
-    return Terms(
+    return ForwardTerms(
         columns=list(dict.fromkeys(column for term in path for column in term)),
         ranked=columns,
         basis=np.linalg.qr(np.column_stack([root, *path.values()]))[0],

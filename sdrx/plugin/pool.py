@@ -11,7 +11,7 @@ import numpy as np
 from sdrx.data.response import as_columns
 from sdrx.data.table import Block
 from sdrx.numerics import Array
-from sdrx.numerics.selection import Terms, forward_terms, steadied
+from sdrx.numerics.selection import ForwardTerms, forward_terms, steadied
 from sdrx.plugin.problem import Problem
 
 #: More features than this are screened down to so many, by their trend and their square.
@@ -95,11 +95,11 @@ class FeaturePool:
         return max(min(float(distinct / inflation), problem.n), 3.0)
 
     @functools.cached_property
-    def terms(self) -> list[Terms]:
+    def terms(self) -> list[ForwardTerms]:
         """What the mean of each target depends on."""
         return [self.search(target, [], self.targets.shape[1]) for target in self.targets.T]
 
-    def search(self, target: Array, known: list[int], searches: int) -> Terms:
+    def search(self, target: Array, known: list[int], searches: int) -> ForwardTerms:
         """One of so many searches."""
         x, w = self.rows.x, self.rows.w
         found = forward_terms(x, target, w, n=self.n, among=self.among, known=known)
@@ -107,7 +107,7 @@ class FeaturePool:
             return found
         return replace(found, columns=[], basis=found.basis[:, :1], gain=0.0)
 
-    def left(self, target: Array, terms: Terms) -> Array:
+    def left(self, target: Array, terms: ForwardTerms) -> Array:
         root = np.sqrt(self.rows.w / self.rows.w.sum())
         return np.asarray(target - terms.basis @ (terms.basis.T @ (root * target)) / root)
 

@@ -12,7 +12,7 @@ import numpy as np
 from sdrx.data.folds import masks_of
 from sdrx.data.table import Block
 from sdrx.numerics import Array
-from sdrx.numerics.selection import Terms, link_tests, ridge_gain, steadied
+from sdrx.numerics.selection import ForwardTerms, link_tests, ridge_gain, steadied
 from sdrx.numerics.smoothing import smooth
 from sdrx.numerics.stages import run
 from sdrx.plugin.pool import MARGIN, FeaturePool, merged
@@ -64,7 +64,9 @@ def _of_spread(pool: FeaturePool, known: list[int]) -> list[int]:
     return merged([pool.search(steadied(size), known, 2 * len(sizes)).columns for size in sizes])
 
 
-def _polished(pool: FeaturePool, chosen: list[int], terms: Terms, scores: Scores) -> list[int]:
+def _polished(
+    pool: FeaturePool, chosen: list[int], terms: ForwardTerms, scores: Scores
+) -> list[int]:
     """Adds and drops features by their worth to the method's own scores and a smooth link."""
     y, seen = pool.rows.y[:, 0], [set(chosen)]
     by_terms = pool.mean_square(pool.left(y, terms))
