@@ -164,6 +164,11 @@ class Refined:
             steps=steps,
         )
 
+    @property
+    def turn(self) -> float:
+        """How far the steps have taken the basis from the guess."""
+        return distance(self.guess.basis, self.last.model.basis)
+
     def error_with(self, rows: int) -> float:
         """The standard error, as an angle, that so many rows leave in the weakest direction."""
         return float(self.last.widest_error * np.sqrt(len(self.sample.w) / rows))

@@ -9,6 +9,7 @@ import pytest
 import sdrx
 from sdrx.numerics.links import Link, ScoredRows
 from sdrx.plugin import Estimate, Guess, Method, finish
+from sdrx_plugins.forward.large import fit_large
 from tests.plugins.few_rows import keep_few_rows
 from tests.reference.models import error
 
@@ -111,3 +112,20 @@ def test_a_direction_too_weak_for_a_few_rows_is_found():
     x = rng.standard_normal((100_000, 8))
     y = x[:, 0] + 0.08 * x[:, 1] ** 2 + rng.standard_normal(len(x))
     assert fitted_error(x, y, 2, "kdr") < 0.1
+
+
+def test_a_first_search_that_ends_far_off_is_made_again_on_more_rows():
+    sizes = []
+
+    class Misled(FromRoughGuess):
+        def fit(self, problem):
+            def search(within, rows):
+                sizes.append(rows)
+                basis = np.eye(within.p, 1) + (0.4 if len(sizes) == 1 else 0)
+                return Guess(basis=basis, responses=problem.standard_y())
+
+            return Estimate(basis=fit_large(problem, search, problem.standard_y()).basis)
+
+    x, e = skewed(40_000)
+    assert fitted_error(x, x[:, 0] + e / 5, 1, Misled()) < 0.01
+    assert sizes[1] > 10 * sizes[0]
