@@ -228,12 +228,12 @@ def moments(
     needs = functools.partial(first_needs, methods=list(chosen.values()), options=parsed)
     with running("moments", labels, table, parsed):
         learned = None if like is None else like.learned
-        labels, _, response, statistics, *_ = first_pass(
-            labels, table, needs, parsed, learned=learned
-        )
+        first = first_pass(labels, table, needs, parsed, learned=learned)
     # They keep nothing that grows with the rows.
-    kept = replace(labels, samples=None, groupings={})
-    return replace(statistics, labels=kept, learned=response.learned, period=period(labels))
+    kept = replace(first.labels, samples=None, groupings={})
+    return replace(
+        first.statistics, labels=kept, learned=first.response.learned, period=period(labels)
+    )
 
 
 def load(path: str | os.PathLike[str]) -> Any:

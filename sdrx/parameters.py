@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import xarray as xr
 
 from sdrx import engine
 from sdrx.data.coords import Coords
+from sdrx.data.deferred import OnFirstUse
 from sdrx.data.labelled import COMPONENT
 from sdrx.data.layout import Layout
 from sdrx.data.matching import Matched, match
@@ -57,12 +58,12 @@ class Parameters:
     response_patterns: Array | None = None
     eigenvalues: Array | None
     predictor: Predictor | None
-    errors: Errors | None
+    errors: OnFirstUse[Errors | None] = OnFirstUse()  # noqa: RUF009
     #: Linear coefficients, where the prediction does not go through the scores.
     slopes: Array | None
     #: The inverse of the scores' covariance, and the T^2 and Q of ordinary new samples.
     score_precision: Array | None
-    usual_distances: Array | None
+    usual_distances: OnFirstUse[Array | None] = OnFirstUse()  # noqa: RUF009
     #: For a fit that selects, a mask of the features that the scores depend on.
     selected: Array | None
     #: Numbers, strings, and `(dims, array)` or `(dims, array, labels)`.
@@ -72,6 +73,10 @@ class Parameters:
         for value in vars(self).values():
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With whatever was deferred worked out, so that a pickle holds no rows."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def n_components(self) -> int:

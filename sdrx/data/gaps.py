@@ -75,7 +75,7 @@ def find_gaps(
     )
 
 
-def refuse_infinite(x: Array, row: Array, features: Array) -> None:
+def refuse_infinite(x: Array, row: Array, features: Array) -> NoReturn:
     """Explain why the sums of a block without NaN are not finite."""
     i, j = np.unravel_index(np.abs(x).argmax(), x.shape)
     way_out = "Replace it with NaN, and choose missing=, or correct it."

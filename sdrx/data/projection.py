@@ -66,7 +66,14 @@ class Projection:
 
     @classmethod
     def of_features(
-        cls, *, table: Table | None, kept: Array, mean: Array, variance: Array, scale: Array
+        cls,
+        *,
+        table: Table | None,
+        kept: Array,
+        mean: Array,
+        variance: Array,
+        scale: Array,
+        standardized: bool = False,
     ) -> Projection:
         """Working coordinates that are the scaled features which vary."""
         used = np.flatnonzero(scale)
@@ -76,6 +83,7 @@ class Projection:
             mean=mean,
             variance=variance,
             scale=scale,
+            standardized=standardized,
             used=used,
             unit=scale[used],
             rank=len(used),
@@ -102,12 +110,17 @@ class Projection:
         return Shrinkage(ridge=self.ridge, keep=self.max_rank, ridge_of_rest=self.ridge_of_rest)
 
     @property
+    def exact(self) -> bool:
+        """Whether the columns hold all of x, as those of the randomised route do not."""
+        return not self.details
+
+    @property
     def regularized(self) -> bool:
         return self.ridge > 0 or self.max_rank is not None
 
     def working(self, centred: Array) -> Array:
         """Rows of the centred columns, in working coordinates. Further columns are ignored."""
-        scaled = centred[..., self.used] * self.unit
+        scaled = centred.take(self.used, axis=-1) * self.unit
         return np.asarray(scaled if self.rotation is None else scaled @ self.rotation)
 
     def covariance(self, covariance: Array) -> Array:

@@ -50,7 +50,9 @@ class Block:
         return len(self.row)
 
     def __getitem__(self, rows: Any) -> Block:
-        return Block(*(None if part is None else part[rows] for part in self._parts))  # type: ignore[arg-type]
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        return Block(*(None if part is None else _rows_of(part, rows) for part in self._parts))  # type: ignore[arg-type]
 
     def __add__(self, other: Block) -> Block:
         return Block.joined([self, other])
@@ -87,6 +89,12 @@ class Block:
             return blocks[0]
         columns: Any = zip(*(block._parts for block in blocks), strict=True)
         return cls(*(None if parts[0] is None else np.concatenate(parts) for parts in columns))  # type: ignore[arg-type]
+
+
+def _rows_of(array: Array, rows: Any) -> Array:
+    # `take` is quicker, but would first copy the whole of an array in another order.
+    quick = isinstance(rows, np.ndarray) and array.flags.c_contiguous
+    return np.asarray(array.take(rows, axis=0) if quick else array[rows])
 
 
 def read_only(array: Array) -> Array:

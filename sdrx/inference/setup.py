@@ -46,6 +46,11 @@ def check_level(value: float, option: str = "level") -> None:
 
 
 def check_linear(method: Method, what: str) -> None:
+    if method.traits.linear is None:
+        raise InputError(
+            f"{method.name} chooses among models, and not all of them have directions for {what}. "
+            'Name a linear method, such as method="sir" or method="mave".'
+        )
     if not method.traits.linear:
         raise InputError(
             f"{method.name} embeds x nonlinearly, so it has no directions for {what}. Use a "

@@ -15,15 +15,15 @@ from sdrx.data.projection import Projection
 from sdrx.data.response import Response
 from sdrx.data.scan import Plan, working_values
 from sdrx.data.statistics import BY_CLASS, Statistics
-from sdrx.data.table import Table
+from sdrx.data.table import Table, required
 from sdrx.inference.validation_scores import Tally, Totals
 from sdrx.numerics import Array
 from sdrx.numerics.moments import Moments
 from sdrx.numerics.stages import Affine
-from sdrx.pipeline.coordinates import on_features
+from sdrx.pipeline.coordinates import on_scaled_features
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.routes import EXACT_LIMIT
-from sdrx.pipeline.tall import first_pass
+from sdrx.pipeline.tall import first_pass, unscaled
 from sdrx.plugin import Method, Need, Responses, Slices
 from sdrx.tuning.sweep import Prepare, Scorer
 
@@ -82,8 +82,9 @@ class Pool:
         # Probabilities are calibrated on a sample of the rows.
         draw = labels.y is not None and labels.y.levels is not None
         found = first_pass(labels, table, lambda _: [_ByPart(splits=splits)], options, draw=draw)
-        _, self.table, self._response, self.statistics, self.probe, self._drawn = found
-        self._splits = splits
+        self.table, self.statistics = required(found.table), found.statistics
+        self._response, self.probe, self._drawn = found.response, found.probe, found.drawn
+        self._splits, self._seed = splits, options.seed
         parts = self.statistics.groups[_PARTS]
         # With runs of parts summed ahead, leaving one row out at a time is not quadratic.
         self._step = math.isqrt(splits.parts)
@@ -142,7 +143,10 @@ class Pool:
         )
         table = self.table.weighted(pick)
         response = Response(labels, table, statistics.learned)
-        return functools.partial(on_features, labels, table, response, statistics, probe, drawn)
+        first = unscaled(
+            table, response, statistics, labels=labels, seed=self._seed, probe=probe, drawn=drawn
+        )
+        return functools.partial(on_scaled_features, first)
 
     def _pooled(self, parts: Array) -> Moments:
         """Sums alone: subtracting the held-out parts would let their outliers cost precision."""

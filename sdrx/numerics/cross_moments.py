@@ -75,6 +75,8 @@ class CrossMoments:
 def centred(values: Array, share: Array) -> tuple[Array, Array]:
     """A copy less its weighted mean, and that mean. A constant column becomes exactly 0."""
     first = values[0].astype(np.float64)
-    values = values - first
+    # Converting on its own is quicker than converting within a subtraction.
+    values = values.astype(np.float64)
+    values -= first
     values -= (offset := share @ values)
     return values, first + offset

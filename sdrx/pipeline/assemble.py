@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from sdrx.data.deferred import then
+from sdrx.data.layout import Layout
 from sdrx.errors import warn
 from sdrx.numerics import Array
+from sdrx.numerics.intervals import Errors
 from sdrx.numerics.linalg import leading_signs, solve_covariance
 from sdrx.numerics.stages import Affine, joined
 from sdrx.parameters import Parameters
@@ -26,13 +30,7 @@ def assemble(fits: Sequence[Fit]) -> list[Parameters]:
 
 def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parameters:
     problem, estimate, projection = fit.problem, fit.estimate, fit.problem.projection
-    details: dict[str, Any] = dict(estimate.details)
     varies = projection.scale > 0
-    for name, matrix in estimate.importance.items():
-        mixed = weights @ matrix
-        norm = np.sqrt(np.einsum("ij,ij->i", mixed, mixed) * problem.n_features)
-        details[name] = ("feature",), norm / np.where(varies, projection.scale, np.inf)
-
     precision = solve_covariance(fit.scores.covariance, np.eye(cross.shape[1]))
     patterns = cross @ precision
     deviation = np.sqrt(np.where(varies, projection.variance, np.inf))
@@ -43,16 +41,10 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
     inputs = np.append(signs, np.ones(0 if side is None else side.size))
     predictor = fit.predictor and fit.predictor.after(Affine(np.diag(inputs)))
     linear = fit.link == "linear" and predictor is not None and len(predictor.chain) == 1
+    details = _details(fit, weights)
     if predictor is not None and linear and isinstance(stage := predictor.chain[0], Affine):
-        details["score_coefficients"] = ("component", "response"), stage.matrix[: len(signs)]
-        if side is not None:
-            names = np.array([side.name_of(i) for i in range(side.size)], object)
-            details["given_coefficients"] = ("given", "response"), stage.matrix[len(signs) :], names
-    if estimate.converged is not None:
-        details["converged"] = estimate.converged
-    details |= projection.details
-    details |= {"rank": projection.rank, "ridge": projection.ridge}
-    details |= {"max_rank": projection.max_rank or projection.rank, "effective_samples": problem.n}
+        details |= _link_details(stage.matrix, len(signs), side)
+    details |= _route_details(fit)
     selected = None
     if estimate.selected is not None:
         selected = np.zeros(len(varies), bool)
@@ -81,13 +73,44 @@ def _parameters(fit: Fit, weights: Array, slopes: Array, cross: Array) -> Parame
         response_patterns=_response_patterns(fit, signs),
         eigenvalues=None if estimate.eigenvalues is None else np.array(estimate.eigenvalues),
         predictor=predictor,
-        errors=fit.errors and fit.errors.signed(signs),
+        errors=fit.errors and then(fit.errors, functools.partial(Errors.signed, signs=signs)),
         slopes=np.array(slopes) if linear and slopes.size else None,
         selected=selected,
         score_precision=precision * np.outer(signs, signs),
         usual_distances=usual_distances(fit, precision),
         details=details,
     )
+
+
+def _details(fit: Fit, weights: Array) -> dict[str, Any]:
+    """The method's own, with each measure of importance taken back to the features."""
+    details, scale = dict[str, Any](fit.estimate.details), fit.problem.projection.scale
+    for name, matrix in fit.estimate.importance.items():
+        mixed = weights @ matrix
+        norm = np.sqrt(np.einsum("ij,ij->i", mixed, mixed) * fit.problem.n_features)
+        details[name] = ("feature",), norm / np.where(scale > 0, scale, np.inf)
+    return details
+
+
+def _link_details(slopes: Array, count: int, side: Layout | None) -> dict[str, Any]:
+    """A linear link's slopes: on so many scores, and then on any side variables."""
+    details: dict[str, Any] = {"score_coefficients": (("component", "response"), slopes[:count])}
+    if side is not None:
+        names = np.array([side.name_of(i) for i in range(side.size)], object)
+        details["given_coefficients"] = ("given", "response"), slopes[count:], names
+    return details
+
+
+def _route_details(fit: Fit) -> dict[str, Any]:
+    projection, converged = fit.problem.projection, fit.estimate.converged
+    return {
+        **({} if converged is None else {"converged": converged}),
+        **projection.details,
+        "rank": projection.rank,
+        "ridge": projection.ridge,
+        "max_rank": projection.max_rank or projection.rank,
+        "effective_samples": fit.problem.n,
+    }
 
 
 def _response_patterns(fit: Fit, signs: Array) -> Array | None:

@@ -10,9 +10,7 @@ from scipy.linalg import block_diag
 
 from sdrx.data.labels import Labels
 from sdrx.data.projection import Projection
-from sdrx.data.response import Response
-from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, Table
+from sdrx.data.table import Table
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import EPS, inverse_root, leading_signs
@@ -48,40 +46,27 @@ def scaled(
     if not scale.any():
         raise InputError("Every feature of x is constant or has weight 0 on the samples used.")
     found = Projection.of_features(
-        table=table, kept=kept, mean=mean, variance=variance, scale=scale
+        table=table, kept=kept, mean=mean, variance=variance, scale=scale, standardized=standardize
     )
-    return replace(found, standardized=standardize), noise
+    return found, noise
 
 
-def on_features(
-    labels: Labels,
-    table: Table | None,
-    response: Response,
-    statistics: Statistics,
-    probe: Block | None,
-    drawn: Block | None,
-    methods: Sequence[Method],
-    options: Options,
+def on_scaled_features(
+    problem: Problem, methods: Sequence[Method], options: Options
 ) -> list[Problem]:
-    """Each method's problem, from a first pass over the features themselves."""
-    kept, mean, variance = statistics.features, statistics.mean, statistics.covariance.diagonal()
-    problems: list[Problem] = []
+    """Each method's problem, from one whose columns are the features themselves."""
+    base, problems = problem.projection, []
     for method in methods:
-        plain, noise = scaled(labels, table, kept, mean, variance, options.standardizes(method))
-        if problems:
-            problem = problems[0].with_projection(plain)
-        else:
-            problem = Problem(
-                labels=labels,
-                table=table,
-                response=response,
-                statistics=statistics,
-                projection=plain,
-                probe=probe,
-                drawn=drawn,
-                seed=options.seed,
-            )
-        problems.append(problem.with_projection(_working(problem, noise, method, options)))
+        plain, noise = scaled(
+            problem.labels,
+            problem.table,
+            base.kept,
+            base.mean,
+            base.variance,
+            options.standardizes(method),
+        )
+        working = _working(problem.with_projection(plain), noise, method, options)
+        problems.append(problem.with_projection(working))
     return problems
 
 
@@ -105,14 +90,22 @@ def on_principal_scores(
         rank = min(int(np.sum(values > len(values) * EPS * values[0])), problem.n_rows - 1)
         values, vectors = values[:rank], vectors[:, :rank]
     columns = len(covariance)
-    plain = replace(base.unturned(), principal=base.principal, dual=base.dual)
-    plain = replace(plain, used=np.arange(columns), unit=np.ones(columns), rank=rank)
-    plain = replace(plain, standardized=base.standardized, notes=base.notes, details=base.details)
+    plain = replace(
+        base.unturned(),
+        standardized=base.standardized,
+        principal=base.principal,
+        dual=base.dual,
+        used=np.arange(columns),
+        unit=np.ones(columns),
+        rank=rank,
+        notes=base.notes,
+        details=base.details,
+    )
     problem = problem.with_projection(plain)
     found = [
         plain if as_they_are else _leading(problem, values, vectors, m, options) for m in methods
     ]
-    if base.details:
+    if not base.exact:
         # The randomised route has left components out already.
         found = [replace(projection, max_rank=projection.size) for projection in found]
     return [problem.with_projection(projection) for projection in found]
@@ -151,10 +144,8 @@ def _leading(
     plain = problem.projection
     vectors = None if vectors is None else vectors * leading_signs(vectors)
     chosen = shrinkage(problem, values, vectors, method, options)
-    keep, mean_variance = (
-        min(len(values), chosen.keep or len(values)),
-        plain.trace / problem.n_features,
-    )
+    keep = min(len(values), chosen.keep or len(values))
+    mean_variance = plain.trace / problem.n_features
     spread = (
         values[:keep] + chosen.ridge * mean_variance if method.traits.whitens else np.ones(keep)
     )

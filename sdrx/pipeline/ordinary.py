@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
+from sdrx.data.blocks import Blocks
+from sdrx.data.deferred import MOST_HELD, Deferred
 from sdrx.data.folds import masks_of
+from sdrx.data.table import Block
 from sdrx.numerics import Array
 from sdrx.numerics.distances import (
     allow_for_scaling,
@@ -21,32 +26,52 @@ from sdrx.pipeline.solve import Fit
 MEASURED_ROWS = 2048
 
 
-def usual_distances(fit: Fit, precision: Array) -> Array:
+def usual_distances(fit: Fit, precision: Array) -> Deferred[Array]:
     """From the rows that are at hand, or else as for normal data."""
     problem, projection, statistics = fit.problem, fit.problem.projection, fit.problem.statistics
-    exact = projection.principal is not None and not projection.details
-    rows = projection.principal if exact else problem.drawn
-    if rows is None:
+    measure = functools.partial(
+        _measured,
+        blocks=problem.blocks,
+        seed=problem.seed,
+        n=problem.n,
+        trace=projection.trace if projection.standardized else None,
+    )
+    if (rows := projection.principal) is not None and projection.exact:
+        scores = fit.covariances() / (rows.w / rows.w.sum())[:, None]
+        # Directions in the span of few rows hold a part of each.
+        return measure(rows, scores, spanned=not fit.embedding and fit.feature_weights is None)
+    if problem.drawn is None:
         return _as_if_normal(fit, precision)
-    rows = rows[:: -(-len(rows) // MEASURED_ROWS)] if not exact else rows
-    share, n = rows.w / rows.w.sum(), min(problem.n, len(rows))
-    if exact:
-        x, scores = rows.x, fit.covariances() / share[:, None]
-    else:
-        x = rows.x.take(statistics.features, axis=1) - statistics.mean
-        scores = run(fit.embedding, x @ fit.weights)
-        x *= projection.scale
-    # Directions in the span of few rows hold a part of each.
-    spanned = exact and not fit.embedding and fit.feature_weights is None
-    dependent = problem.blocks.kind != "rows"
-    if dependent and (folds := masks_of(rows, problem.blocks.spaced(), problem.seed)):
+    drawn = problem.drawn[:: -(-len(problem.drawn) // MEASURED_ROWS)]
+    x = drawn.x.take(statistics.features, axis=1) - statistics.mean
+    scores = run(fit.embedding, x @ fit.weights)
+    x *= projection.scale
+    # None of this is a view of the user's data.
+    rows = Block(x, drawn.y[:, :1].copy(), drawn.w.copy(), drawn.row.copy())
+    measure = functools.partial(measure, rows, scores, spanned=False)
+    return measure if x.size <= MOST_HELD else measure()
+
+
+def _measured(
+    rows: Block,
+    scores: Array,
+    *,
+    spanned: bool,
+    blocks: Blocks,
+    seed: int,
+    n: float,
+    trace: float | None,
+) -> Array:
+    """From centred, scaled rows of a fit that is worth n. `trace` is given if it standardised."""
+    x, share = rows.x, rows.w / rows.w.sum()
+    if blocks.kind != "rows" and (folds := masks_of(rows, blocks.spaced(), seed)):
         values = left_out_by_folds(x, scores, spanned, share, *np.stack(folds, axis=1))
     else:
         new_scores = without_own_part(x, scores, share) if spanned else scores
         values = left_out(x, scores, new_scores, share)
-    if projection.standardized:
-        allow_for_scaling(values, share, projection.trace, problem.n)
-    return usual_of_rows(values, share, n)
+    if trace is not None:
+        allow_for_scaling(values, share, trace, n)
+    return usual_of_rows(values, share, min(n, len(rows)))
 
 
 def _as_if_normal(fit: Fit, precision: Array) -> Array:

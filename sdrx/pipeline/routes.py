@@ -18,11 +18,11 @@ from sdrx.data.table import Block, Table, required
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.pipeline import wide
-from sdrx.pipeline.coordinates import on_features, on_principal_scores
+from sdrx.pipeline.coordinates import on_principal_scores, on_scaled_features
 from sdrx.pipeline.filling import filled
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.randomized import OVERSAMPLING, randomized
-from sdrx.pipeline.tall import first_needs, first_pass, refuse_to_fill_statistics
+from sdrx.pipeline.tall import first_needs, first_pass, refuse_to_fill_statistics, unscaled
 from sdrx.plugin import Method, Problem
 from sdrx.plugin.needs import plans_for
 
@@ -49,7 +49,8 @@ def prepare(
         if options.missing == "fill" and labels.x.filler is None:
             refuse_to_fill_statistics()
         response = Response(labels, table, statistics.learned)
-        return on_features(labels, table, response, statistics, probe, None, methods, options)
+        first = unscaled(table, response, statistics, labels=labels, seed=options.seed, probe=probe)
+        return on_scaled_features(first, methods, options)
     if within is not None:
         return _on_scores(labels, required(table), within, methods, options, diagonal=False)
     table = required(table)
@@ -70,8 +71,8 @@ def prepare(
         group, (labels, own) = [methods[i] for i in members], rows[unlabelled]
         if route == "tall":
             needs = functools.partial(first_needs, methods=group, options=options)
-            read = first_pass(labels, own, needs, options, width, draw=True)
-            found = on_features(*read, group, options)
+            first = first_pass(labels, own, needs, options, width=width, draw=True)
+            found = on_scaled_features(first, group, options)
         else:
             found = _reduced(labels, own, route, group, options)
         problems.update(zip(members, found, strict=True))

@@ -11,6 +11,7 @@ import numpy as np
 
 from sdrx import engine
 from sdrx.data import projection
+from sdrx.data.deferred import Deferred
 from sdrx.data.table import Block, Table, required
 from sdrx.errors import InputError, warn
 from sdrx.numerics import Array
@@ -44,7 +45,7 @@ class Fit:
     predictor: Predictor | None = None
     link: str | None = None
     #: How a numeric y lies about the prediction, once that has been measured.
-    errors: Errors | None = None
+    errors: Deferred[Errors] | None = None
     notes: tuple[str, ...] = ()
 
     def weights_with_slopes(self) -> Array:
@@ -76,9 +77,10 @@ def on_features(fits: Sequence[Fit], patterns: bool = True) -> list[tuple[Array,
         requests.append((view, weights, fit.covariances() if patterns else np.empty((height, 0))))
     found = []
     for fit, (weights, covariances) in zip(fits, projection.on_features(requests), strict=True):
-        weights, slopes = np.split(weights, [fit.weights.shape[1]], axis=1)
-        exact = fit.feature_weights
-        found.append((weights if exact is None else exact, slopes, covariances))
+        count, exact = fit.weights.shape[1], fit.feature_weights
+        found.append(
+            (weights[:, :count] if exact is None else exact, weights[:, count:], covariances)
+        )
     return found
 
 
@@ -133,10 +135,7 @@ def solve(problem: Problem, method: Method, options: Options) -> Fit:
         estimate = checked_fit(method, problem)
     if estimate.converged is False:
         warn(f"{method.name} did not converge, so its directions may be poor. See model.details.")
-    known = functools.partial(
-        Fit, problem=problem, method=method, options=options, estimate=estimate
-    )
-    fit = (_nonlinear if estimate.basis is None else _linear)(problem, method, estimate, known)
+    fit = (_nonlinear if estimate.basis is None else _linear)(problem, method, options, estimate)
     # A fold may select fewer features than the whole fit has components.
     if fit.scores.p != count and not auto and estimate.selected is None:
         raise InputError(
@@ -146,9 +145,7 @@ def solve(problem: Problem, method: Method, options: Options) -> Fit:
     return fit
 
 
-def _linear(
-    problem: Problem, method: Method, estimate: Estimate, fit: functools.partial[Fit]
-) -> Fit:
+def _linear(problem: Problem, method: Method, options: Options, estimate: Estimate) -> Fit:
     view, width = problem.projection, len(problem.statistics.features)
     basis, exact = np.asarray(estimate.basis)[:, : problem.n_components], None
     if estimate.original and view.principal is not None:
@@ -163,27 +160,33 @@ def _linear(
         own, weights = own.projected(basis), own.projection.on_columns(basis, width)
     root = _root(method, own.covariance)
     turn, predictor = np.linalg.inv(root), estimate.predictor
-    return fit(
+    if estimate.importance:
+        importance = {name: root @ matrix for name, matrix in estimate.importance.items()}
+        estimate = replace(estimate, importance=importance)
+    return Fit(
+        problem=problem,
+        method=method,
+        options=options,
+        estimate=estimate,
         scores=own.projected(turn),
         weights=weights @ turn,
         feature_weights=None if exact is None else exact @ turn,
         predictor=None if predictor is None else predictor.after(Affine(root)),
-        estimate=replace(estimate, importance={k: root @ v for k, v in estimate.importance.items()})
-        if estimate.importance
-        else estimate,
     )
 
 
-def _nonlinear(
-    problem: Problem, method: Method, estimate: Estimate, fit: functools.partial[Fit]
-) -> Fit:
+def _nonlinear(problem: Problem, method: Method, options: Options, estimate: Estimate) -> Fit:
     own = problem.embedded(estimate.embedding, response_needs(problem.response, method))
     mean, root = own.statistics.mean, _root(method, own.covariance)
     turn, predictor = np.linalg.inv(root), estimate.predictor
     first, *rest = joined((Affine(np.eye(problem.p)),), estimate.embedding)
     assert isinstance(first, Affine)
     offset = Affine(np.eye(first.matrix.shape[1]), first.bias)
-    return fit(
+    return Fit(
+        problem=problem,
+        method=method,
+        options=options,
+        estimate=estimate,
         scores=own.projected(turn),
         weights=problem.projection.on_columns(first.matrix, len(problem.statistics.features)),
         embedding=joined((offset, *rest), (Affine(turn, -mean @ turn),)),
@@ -193,16 +196,15 @@ def _nonlinear(
 
 def _root(method: Method, covariance: Array) -> Array:
     """R such that the method's scores are the standard ones times R. Their order is kept."""
-    try:
-        if not np.isfinite(covariance).all():
-            raise np.linalg.LinAlgError
-        root = np.linalg.cholesky(covariance).T if method.traits.unit_scores else None
-    except np.linalg.LinAlgError:
-        raise InputError(
-            f"{method.name} did not find {len(covariance)} independent components in this data. "
-            "Lower n_components."
-        ) from None
-    return np.eye(len(covariance)) if root is None else root
+    if np.isfinite(covariance).all():
+        if not method.traits.unit_scores:
+            return np.eye(len(covariance))
+        with contextlib.suppress(np.linalg.LinAlgError):
+            return np.linalg.cholesky(covariance).T
+    raise InputError(
+        f"{method.name} did not find {len(covariance)} independent components in this data. "
+        "Lower n_components."
+    )
 
 
 def _cross(features: Array, mean: Array, chain: Chain, block: Block) -> Array:

@@ -6,19 +6,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
+import numpy as np
+
 from sdrx.data.codes import refuse_codes
 from sdrx.data.gaps import Gaps, Inspect, read_complete
 from sdrx.data.labels import Labels
 from sdrx.data.probe import probe_of
+from sdrx.data.projection import Projection
 from sdrx.data.response import Response
 from sdrx.data.sampling import drawn_from
 from sdrx.data.scan import scan
 from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, Table
+from sdrx.data.table import Table
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.pipeline.options import Options
-from sdrx.plugin import Folds, Method, Need
+from sdrx.plugin import Folds, Method, Need, Problem
 from sdrx.plugin.needs import plans_for, response_need
 
 
@@ -42,14 +45,15 @@ def first_pass(
     table: Table,
     needs: Callable[[Response], Sequence[Need[Any]]],
     options: Options,
+    *,
     width: int | None = None,
     learned: Mapping[str, list[Array]] | None = None,
     draw: bool = False,
-) -> tuple[Labels, Table, Response, Statistics, Block | None, Block | None]:
+) -> Problem:
     """Read x once. If rows turn out to be missing, slice again and read again.
 
-    This gives the labels with notes, the rows that are left, their y and statistics, a probe of
-    them, and with `draw` a random sample. What was `learned` from another y is used for this one.
+    The problem is on the unscaled features of the rows that are left. It has a probe of those, and
+    with `draw` a random sample. What was `learned` from another y is used for this one.
     """
     if options.missing == "fill":
         refuse_to_fill_statistics()
@@ -71,7 +75,25 @@ def first_pass(
     labels = labels.with_rounding(kept, statistics.mean, variance)
     probe, drawn = picked if draw else (*picked, None)
     labels = noted(labels, table, statistics.n_samples, notes)
-    return labels, table, response, statistics, probe, drawn
+    return unscaled(
+        table, response, statistics, labels=labels, seed=options.seed, probe=probe, drawn=drawn
+    )
+
+
+def unscaled(
+    table: Table | None, response: Response, statistics: Statistics, **rest: Any
+) -> Problem:
+    """The problem whose x is the centred features. `rest` has its further arguments."""
+    projection = Projection.of_features(
+        table=table,
+        kept=statistics.features,
+        mean=statistics.mean,
+        variance=statistics.covariance.diagonal(),
+        scale=np.ones(len(statistics.features)),
+    )
+    return Problem(
+        table=table, response=response, statistics=statistics, projection=projection, **rest
+    )
 
 
 def refuse_to_fill_statistics() -> NoReturn:

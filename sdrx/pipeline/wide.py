@@ -111,21 +111,35 @@ def _gram_tile(
     _: Array,
     features: Array,
 ) -> tuple[Pieces, Gaps | None, tuple[Array, ...]]:
-    complete, gaps = inspect(x, rows, features)
-    x, used = (x if complete.all() else x.compress(complete, axis=1)), features[complete]
-    tile, mean = centred(x, share)
-    variance = np.einsum("i,ij,ij->j", share, tile, tile)
-    if not np.isfinite(variance).all():
-        refuse_infinite(x, rows, used)
+    complete, gaps = np.ones(len(features), bool), None
+    # A mask shows in the first row, and any other gap in the moments.
+    moments = None if np.isnan(x[0]).any() else _centred_with_moments(x, share)
+    if moments is None:
+        complete, gaps = inspect(x, rows, features)
+        x = x.compress(complete, axis=1)
+        if (moments := _centred_with_moments(x, share)) is None:
+            refuse_infinite(x, rows, features[complete])
+    (tile, mean, variance), used = moments, features[complete]
     found = np.full((len(features), 3), np.nan)
     found[complete] = np.stack([mean, variance, _suspect(x)], axis=1)
     precision = whole_precision(precision[used], 0 if step is None else step[used], mean, variance)
     noise, grams = rounding_variance(mean, variance, precision), []
     for choice in scalings:
         scale = feature_scale(variance, noise, None if weight is None else weight[used], choice)
-        own = tile if (scale == 1).all() else tile * scale
+        spare = tile if len(scalings) == 1 else None
+        own = tile if (scale == 1).all() else np.multiply(tile, scale, out=spare)
         grams.append(own @ own.T)
     return Pieces.of(features, found), gaps, tuple(grams)
+
+
+def _centred_with_moments(x: Array, share: Array) -> tuple[Array, Array, Array] | None:
+    """A centred copy, and its columns' means and variances. None if those are not finite."""
+    tile, mean = centred(x, share)
+    if (share == share[0]).all():
+        variance = np.einsum("ij,ij->j", tile, tile) * share[0]
+    else:
+        variance = np.einsum("i,ij,ij->j", share, tile, tile)
+    return (tile, mean, variance) if np.isfinite(variance).all() else None
 
 
 @np.errstate(invalid="ignore", over="ignore")

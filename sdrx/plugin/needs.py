@@ -297,10 +297,10 @@ class Folds(Need[list[tuple[Joint, Joint]]]):
             parts = [found.crosses[f"{key}:{fold}"] for fold in folds if found.crosses]
             return groups.pooled(folds), CrossMoments.pooled(parts) if parts else None
 
-        def joint(rows: Any, others: Any, own: Projection) -> Joint:
+        def joint(rows: Any, others: Any, covariance: Array, own: Projection) -> Joint:
             (moments, with_y), (origin, origin_with_y) = rows, others
             offset = moments.mean(origin=origin)
-            second = moments.covariance() + offset[:, None] * offset
+            second = covariance if rows is others else covariance + offset[:, None] * offset
             fraction = float(moments.weight[0] / found.weight)
             if with_y is None:
                 span = found.span("y")
@@ -315,8 +315,9 @@ class Folds(Need[list[tuple[Joint, Joint]]]):
         splits = []
         for fold in used if len(used) > 1 else ():
             train, test = pooled(used[used != fold]), pooled(np.array([fold]))
-            own = projection.standardized_on(train[0].covariance())
-            splits.append((joint(train, train, own), joint(test, train, own)))
+            own = projection.standardized_on(covariance := train[0].covariance())
+            held_out = joint(test, train, test[0].covariance(), own)
+            splits.append((joint(train, train, covariance, own), held_out))
         return splits
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from sdrx.pipeline.links import base_rates
 from sdrx.pipeline.options import SAMPLES_PER_FEATURE
 from sdrx.pipeline.solve import Fit
 from sdrx.plugin import Responses, Slices
+from sdrx.tuning.copies import on_copy
 from sdrx.tuning.held_out import (
     Predicted,
     held_out,
@@ -39,9 +41,8 @@ def calibrated(fit: Fit) -> Fit:
     """The fit with honest probabilities, or with the distribution of its errors."""
     if fit.predictor is None:
         return fit
-    unseen = held_out(fit) if needs_held_out_rows(fit) else iter(())
     if fit.problem.response.n_classes:
-        folds, prior = list(unseen), base_rates(fit.scores)
+        folds, prior = list(unseen(fit)), base_rates(fit.scores)
         power, base = _held_out_power(fit, folds) if folds else (_power_from_moments(fit), prior)
         if power == 1:
             return fit
@@ -49,7 +50,8 @@ def calibrated(fit: Fit) -> Fit:
         return replace(fit, predictor=replace(fit.predictor, chain=chain))
     if fit.problem.table is None:
         return replace(fit, errors=_errors_from_moments(fit))
-    return replace(fit, errors=_errors(fit, unseen))
+    apart = on_copy(fit)
+    return replace(fit, errors=_errors(fit) if apart is None else functools.partial(_errors, apart))
 
 
 def _parameters(fit: Fit) -> float:
@@ -64,12 +66,14 @@ def _is_linear(fit: Fit) -> bool:
     return fit.link == "linear" and not fit.embedding
 
 
-def needs_held_out_rows(fit: Fit) -> bool:
+def unseen(fit: Fit) -> Iterator[tuple[Fit, Predicted]]:
+    """As `held_out`, but nothing where the rows are enough for a formula to serve."""
     problem = fit.problem
     # A fit that has read large data once is not to read it again while the formula is sound.
     one_read = fit.method.traits.moments and _is_linear(fit) and not rows_in_hand(problem)
     enough = SAMPLES_PER_FEATURE if one_read else ROWS_PER_PARAMETER
-    return problem.table is not None and worth(fit) < enough * _parameters(fit)
+    if problem.table is not None and worth(fit) < enough * _parameters(fit):
+        yield from held_out(fit)
 
 
 def optimism_of(fit: Fit) -> float:
@@ -127,11 +131,11 @@ def _power_from_moments(fit: Fit) -> float:
     return 1.0 if power > 1 - 2 / ROWS_PER_PARAMETER else power
 
 
-def _errors(fit: Fit, unseen: Iterator[tuple[Fit, Predicted]]) -> Errors:
+def _errors(fit: Fit) -> Errors:
     """From the held-out rows, or if there are none, from the fit's own with their optimism."""
     assert fit.predictor is not None
     # Each fold's fit is let go at once, since with many responses it is large.
-    folds = [(_mean(part), _with_relative_spread(part, found)) for part, found in unseen]
+    folds = [(_mean(part), _with_relative_spread(part, found)) for part, found in unseen(fit)]
     own, mean = on_own_rows(fit), _mean(fit)
     if not folds and fit.predictor.noise is not None:
         return replace(Errors.of_noise(fit.predictor.noise), reach=reach_of(fit, own))
@@ -189,6 +193,7 @@ def _errors_from_moments(fit: Fit) -> Errors | None:
 
 
 def reach_of(fit: Fit, own: Predicted | None) -> Reach:
+    """How errors grow away from the data. A curve is judged by its predictions for `own` rows."""
     problem, variance = fit.problem, fit.scores.covariance.diagonal()
     low, high, bend = 0 * variance, 0 * variance, np.zeros(problem.response.size)
     if own is not None and not _is_linear(fit):

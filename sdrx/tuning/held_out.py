@@ -28,7 +28,9 @@ from sdrx.pipeline.solve import Fit, on_features
 from sdrx.plugin import Method, Problem
 from sdrx.tuning.refits import at_most, settled_labels
 
-FOLDS, _RESPONSES = 5, 4
+FOLDS = 5
+# The persistence of errors is measured on so many responses.
+_RESPONSES = 4
 #: So many independent held-out rows settle a 90% interval to within a twentieth of its width.
 ENOUGH = 400
 
@@ -107,7 +109,7 @@ class _Source:
         within = None
         if whole.history is not None:
             table = whole
-        elif projection.principal is not None and not (projection.details or sees_features):
+        elif projection.principal is not None and projection.exact and not sees_features:
             table, within = required(problem.table), projection
         elif needed is not None and len(needed):
             table = fittable(problem, problem.features.table_of(needed))
@@ -201,7 +203,8 @@ def _predicted(fit: Fit, rows: Block) -> Predicted:
     assert predictor is not None
     known = ~np.isnan(rows.y).any(axis=1)
     rows = rows if known.all() else rows[known]
-    linear, direct = np.split(rows.x, [fit.weights.shape[1]], axis=1)
+    count = fit.weights.shape[1]
+    linear, direct = rows.x[:, :count], rows.x[:, count:]
     scores = run(fit.embedding, linear)
     inputs = with_given(scores, rows.given)
     if classes:

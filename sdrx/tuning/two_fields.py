@@ -30,8 +30,8 @@ from sdrx.pipeline.options import Options
 from sdrx.pipeline.routes import EXACT_LIMIT
 from sdrx.pipeline.solve import Fit
 from sdrx.plugin import Method, Responses
-from sdrx.tuning.calibration import needs_held_out_rows, optimism_of, reach_of
-from sdrx.tuning.held_out import held_out, worth, worth_by_errors
+from sdrx.tuning.calibration import optimism_of, reach_of, unseen
+from sdrx.tuning.held_out import worth, worth_by_errors
 
 #: `calibration.errors_of`, given the predictions and the values of y.
 Measure: TypeAlias = Callable[[Array, Array], tuple[Array, Array, Array]]
@@ -110,7 +110,7 @@ def _scores(fit: Fit) -> Block:
 def _trials(fit: Fit) -> tuple[list[_Regression], Measure]:
     """The regressions whose errors are measured, and how: those of folds, or else the fit's own."""
     own, folds, misses = _scores(fit), [], []
-    for part, found in held_out(fit) if needs_held_out_rows(fit) else ():
+    for part, found in unseen(fit):
         folds.append(_Regression.of(_scores(part), found.rows, own.row))
         misses.append(replace(found.rows, x=found.rows.x[:, :0], y=found.rows.y - found.values))
     if folds:
@@ -163,12 +163,14 @@ def _tile(
     """For each of some cells: its mean, its trust, its slopes and the quantiles of its errors."""
     first = y[0].astype(np.float64)
     y = y - first
-    observed = y[np.concatenate([fold.tried for fold in folds])]
+    # One product serves every regression.
+    solutions = np.array([own.solution for own in (whole, *folds)])
+    found, *of_folds = (solutions.reshape(-1, len(y)) @ y).reshape(len(solutions), -1, len(cells))
+    observed = y.take(np.concatenate([fold.tried for fold in folds]), axis=0)
     predicted, start = np.empty_like(observed), 0
-    for fold in folds:
-        found, own = fold.solution @ y, slice(start, start := start + len(fold.tried))
-        observed[own] -= found[0]
-        np.matmul(fold.scores, found[1:], out=predicted[own])
+    for fold, own in zip(folds, of_folds, strict=True):
+        rows = slice(start, start := start + len(fold.tried))
+        observed[rows] -= own[0]
+        np.matmul(fold.scores, own[1:], out=predicted[rows])
     trust, _, quantiles = measure(predicted, observed)
-    found = whole.solution @ y
     return Pieces.of(cells, np.vstack([found[0] + first, trust, found[1:], quantiles]).T)

@@ -110,16 +110,16 @@ def _rotations(
             rest = axes if rest is None else np.where(fitted[..., None, None], axes, rest)
         if rest is not None:
             weight = np.where(done[..., None], rest[..., a, :], weight)
-        rotation = weight / np.sqrt(_dot(weight, weight) + 1e-300)[..., None]
+        rotation = weight / np.sqrt(np.vecdot(weight, weight) + 1e-300)[..., None]
         weights[..., a, :] = rotation
         # A second sweep removes what rounding left of the earlier components.
         for _ in range(2 if a else 0):
             along = _times(loadings[..., :a, :], rotation)
             rotation = rotation - _times(rotations[..., :a, :].mT, along)
         product = _times(covariance, rotation)
-        spread = _dot(rotation, product)
+        spread = np.vecdot(rotation, product)
         if not fill:
-            done |= spread <= 1e-14 * _dot(rotation**2, variance)
+            done |= spread <= 1e-14 * np.vecdot(rotation**2, variance)
             if done.all():
                 break
             if done.any():
@@ -138,7 +138,3 @@ def _leading_direction(rows: Array) -> Array:
 
 def _times(matrix: Array, vector: Array) -> Array:
     return np.asarray((matrix @ vector[..., None])[..., 0])
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return np.asarray(np.vecdot(a, b))

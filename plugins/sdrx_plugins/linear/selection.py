@@ -39,7 +39,8 @@ def cross_validated(
         weighted = slopes * weight[..., None, :]
         gains = 2 * np.vecdot(weighted, basis.mT @ test.xy)
         # Each pair of components counts twice, when the later one joins.
-        overlap = (basis.mT @ test.xx @ basis) * (2 * np.tri(len(basis.T)) - np.eye(len(basis.T)))
+        size = basis.shape[-1]
+        overlap = (basis.mT @ test.xx @ basis) * (2 * np.tri(size) - np.eye(size))
         own = np.vecdot(overlap @ slopes, weighted) - gains
         changes[..., : own.shape[-1]] += np.tensordot(test.fraction, own, np.ndim(test.fraction))
     errors = 1 + np.cumsum(changes, axis=-1)
