@@ -13,7 +13,7 @@ import pandas as pd
 
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
-from sdrx.data.stamps import is_time, labels_along, named_time
+from sdrx.data.stamps import holds_dates, is_time, labels_along, named_time
 from sdrx.numerics import Array
 
 
@@ -150,8 +150,15 @@ def labelled_blocks(labels: Labels) -> Blocks:
 
 
 def time_axis(samples: Layout, dims: Sequence[Hashable]) -> tuple[Hashable, Any] | None:
-    """The first of these dimensions that time runs along, and its times if it has any."""
-    for dim in dims:
+    """The first of these dimensions that time runs along, and its times if it has any.
+
+    Dates go before durations, such as a forecast's lead.
+    """
+
+    def undated(dim: Hashable) -> bool:
+        return not any(holds_dates(*own[1:]) for own in labels_along(samples.coords, dim))
+
+    for dim in sorted(dims, key=undated):
         for name, times, attrs in labels_along(samples.coords, dim):
             if is_time(name, times, attrs):
                 return dim, times
