@@ -59,10 +59,11 @@ def dispatch(
         read: Callable[[Any], dict[Any, Any]] = many.in_memory if held else dict
         shared = read(parts.shared)
         batches = (tally.jobs(cut(shared | read(own)), together) for own, cut in slabs)
+        jobs = itertools.chain.from_iterable(batches)
         one, portable = functools.partial(_one, alone), portable and small and held
         # Small fits each hold BLAS to one thread, which costs less if it is done once.
         with engine.single_threaded_blas() if small else contextlib.nullcontext():
-            for found, caught in many.locally(one, batches, tally.expected_jobs, portable=portable):
+            for found, caught in many.locally(one, jobs, tally.expected_jobs, portable=portable):
                 tally.add([found], caught)
     tally.warn()
 

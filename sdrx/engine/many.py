@@ -11,7 +11,7 @@ import itertools
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from time import monotonic
 from typing import Any, TypeAlias
 
@@ -26,8 +26,11 @@ Slab: TypeAlias = tuple[Inputs, Callable[[Inputs], Iterable[Any]]]
 #: A job's result, and the warnings that it gave.
 Outcome: TypeAlias = tuple[Any, list[Warning]]
 
-#: Seconds of jobs that are timed here, and of work left for which starting processes pays.
-TRIAL_SECONDS, LONG_SECONDS = 0.5, 6.0
+#: Seconds of jobs that are timed here, and of work left that outlasts the start of a process.
+TRIAL_SECONDS, LONG_SECONDS = 0.1, 2.0
+# Another process is sent so many jobs at a time, so that it need not wait for the next.
+_QUEUED = 4
+_THREAD_LIMITS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "BLIS")]
 
 
 def is_chunked(value: Any) -> bool:
@@ -67,36 +70,52 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
 
 def locally(
     work: Callable[[Any], Any],
-    batches: Iterable[Iterable[Any]],
+    jobs: Iterator[Any],
     count: Callable[[], float],
     *,
     portable: bool,
 ) -> Iterator[Outcome]:
-    """The outcomes of about `count()` jobs, in order. Processes run them if `portable` and long."""
+    """The outcomes of about `count()` jobs, in any order. Other processes help if `portable`."""
     with single_threaded_blas() as cores:
-        portable = portable and cores > 1 and _in_main_thread()
-    done, seconds, long = 0, 0.0, False
-    for jobs in map(iter, batches):
-        for job in () if long else jobs:
-            started = monotonic()
-            outcome = recorded(work, job)
-            # The first job also pays for imports.
-            done, seconds = done + 1, seconds + (monotonic() - started) * bool(done)
-            yield outcome
-            left = seconds / max(1, done - 1) * (count() - done)
-            if long := portable and seconds >= TRIAL_SECONDS and left >= LONG_SECONDS:
-                break
-        if long:
-            yield from _in_processes(work, jobs, cores)
+        helpers = cores - 1 if portable and _in_main_thread() else 0
+    seconds = 0.0
+    for timed, job in enumerate(jobs):
+        started = monotonic()
+        outcome = recorded(work, job)
+        # The first job is not timed, since it also pays for imports.
+        seconds += (monotonic() - started) * bool(timed)
+        yield outcome
+        done = timed + 1
+        work_left = seconds / max(1, timed) * (count() - done)
+        if helpers and seconds >= TRIAL_SECONDS and work_left >= LONG_SECONDS:
+            yield from _with_helpers(work, jobs, count, done, helpers)
 
 
-def _in_processes(work: Callable[[Any], Any], jobs: Iterable[Any], cores: int) -> Iterator[Outcome]:
-    # Unlike those of multiprocessing, joblib's processes do not run the user's script again.
-    import joblib
+def _with_helpers(
+    work: Callable[[Any], Any],
+    jobs: Iterable[Any],
+    count: Callable[[], float],
+    done: int,
+    helpers: int,
+) -> Iterator[Outcome]:
+    """This process takes each job for which the others are too busy, as they are while starting."""
+    # Unlike those of multiprocessing, these processes do not run the user's script again.
+    from joblib.externals.loky import ProcessPoolExecutor
 
-    with joblib.parallel_config("loky", inner_max_num_threads=1):
-        pool = joblib.Parallel(cores, return_as="generator", max_nbytes=None)
-    yield from pool(joblib.delayed(recorded)(work, job) for job in jobs)
+    pool = ProcessPoolExecutor(helpers, env=dict.fromkeys(_THREAD_LIMITS, "1"))
+    pending: set[Future[Outcome]] = set()
+    try:
+        for begun, job in enumerate(jobs, done + 1):
+            finished, pending = wait(pending, timeout=0)
+            yield from (future.result() for future in finished)
+            # Near the end, no job waits in a queue while this process would be idle.
+            if len(pending) < min(_QUEUED * helpers, count() - begun + helpers - 1):
+                pending.add(pool.submit(recorded, work, job))
+            else:
+                yield recorded(work, job)
+        yield from (future.result() for future in as_completed(pending))
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
 def on_cluster(

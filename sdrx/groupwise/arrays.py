@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +24,10 @@ from sdrx.pipeline.arguments import data_of
 
 # With fewer rows a plain fit has special cases, and with more features it is as quick.
 _FEWEST_ROWS, _MOST_FEATURES = 16, 256
+# A stack holds about so many numbers. More would save little, and leave a core idle at the end.
+_STACK_VALUES = 5 * 2**20
+# Beside its rows, a group's fit holds about so many square matrices of its features.
+_MATRICES = 12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,6 +38,27 @@ class Cells:
     labels: Labels
     x: Array
     y: Array
+
+    def blankness(self, positions: Array) -> Array:
+        """For some groups, a code of whether x and y are all missing or all 0; or 0 if neither."""
+        codes = np.zeros(len(positions), np.intp)
+        kinds = itertools.product((self.x, self.y), (np.isnan, np.logical_not))
+        for bit, (values, test) in enumerate(kinds):
+            if not values.size:
+                continue
+            own = np.broadcast_to(values, (len(self.y), *values.shape[1:]))
+            # Only a group whose first value is blank is looked at in full.
+            for at in np.flatnonzero(test(own[positions, 0, 0])):
+                codes[at] += test(own[positions[at]]).all() << bit
+        return codes
+
+    def stacks(self, positions: Array) -> list[Array]:
+        """The positions in runs that are fitted at once: one, or an even number for the cores."""
+        _, features, rows = self.x.shape
+        size = rows * (features + 1) + _MATRICES * features**2
+        count = math.ceil(len(positions) * size / _STACK_VALUES)
+        count += count % 2 if count > 1 else 0
+        return np.array_split(positions, min(count, len(positions))) if count else []
 
 
 def cells_of(sheet: GroupSheet) -> Cells | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,15 +33,13 @@ from sdrx.plugin import Method
 
 # The options that a stack follows, each with a test of its value. With any other, each group is
 # fitted alone.
+_ANY_VALUE = "dim", "align", "standardize", "seed", "progress", "n_components"
 _STACKED: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(("dim", "align", "standardize", "seed", "progress"), lambda value: True),
-    "n_components": lambda value: True,
+    **dict.fromkeys(_ANY_VALUE, lambda value: True),
     "blocks": lambda value: isinstance(value, bool),
     "link": lambda value: bool(value == "linear"),
     "missing": lambda value: value in ("raise", "drop_samples", "drop_features"),
 }
-# A stack holds about so many numbers. More would save little, and leave a core idle at the end.
-_STACK_VALUES = 5 * 2**20
 # The principal scores of a smaller x take less time than the rest of a fit.
 _SHARED_BYTES = 2**20
 
@@ -96,7 +94,8 @@ class _Fitter:
     def can_stack(self, keywords: Mapping[str, Any]) -> bool:
         given = {k: v for k, v in keywords.items() if v is not None and v is not False}
         chooses = self.options.n_components == "auto"
-        return all(name in _STACKED and _STACKED[name](v) for name, v in given.items()) and all(
+        followed = all(name in _STACKED and _STACKED[name](v) for name, v in given.items())
+        return followed and all(
             getattr(method.fit, "stackable", False)
             and method.traits.moments
             and not method.traits.unlabelled
@@ -113,27 +112,24 @@ class _Fitter:
         """Those of a sheet's groups that can be fitted as stacks, and the positions of the rest."""
         if (cells := cells_of(sheet)) is None or not self._accepts(cells):
             return [], sheet.wanted
-        _, features, rows = cells.x.shape
-        values = len(sheet.wanted) * (rows * (features + 1) + 12 * features**2)
-        count = -(-values // _STACK_VALUES)
-        stacks = np.array_split(
-            sheet.wanted, min(count + count % 2 * (count > 1), len(sheet.wanted))
-        )
-        numbers, found, left = sheet.numbers.ravel(), list[Finished](), []
-        outcomes = many.in_threads(functools.partial(self._stack, cells), stacks)
-        for positions, (bundles, alone, blank) in zip(stacks, outcomes, strict=True):
-            found += [(numbers[positions[own.numbers]], {label: own}) for label, own in bundles]
-            left.append(np.stack([positions, blank])[:, alone])
-        positions, blank = np.hstack(left)
+        numbers, found = sheet.numbers.ravel(), list[Finished]()
+        blankness = cells.blankness(sheet.wanted)
+        left = [sheet.wanted[:0]]
         # Groups that are blank in the same way, as those of a mask are, fail for the same reason.
-        for kind in np.unique(blank[blank > 0]):
-            alike = positions[blank == kind]
+        for kind in np.unique(blankness[blankness > 0]):
+            alike = sheet.wanted[blankness == kind]
             with quiet():
                 outcome = self._each(self.methods, sheet.part(alike[0]))
             if all(isinstance(own, str) for own in outcome.values()):
                 found.append((numbers[alike], outcome))
-                positions, blank = positions[blank != kind], blank[blank != kind]
-        return found, positions
+            else:
+                left.append(alike)
+        stacks = cells.stacks(sheet.wanted[blankness == 0])
+        outcomes = many.in_threads(functools.partial(self._stack, cells), stacks)
+        for positions, (bundles, alone) in zip(stacks, outcomes, strict=True):
+            found += [(numbers[positions[own.numbers]], {label: own}) for label, own in bundles]
+            left.append(positions[alone])
+        return found, np.sort(np.concatenate(left))
 
     def _accepts(self, cells: Cells) -> bool:
         checks = (
@@ -142,23 +138,9 @@ class _Fitter:
         )
         return not any(checks)
 
-    def _stack(
-        self, cells: Cells, positions: Array
-    ) -> tuple[list[tuple[str, Bundle]], Array, Array]:
-        """The bundles, a mask of the groups that are left, and a code for how each is blank."""
+    def _stack(self, cells: Cells, positions: Array) -> tuple[list[tuple[str, Bundle]], Array]:
         x, y = picked(cells.x, positions), picked(cells.y, positions)
-        blank = np.zeros(len(y), np.intp)
-        for own in x, y:
-            blank *= 4
-            blank += _blankness(own)
-        if not len(some := np.flatnonzero(blank == 0)):
-            return [], blank > 0, blank
-        found, left = fit_together(
-            picked(x, some), picked(y, some), cells.labels, self.methods, self.options
-        )
-        alone = blank > 0
-        alone[some] = left
-        return [(k, replace(own, numbers=some[own.numbers])) for k, own in found], alone, blank
+        return fit_together(x, y, cells.labels, self.methods, self.options)
 
     def _each(self, methods: Mapping[str, Method], arguments: Any) -> dict[str, Bundle | str]:
         found = attempt(self._fitted, methods=methods, arguments=arguments)
@@ -179,15 +161,6 @@ def _shares_large_x(parts: Parts) -> bool:
     """Whether only y differs between the groups, and x is fitted as it is and worth sharing."""
     inputs = {role: value for role, value in parts.inputs.items() if value is not False}
     size = sum(getattr(value, "nbytes", 0) for value in predictors_in(inputs).values())
-    plain = not {"steps", "y_steps", "given", "select"} & inputs.keys()
-    plain = plain and inputs.get("missing") != "fill"
-    return list(parts.split) == ["y"] and not parts.members and plain and size >= _SHARED_BYTES
-
-
-def _blankness(values: Array) -> Array:
-    """For each group: 1 if all its values are missing, 2 if all are 0, and otherwise 0."""
-    found = np.zeros(len(values), np.intp)
-    for code, test in enumerate((np.isnan, np.logical_not), 1) if values.size else ():
-        some = np.flatnonzero(test(values[:, 0, 0]))
-        found[some] += code * test(values[some]).all(axis=(1, 2))
-    return found
+    prepared = {"steps", "y_steps", "given", "select"} & inputs.keys()
+    as_it_is = not prepared and inputs.get("missing") != "fill"
+    return list(parts.split) == ["y"] and not parts.members and as_it_is and size >= _SHARED_BYTES

@@ -17,7 +17,7 @@ from sdrx.numerics.calibration import PROBABILITIES, quantiles_of, trust_in
 from sdrx.numerics.intervals import Errors, Reach
 from sdrx.numerics.linalg import diagonal
 from sdrx.numerics.series import standard_columns
-from sdrx.numerics.stacks import picked, tiled
+from sdrx.numerics.stacks import has_ties, picked, tiled
 from sdrx.numerics.student import stretched
 from sdrx.pipeline.options import Options
 from sdrx.plugin import Method
@@ -90,7 +90,7 @@ def _held_out(
         rank = np.argsort(np.argsort(stack.observed[dealt]))
         held_out[dealt] = rank % FOLDS == np.arange(FOLDS)[:, None]
         training[dealt] = ~held_out[dealt]
-        aside[dealt] |= (np.diff(stack.ascending[dealt]) == 0).any(axis=1)
+        aside[dealt] |= has_ties(stack.ascending[dealt])
     values, y = np.zeros((2, *stack.observed.shape))
     for fold in range(FOLDS):
         rows = Stack.of(x, stack.observed, used=training[:, fold])

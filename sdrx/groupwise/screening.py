@@ -17,6 +17,7 @@ from sdrx.data.table import Block
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import diagonal
 from sdrx.numerics.series import WILDEST, persists, standard_columns
+from sdrx.numerics.stacks import has_ties
 from sdrx.pipeline.coordinates import rounding_variance
 
 # A correlation matrix, or a share of y that is left unexplained, is clear of 0 from here up.
@@ -45,9 +46,8 @@ def well_posed(stack: Stack, labels: Labels) -> Array:
     variance, y_variance = diagonal(stack.x.covariance), diagonal(stack.y.covariance)
     step = 0 if labels.step is None else labels.step
     precision = whole_precision(labels.precision, step, stack.x.mean, variance)
-    noise = (rounding_variance(stack.x.mean, variance, np.maximum(precision, 1e-9)) / variance).max(
-        1
-    )
+    rounding = rounding_variance(stack.x.mean, variance, np.maximum(precision, 1e-9))
+    noise = (rounding / variance).max(axis=1)
     varies = np.isfinite(noise) & _in_range(variance).all(axis=1)
     unit, identity = variance[..., None] ** -0.5, np.eye(variance.shape[1])
     correlation = np.where(varies[:, None, None], stack.x.covariance * unit * unit.mT, identity)
@@ -82,7 +82,7 @@ def screened(stack: Stack, labels: Labels) -> tuple[Array, Dependence]:
     ordered = np.full(len(stack), blocks.ordered)
     if not (blocks.ordered or labels.independent):
         first = stack.ascending if has_y else np.sort(stack.x_of(np.arange(len(stack)))[:, 0])
-        ties = (first[:, 1:] == first[:, :-1]).any(axis=1)
+        ties = has_ties(first)
         # Few groups pass this, unless they are series that have no dates.
         for i in np.flatnonzero(regular & (ties | (x_lasts & y_lasts))):
             (x,), (y,) = probe(np.array([i]))

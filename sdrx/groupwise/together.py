@@ -24,8 +24,12 @@ from sdrx.numerics.linalg import diagonal, leading_signs
 from sdrx.numerics.stacks import picked
 from sdrx.numerics.stages import Affine, Predictor
 from sdrx.parameters import Parameters
+from sdrx.pipeline.assemble import rising_with_y, size_note
 from sdrx.pipeline.options import Options
 from sdrx.plugin import Method
+
+# NumPy copies rows that are shorter than its buffer into that, which costs more than it saves.
+_BUFFER_VALUES = 400
 
 
 @np.errstate(all="ignore")
@@ -36,6 +40,7 @@ def fit_together(
 
     x and y are (groups, columns, rows), and the bundles' numbers are positions in them.
     """
+    np.setbufsize(_BUFFER_VALUES)  # until errstate ends
     whole = Stack.of(x, y, bounds=fold_bounds(y.shape[-1]))
     sets, dependence = screened(whole, labels)
     alone, found = np.ones(len(whole), bool), list[tuple[str, Bundle]]()
@@ -71,11 +76,9 @@ def _model(
     signs = leading_signs(patterns / deviation[..., None])
     predicts = labels.y is not None and options.predicts(method)
     if method.traits.needs_y or predicts:
-        with_y = (fit.weights.mT @ stack.cross)[..., 0] / np.sqrt(
-            fit.variance * stack.y.covariance[:, 0]
-        )
-        clear = np.abs(with_y) > np.maximum(0.1, 2 / np.sqrt(dependence.n))[:, None]
-        signs = np.where(clear, np.sign(with_y), signs)
+        spread = np.sqrt(fit.variance * stack.y.covariance[:, 0])
+        correlation = (fit.weights.mT @ stack.cross)[..., 0] / spread
+        signs = rising_with_y(signs, correlation, dependence.n[:, None])
     slopes, signs = fit.slopes * signs[..., None], signs[:, None]
 
     details = {name: _detail(fit, value) for name, value in estimate.details.items()}
@@ -150,8 +153,7 @@ def _detail(fit: StackedFit, detail: Any) -> Any:
 def _notes(labels: Labels, n: Array, rows: int) -> Any:
     @functools.cache
     def notes(size: float) -> tuple[str, ...]:
-        note = "The samples depend on each other within stretches, so the effective sample size is"
-        return labels.notes if size == rows else (*labels.notes, f"{note} {size:.6g}.")
+        return labels.notes if size == rows else (*labels.notes, size_note(size, "stretches"))
 
     if (n == n[0]).all():
         return notes(n.item(0))

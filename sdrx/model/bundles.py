@@ -7,7 +7,7 @@ has a first axis of them. So it carries whatever a plain model can save.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,13 +21,6 @@ from sdrx.parameters import Parameters
 # The parts of the tree that hold labels. The groups of a bundle have the same.
 _LABELS = ("layout", "target", "given")
 _NOTES = "notes"
-# The parts of the tree of a model that takes each sample as it is, and alone. Any others are steps.
-_PLAIN = {
-    *("kind", "method", "options", "link", "n_samples", "facts", _NOTES, *_LABELS),
-    *("kept", "centre", "deviation", "scale", "weights", "embedding", "selected"),
-    *("loadings", "response_patterns", "spectrum", "predictor", "slopes", "errors"),
-    *("score_precision", "usual_distances", "align"),
-}
 
 
 class PerGroup(np.ndarray):
@@ -71,29 +64,24 @@ class Bundle:
 
     def column(self, key: str) -> Array:
         """For each group, a number or the notes from the top of the tree."""
-        return _spread(self.tree[key] if key != _NOTES else _boxed(self.tree[key]), len(self))
+        return _spread(_boxed(self.tree[key]), len(self))
 
     @property
-    def is_plain(self) -> bool:
-        """Whether the models do nothing to the data before they project it."""
-        steps = (self.tree[key] for key in self.tree.keys() - _PLAIN)
-        return all(own is None or (isinstance(own, list | tuple) and not own) for own in steps)
+    def has_steps(self) -> bool:
+        """Whether the models fill the data or take steps in time before they project it."""
+        return self.first.timeline is not None or self.first.x.filler is not None
 
     @property
     def is_linear(self) -> bool:
         """Whether the scores, and any prediction, are only products with all of the features."""
         model, predictor = self.first, self.first.predictor
         chain = () if predictor is None else (*predictor.chain, *(predictor.spread or ()))
-        return (
-            self.is_plain
-            and not (model.embedding or model.given or model.selected is not None)
-            and len(model.kept) == model.x.size
-            and (
-                model.y is None
-                or (model.y.kept is None and not (chain and model.y.levels is not None))
-            )
-            and [type(stage) for stage in chain] in ([], [Affine])
-        )
+        prepares = self.has_steps or model.embedding or model.given
+        drops_features = model.selected is not None or len(model.kept) < model.x.size
+        masks_y = model.y is not None and model.y.kept is not None
+        classifies = chain and model.y is not None and model.y.levels is not None
+        affine = [type(stage) for stage in chain] in ([], [Affine])
+        return affine and not (prepares or drops_features or masks_y or classifies)
 
     def signature(self, *keys: str) -> Hashable:
         """Equal for bundles that can be merged; or for those alike in some parts of the tree."""
@@ -132,11 +120,11 @@ def mapped(function: Callable[..., Any], *trees: dict[str, Any]) -> dict[str, An
     return {key: top(key) for key in trees[0]}
 
 
-def leaves(tree: dict[str, Any]) -> Iterator[Any]:
+def leaves(tree: dict[str, Any]) -> list[Any]:
     """Those that `mapped` visits, in its order."""
     found: list[Any] = []
     mapped(found.append, tree)
-    return iter(found)
+    return found
 
 
 def merged(bundles: Sequence[Bundle]) -> Bundle:
@@ -149,13 +137,11 @@ def merged(bundles: Sequence[Bundle]) -> Bundle:
     def joined(*leaves: Any) -> Any:
         first = leaves[0]
         if not any(isinstance(leaf, PerGroup) for leaf in leaves):
-            if isinstance(first, tuple):
-                if all(leaf == first for leaf in leaves):
-                    return first
-            elif not _is_numeric(first) or ((values := np.array(leaves)) == first).all():
-                return first
-            else:
+            if _is_numeric(first) and not ((values := np.array(leaves)) == first).all():
                 return np.repeat(values, sizes, axis=0)[order].view(PerGroup)
+            # The notes come as a tuple. Any other text is alike, since the signatures are.
+            if not isinstance(first, tuple) or all(leaf == first for leaf in leaves):
+                return first
         parts = (_spread(_boxed(leaf), size) for leaf, size in zip(leaves, sizes, strict=True))
         return np.concatenate(list(parts))[order].view(PerGroup)
 

@@ -69,6 +69,7 @@ class GroupedModel:
     response_patterns = _of_each("response_patterns")
     coefficients = _of_each("coefficients")
     intercept = _of_each("intercept")
+    eigenvalues = _of_each("eigenvalues")
     details = _of_each("details")
 
     @property
@@ -116,11 +117,6 @@ class GroupedModel:
     def selected(self) -> Any:
         """Each group's `Model.selected`. A group without a fit selects nothing."""
         return self._member("selected") == 1
-
-    @property
-    def eigenvalues(self) -> Any:
-        """Each group's `Model.eigenvalues`, or None if the method has none."""
-        return self._member("eigenvalues")
 
     def sel(
         self, indexers: Mapping[Any, Any] | None = None, *, method: Any = None, **labels: Any
@@ -223,7 +219,7 @@ class GroupedModel:
 
     @property
     def plot(self) -> GroupedPlots:
-        """Panels on a common scale: `patterns`, `directions`, `coefficients` and `spectrum`."""
+        """Panels on a common scale, of patterns, directions, coefficients or the spectrum."""
         return GroupedPlots(
             grid=self._groups.grid, models=functools.partial(for_plots, self._store)
         )

@@ -60,7 +60,7 @@ class Application:
     @property
     def _by_row(self) -> bool:
         """Whether each sample's result depends on no other."""
-        return all(bundle.is_plain for bundle in self.store.bundles)
+        return not any(bundle.has_steps for bundle in self.store.bundles)
 
     def _with_rows(self, parts: Parts) -> Parts:
         """The parts, with every row if a sample's result needs those of other groups."""
@@ -152,19 +152,17 @@ class Application:
         dims = [*samples, *reversed(parts.whole)]
         lengths = {dim: chunks.get(dim, (1,) * mosaic.sizes[dim]) for dim in dims}
         shares = {dim: max(own) / mosaic.sizes[dim] for dim, own in lengths.items()}
+        # The numbers that a block reads and makes. They grow as chunks are joined.
         read = sum(value.nbytes for value in lazy) / 8 * math.prod(shares.get(d, 1) for d in chunks)
-        made = sum(math.prod(mosaic.shape(name)) for name in mosaic.slots) * math.prod(
-            shares.values()
-        )
+        result = sum(math.prod(mosaic.shape(name)) for name in mosaic.slots)
+        made = result * math.prod(shares.values())
         cuts = {}
         for dim, own in lengths.items():
             room = _BLOCK_VALUES / max(made, read * (dim in chunks), 1)
             count = int(np.clip(room, 1, len(own)))
             made, read = made * count, read * (count if dim in chunks else 1)
             ends = np.cumsum((0, *own)).tolist()
-            cuts[dim] = list(
-                itertools.starmap(slice, itertools.pairwise([*ends[:-1:count], ends[-1]]))
-            )
+            cuts[dim] = [slice(*cut) for cut in itertools.pairwise([*ends[:-1:count], ends[-1]])]
         return cuts
 
 
@@ -180,6 +178,8 @@ def _cut(known: dict[Any, Any], role: Any, value: Any, box: Mapping[Hashable, sl
     dims = value.dims if isinstance(value, XARRAY) else axes_of(value)[0] if role == "x" else ()
     own = {dim: cut for dim, cut in box.items() if dim in dims}
     if (key := (role, repr(own))) not in known:
-        part = value.isel(own) if isinstance(value, XARRAY) else value
-        known[key] = part if isinstance(value, XARRAY) or not own else value[tuple(own.values())]
+        if isinstance(value, XARRAY):
+            known[key] = value.isel(own)
+        else:
+            known[key] = value[tuple(own.values())] if own else value
     return known[key]

@@ -100,14 +100,15 @@ def _stacked(bundle: Bundle, name: str, like: Any) -> dict[Hashable, Array]:
 def for_plots(store: GroupStore, together: bool) -> Iterator[tuple[Array, Parameters]]:
     """The numbers of some groups and their model: of one each, unless they may be `together`.
 
-    The model of several has the rows of all their features, one group after another.
+    The model of several has the rows of all their features and responses, one group after another.
     """
     for bundle in store.bundles:
         if not (together and bundle.is_linear):
             yield from ((bundle.numbers[[at]], bundle.one(at)) for at in range(len(bundle)))
             continue
         model = bundle.stacked()
-        arrays = {name: getattr(model, name) for name in ("deviation", "weights", "patterns")}
+        names = "deviation", "weights", "patterns", "response_patterns"
+        arrays = {name: own for name in names if (own := getattr(model, name)) is not None}
         arrays |= {} if model.predictor is None else {"slopes": link_of(model)[0]}
         rows: Any = {name: own.reshape(-1, *own.shape[2:]) for name, own in arrays.items()}
         yield bundle.numbers, replace(bundle.first, **rows)

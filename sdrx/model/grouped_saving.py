@@ -1,7 +1,8 @@
 """The saved form of a model of groups. These names are part of the file format.
 
-A variable for each array of each bundle would be too many for a file. So all the floats go end to
-end in one, the integers in another, and the rest is a line of JSON for each bundle in a third.
+A variable for each array of each bundle would be too many for a file. So small arrays of floats go
+end to end in one, and those of integers in another. A large one is written as it is, with no copy.
+The rest is a line of JSON for each bundle.
 """
 
 from __future__ import annotations
@@ -23,23 +24,32 @@ from sdrx.numerics import Array
 
 KIND = "groups"
 _WORD = np.dtype("<i8")
+# An array of so many numbers is a variable of its own.
+_LARGE = 2**15
 
 
 def grouped_tree(groups: Groups, store: GroupStore) -> dict[str, Any]:
     pools: dict[str, list[Array]] = {"floats": [np.empty(0)], "integers": [np.empty(0, _WORD)]}
-    ends, lines = dict.fromkeys(pools, 0), []
+    ends, large, text = dict.fromkeys(pools, 0), list[Array](), bytearray()
+
+    def placed(values: Array) -> tuple[str, int, tuple[int, ...]]:
+        """The key that will hold an array, its position there, and its shape."""
+        if values.size >= _LARGE:
+            large.append(values)
+            return "large", len(large) - 1, values.shape
+        pool = "floats" if values.dtype.kind == "f" else "integers"
+        pools[pool].append(values.ravel())
+        ends[pool] += values.size
+        return pool, ends[pool] - values.size, values.shape
+
     for bundle in store.bundles:
         arrays: dict[str, Any] = {}
         stacked = [i for i, leaf in enumerate(leaves(bundle.tree)) if isinstance(leaf, PerGroup)]
         tree = {"numbers": bundle.numbers, "stacked": stacked, "model": bundle.tree}
-        content, places = trees.encode(tree, "", arrays), {}
-        for name, (_, values) in arrays.items():
-            pool = "floats" if values.dtype.kind == "f" else "integers"
-            places[name] = pool, ends[pool], values.shape
-            pools[pool].append(values.ravel())
-            ends[pool] += values.size
-        lines.append(json.dumps([content, places], separators=(",", ":")).encode())
-    text = b"\n".join(lines)
+        content = trees.encode(tree, "", arrays)
+        places = {name: placed(values) for name, (_, values) in arrays.items()}
+        text += b"\n" * bool(text) + json.dumps([content, places], separators=(",", ":")).encode()
+    text += b" " * (-len(text) % _WORD.itemsize)
     return {
         "kind": KIND,
         "grid": schema.layout_tree(groups.grid),
@@ -47,7 +57,8 @@ def grouped_tree(groups: Groups, store: GroupStore) -> dict[str, Any]:
         "of_x": groups.of_x,
         "reasons": list(store.reasons),
         "failure": store.failure,
-        "lines": np.frombuffer(text + b" " * (-len(text) % _WORD.itemsize), _WORD),
+        "lines": np.frombuffer(text, _WORD),
+        "large": large,
         **{pool: np.concatenate(arrays) for pool, arrays in pools.items()},
     }
 
@@ -66,12 +77,16 @@ def grouped_from(tree: dict[str, Any]) -> tuple[Groups, GroupStore]:
 
 
 def _lines(tree: dict[str, Any]) -> Iterator[Any]:
-    for line in tree["lines"].astype(_WORD).tobytes().splitlines():
+    def array(key: str, at: int, shape: list[int]) -> Any:
+        if key == "large":
+            # Decoding copies it, so the tree lets it go.
+            values, tree[key][at] = tree[key][at], None
+            return values
+        return tree[key][at : at + math.prod(shape)].reshape(shape)
+
+    for line in tree["lines"].astype(_WORD, copy=False).tobytes().splitlines():
         content, places = json.loads(line)
-        arrays = {
-            name: tree[pool][start : start + math.prod(shape)].reshape(shape)
-            for name, (pool, start, shape) in places.items()
-        }
+        arrays = {name: array(*place) for name, place in places.items()}
         yield trees.decode(content, arrays)
 
 

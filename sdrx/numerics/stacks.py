@@ -10,7 +10,7 @@ import numpy as np
 from sdrx.numerics import Array
 
 # The rows of so many numbers stay in a core's cache while several steps go over them.
-_TILE_VALUES = 2**18
+_TILE_VALUES = 2**17
 
 
 def picked(values: Array, sets: Array) -> Array:
@@ -20,6 +20,11 @@ def picked(values: Array, sets: Array) -> Array:
     if len(sets) and sets[-1] - sets[0] < len(sets):
         return values[sets[0] : sets[-1] + 1]
     return np.asarray(values[sets])
+
+
+def has_ties(ascending: Array) -> Array:
+    """A mask of the sets whose sorted values repeat."""
+    return np.asarray((ascending[:, 1:] == ascending[:, :-1]).any(axis=1))
 
 
 def tiled(function: Callable[[Array], tuple[Any, ...]], count: int, size: int) -> list[Array]:

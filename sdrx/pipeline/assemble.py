@@ -19,7 +19,6 @@ from sdrx.parameters import Parameters
 from sdrx.pipeline.links import labelled_statistics, linear_slopes
 from sdrx.pipeline.ordinary import usual_distances
 from sdrx.pipeline.solve import Fit, on_features
-from sdrx.plugin import Problem
 
 
 def assemble(fits: Sequence[Fit]) -> list[Parameters]:
@@ -131,15 +130,21 @@ def _signs(fit: Fit, patterns: Array) -> Array:
     with_y = statistics.joint_covariance[statistics.span("y")]
     spread = np.sqrt(fit.scores.covariance.diagonal() * with_y[0, statistics.span("y")])
     correlation = fit.scores.projection.working(with_y)[0] / spread
-    clear = np.abs(correlation) > max(0.1, 2 / np.sqrt(fit.problem.n))
+    return rising_with_y(signs, correlation, fit.problem.n)
+
+
+def rising_with_y(signs: Array, correlation: Array, n: Array | float) -> Array:
+    """The signs, but that of a score's correlation with y wherever n samples make it clear."""
+    clear = np.abs(correlation) > np.maximum(0.1, 2 / np.sqrt(n))
     return np.where(clear, np.sign(correlation), signs)
 
 
-def _size_note(problem: Problem) -> str:
-    blocks, note = problem.blocks, f"the effective sample size is {problem.n:.6g}."
-    if blocks.inflation == 1:
+def size_note(n: float, within: str | None) -> str:
+    """Why the samples are worth n: they depend on each other `within` blocks, or have weights."""
+    note = f"the effective sample size is {n:.6g}."
+    if within is None:
         return f"With the sample weights, {note}"
-    return f"The samples depend on each other within {blocks.kind}, so {note}"
+    return f"The samples depend on each other within {within}, so {note}"
 
 
 def _coordinate_notes(fit: Fit) -> list[str]:
@@ -148,7 +153,7 @@ def _coordinate_notes(fit: Fit) -> list[str]:
     n, p, notes = problem.n, problem.n_features, []
     asked = fit.options.ridge is not None or fit.options.max_rank is not None
     if n != problem.n_rows:
-        notes.append(_size_note(problem))
+        notes.append(size_note(n, None if problem.blocks.inflation == 1 else problem.blocks.kind))
     if idle := len(projection.kept) - p:
         notes.append(f"Features given weight 0, as constant or unweighted: {idle}.")
     notes += regularization_notes(fit)

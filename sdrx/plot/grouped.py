@@ -37,15 +37,21 @@ class GroupedPlots:
     models: Callable[[bool], Iterable[tuple[Array, Parameters]]]
 
     def __repr__(self) -> str:
-        return "<plots: patterns, directions, coefficients, spectrum>"
+        return "<plots: patterns, directions, response_patterns, coefficients, spectrum>"
 
     def patterns(self, *, component: int = 1, **options: Any) -> Any:
         """One component's patterns. Other options are those of a plain model's plot."""
-        return self._of_component(quantities.patterns, component, options)
+        return self._of_component(quantities.patterns, self._drawn(), component, options)
 
     def directions(self, *, component: int = 1, **options: Any) -> Any:
         """One component's directions. Other options are those of a plain model's plot."""
-        return self._of_component(quantities.directions, component, options)
+        return self._of_component(quantities.directions, self._drawn(), component, options)
+
+    def response_patterns(self, *, component: int = 1, **options: Any) -> Any:
+        """The regression of y on one component, with the options of a plain model's plot."""
+        of_y = [(numbers, quantities.on_responses(model)) for numbers, model in self._drawn()]
+        options = {"standardize": False, **options}
+        return self._of_component(quantities.response_patterns, of_y, component, options)
 
     def coefficients(self, **options: Any) -> Any:
         """A linear model's coefficients. The options are those of a plain model's plot."""
@@ -66,11 +72,11 @@ class GroupedPlots:
     def _of_component(
         self,
         quantity: Callable[[Parameters, list[int]], quantities.Quantity],
+        models: list[tuple[Array, Parameters]],
         component: int,
         options: Mapping[str, Any],
     ) -> Any:
         check_count("component", component)
-        models = self._drawn()
         if component > (most := max(model.n_components for _, model in models)):
             raise InputError(f"component must be a number from 1 to {most}, not {component}.")
         having = [own for own in models if own[1].n_components >= component]

@@ -17,11 +17,13 @@ from sdrx.data.table import Block, Table, read_only
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import diagonal
 from sdrx.numerics.slicing import edges_of_sorted
-from sdrx.numerics.stacks import picked
+from sdrx.numerics.stacks import has_ties, picked
 from sdrx.plugin.needs import FeatureMoments, Folds, Joint, Need, Responses, SliceMoments, Slices
 
 # With fewer independent rows, folds are not dealt out by the rank of y.
 _FEWEST_DEALT = 32
+# A feature that keeps less than this share of its variance is constant on a fold's training rows.
+_CONSTANT = 1e-8
 
 
 def set_aside(problem: Any, groups: Array) -> bool:
@@ -131,28 +133,27 @@ class StackedProblem:
             edges = edges_of_sorted(stack.ascending, stack.rows, int(need.slices))
         else:
             edges = np.tile(np.asarray(need.slices, float), (len(stack), 1))
-        edges = np.column_stack([edges, np.full(len(stack), np.finfo(float).max)])
 
-        def sums_up_to_edges(sets: Array) -> tuple[Array, ...]:
-            x, below = stack.x_of(sets), picked(stack.observed, sets) <= edges[sets, :, None]
-            below = below.astype(np.float64)
-            found = below @ np.ones(stack.length), below @ x.mT
+        def up_to_edges(sets: Array) -> tuple[Array]:
+            """The sums of products of x and ones: with the ones alone, unless more is needed."""
+            x = stack.x_of(sets, ones=True)
+            below = (picked(stack.observed, sets) <= edges[sets, :, None]).astype(np.float64)
             if not need.covariances:
-                return found
-            squares = [(x * own[:, None]) @ x.mT for own in below.swapaxes(0, 1)]
-            return *found, np.stack(squares, axis=1)
+                return ((below @ x.mT)[:, :, None],)
+            return (np.stack([(x * own[:, None]) @ x.mT for own in below.swapaxes(0, 1)], axis=1),)
 
-        count, sums, *squares = (
-            np.diff(own, axis=1, prepend=0) for own in stack.tiled(sums_up_to_edges)
-        )
+        (below,) = stack.tiled(up_to_edges)
+        total = stack.x.products.sum(axis=1, keepdims=True)[:, :, -below.shape[2] :]
+        total = np.broadcast_to(total, (len(stack), *total.shape[1:]))
+        products = np.diff(below, axis=1, prepend=0, append=total)
+        count, sums = products[..., -1, -1], products[..., -1, :-1]
         self.aside[...] |= (count == 0).any(axis=1)
         size = np.maximum(count, 1)[..., None]
         mean, covariance = self._working(sums / size), np.empty(0)
-        if squares:
-            second = [
-                self._both_sides(own) for own in (squares[0] / size[..., None]).swapaxes(0, 1)
-            ]
-            covariance = np.stack(second, axis=1) - mean[..., None] * mean[..., None, :]
+        if need.covariances:
+            squares = (products[..., :-1, :-1] / size[..., None]).swapaxes(0, 1)
+            second = np.stack([self._both_sides(own) for own in squares], axis=1)
+            covariance = second - mean[..., None] * mean[..., None, :]
         number = np.arange(count.shape[1])
         fraction = count / stack.rows[:, None]
         return _StackedSlices(number, fraction, count, mean, covariance, 0 * number)
@@ -165,16 +166,14 @@ class StackedProblem:
         others = (stack.length - rows)[:, None, None]
         origin, mean = -sums / others, sums / rows[:, None, None]
         raw = (second.sum(axis=0) - second) / others[..., None]
-        square, mixed = (
-            origin[..., None] * origin[..., None, :],
-            origin[..., None] * mean[..., None, :],
-        )
+        square = origin[..., None] * origin[..., None, :]
+        mixed = origin[..., None] * mean[..., None, :]
         train, test = raw - square, second / rows[:, None, None, None] - mixed - mixed.mT + square
         variance, whole = diagonal(train)[..., :p], diagonal(stack.x.covariance)
-        self.aside[...] |= (variance < 1e-8 * whole).any(axis=(0, 2))
+        self.aside[...] |= (variance < _CONSTANT * whole).any(axis=(0, 2))
         scale = np.broadcast_to(self.scale, variance.shape)
         if self.standardized:
-            scale = np.maximum(variance, 1e-8 * whole) ** -0.5
+            scale = np.maximum(variance, _CONSTANT * whole) ** -0.5
 
         def joint(fraction: float, moments: Array, unit: Array) -> Joint:
             xx, xy, yy = moments[:, :p, :p], moments[:, :p, p:], moments[:, p:, p:]
@@ -193,11 +192,10 @@ class StackedProblem:
         # Folds go by the row's number or by the rank of its y, which are the same for this block.
         ranked = Block(np.zeros((len(row), 1)), 1.0 * row[:, None], None, row)
         fold = Response(self.labels, Table.of_block(ranked)).folds(count)(ranked)
-        rows, everyone = np.bincount(fold), np.arange(len(stack))
-        bounds = (0, *np.cumsum(rows := rows[rows > 0]).tolist())
+        rows, everyone = np.unique_counts(fold).counts, np.arange(len(stack))
+        bounds = (0, *np.cumsum(rows).tolist())
         if labelled_blocks(self.labels).kind == "rows":
-            ties = (stack.ascending[:, 1:] == stack.ascending[:, :-1]).any(axis=1)
-            self.aside[...] |= ties | (len(row) < _FEWEST_DEALT)
+            self.aside[...] |= has_ties(stack.ascending) | (len(row) < _FEWEST_DEALT)
             at = np.argsort(stack.observed)[..., np.argsort(fold, kind="stable")]
             x, y = (
                 np.take_along_axis(own, at, -1) for own in (stack.x_of(everyone), stack.observed)
@@ -211,10 +209,8 @@ class StackedProblem:
             return (np.concatenate([a @ b.mT for a, b in zip(x, y, strict=True)], axis=2),)
 
         of_x, of_y = (side.products.swapaxes(0, 1) for side in (stack.x, stack.y))
-        sums, second = (
-            np.empty((len(rows), len(stack), p + 1)),
-            np.empty((len(rows), len(stack), p + 1, p + 1)),
-        )
+        sums = np.empty((len(rows), len(stack), p + 1))
+        second = np.empty((*sums.shape, p + 1))
         sums[..., :p], sums[..., p] = of_x[..., -1, :-1], of_y[..., 1, 0]
         second[..., :p, :p], second[..., p, p] = of_x[..., :-1, :-1], of_y[..., 0, 0]
         second[..., :p, p] = second[..., p, :p] = stack.tiled(with_y)[0].transpose(2, 0, 1)

@@ -247,8 +247,9 @@ def test_long_work_goes_to_other_processes(field, model, monkeypatch):
     monkeypatch.setattr(many, "LONG_SECONDS", 0)
     monkeypatch.setattr(many, "single_threaded_blas", lambda: nullcontext(2))
     same(sdrx.fit(*field, by=CELLS, **LINEAR).directions, model.directions)
-    ran = many.locally(lambda _: os.getpid(), [range(2), range(2)], lambda: 4, portable=True)
-    assert [pid == os.getpid() for pid, _ in ran] == [True, False, False, False]
+    ran = many.locally(lambda job: (job, os.getpid()), iter(range(20)), lambda: 20, portable=True)
+    pids = dict(result for result, _ in ran)
+    assert sorted(pids) == list(range(20)) and pids[1] != os.getpid() == pids[0] == pids[19]
 
 
 def test_several_methods(field):
@@ -310,6 +311,11 @@ def test_panels_share_a_scale(field, model):
     for maps in of_leads, of_features:
         assert len(maps) == 2 and len({ax.collections[0].get_clim() for ax in maps}) == 1
     assert of_features[0].collections[0].get_array().min() > 0.5
+    many_cells = sdrx.fit(x, y, by=CELLS, **LINEAR)
+    drawn = many_cells.plot.response_patterns(component=2).collections[0].get_array()
+    np.testing.assert_allclose(drawn, many_cells.response_patterns.sel(component=2).squeeze())
+    of_fields = sdrx.fit(x[:, 0], x, by="lead", dim="time", **LINEAR).plot.response_patterns()
+    assert len(of_fields) == 2 and len({ax.collections[0].get_clim() for ax in of_fields}) == 1
     matplotlib.pyplot.close("all")
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,10 @@ import xarray as xr
 from scipy.signal import lfilter
 
 import sdrx
+from sdrx.groupwise import arrays
 from sdrx.groupwise import fit as groupwise
-from sdrx.model import grouped_applying, parameters_of, saving
+from sdrx.model import grouped_applying, grouped_saving, grouped_store, parameters_of, saving
+from sdrx.model.bundles import leaves
 from sdrx.pipeline import wide
 from sdrx.plugin import Estimate, Method, Responses, Traits, stackable
 from sdrx_plugins.inverse.sir import SIR
@@ -237,6 +240,24 @@ def test_the_model_holds_arrays_and_not_groups(grid, tmp_path):
     assert "with other numbers in some: The samples depend" in model.notes[0]
     part = model.sel(lat=[4, 3], lon=slice(1, None))
     xr.testing.assert_allclose(part.coefficients, model.coefficients[[4, 3], 1:])
+
+
+@pytest.mark.parametrize("name", ["model.nc", "model.zarr"])
+def test_saving_does_not_copy_the_results(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(grouped_saving, "_LARGE", 500)
+    monkeypatch.setattr(grouped_store, "_LARGEST", 200)
+    monkeypatch.setattr(arrays, "_STACK_VALUES", 2**17)
+    x, y = cells(1600, 100, persistence=(0, 0))
+    model = sdrx.fit(x, y, by="cell", method="pls", n_components=2, blocks=False)
+    size = sum(getattr(a, "nbytes", 0) for own in model._store.bundles for a in leaves(own.tree))
+    model.save(tmp_path / name)
+    loaded = sdrx.load(tmp_path / name)
+    xr.testing.assert_identical(loaded.predict_interval(x), model.predict_interval(x))
+    tracemalloc.start()
+    model.save(tmp_path / "again.nc")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.75 * size
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
