@@ -21,7 +21,7 @@ _NARROWEST = 0.05
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class IndexModel:
+class NullModel:
     """The best link for some directions: a line, plus a multiquadric about each of some centres.
 
     Every array with a row for each sample is multiplied by `root`, except for x.
@@ -38,7 +38,7 @@ class IndexModel:
     widths: Array
 
     @classmethod
-    def fitted(cls, x: Array, targets: Array, root: Array, start: Array, bumps: int) -> IndexModel:
+    def fitted(cls, x: Array, targets: Array, root: Array, start: Array, bumps: int) -> NullModel:
         """Gauss-Newton steps from some directions, with a link of so many bumps."""
         directions = orthonormal(start)
         scores = x @ directions
@@ -58,7 +58,7 @@ class IndexModel:
                 break
         return model
 
-    def without(self, span: Array) -> IndexModel:
+    def without(self, span: Array) -> NullModel:
         """The best model whose directions are orthogonal to a span."""
         rest = complement(span)
         start, bumps = rest.T @ self.directions, len(self.centres)
@@ -134,7 +134,7 @@ class IndexModel:
         turns = self.inverse_information @ np.tensordot(self.residuals.T, self.jacobian, 2)
         return np.asarray(self.others @ turns.reshape(self.directions.shape[1], -1).T)
 
-    def _moved(self, step: Array) -> IndexModel:
+    def _moved(self, step: Array) -> NullModel:
         # The nearest orthonormal directions keep the scores facing the centres.
         left, _, right = np.linalg.svd(self.directions + step, full_matrices=False)
         return replace(self, directions=left @ right)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdrx.data.dependence import inflation_of
-from sdrx.inference.index_model import IndexModel
+from sdrx.inference.index_model import NullModel
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import inverse_root
 from sdrx.plugin import ChiSquare
@@ -101,7 +101,7 @@ def score_tests(
 
 def _clear_model(
     x: Array, targets: Array, root: Array, start: Array, n: float
-) -> tuple[IndexModel | None, ChiSquare]:
+) -> tuple[NullModel | None, ChiSquare]:
     """The fit with as many of the directions as pay their price, and the evidence for the last."""
     best, evidence, error, size = None, ChiSquare(0, 0), float((targets**2).sum()), 0.0
     if start.shape[1] > _MOST_DIRECTIONS:
@@ -114,7 +114,7 @@ def _clear_model(
         own_size = count * (x.shape[1] - count) + (count + bumps) * width
         if 2 * (count * x.shape[1] + bumps) > n:
             break
-        model = IndexModel.fitted(x, targets, root, start[:, :count], bumps)
+        model = NullModel.fitted(x, targets, root, start[:, :count], bumps)
         gain = (n * width - own_size) * np.log(error / max(model.error, 1e-12 * error))
         if gain > _PRICE * (own_size - size):
             evidence = ChiSquare(gain, own_size - size, _ASSUMES)
@@ -125,11 +125,11 @@ def _clear_model(
     left = np.maximum((best.residuals**2).sum(axis=0), 1e-300)
     gains = n * np.log(np.maximum(covariance.diagonal(), left) / left)
     keep = gains >= min(gains.max(), _PRICE * best.size)
-    model = IndexModel.fitted(x, targets[:, keep], root, best.directions, len(best.centres))
+    model = NullModel.fitted(x, targets[:, keep], root, best.directions, len(best.centres))
     return model, evidence
 
 
-def _in_link(model: IndexModel, evidence: ChiSquare, span: Array, scale: float) -> ChiSquare:
+def _in_link(model: NullModel, evidence: ChiSquare, span: Array, scale: float) -> ChiSquare:
     """The test of a span's part in a model's directions."""
     if span.shape[1] > model.others.shape[1]:
         # Without the span there is no room for all the directions.
@@ -142,7 +142,7 @@ def _in_link(model: IndexModel, evidence: ChiSquare, span: Array, scale: float) 
     return test if loss > (_RUINED + 2 * test.df) * scale else _turns(null, span).test(scale, 0)
 
 
-def _turns(model: IndexModel, span: Array) -> Estimates:
+def _turns(model: NullModel, span: Array) -> Estimates:
     """A span's part in the directions, after one more step of Gauss-Newton."""
     picked = np.kron(np.eye(model.directions.shape[1]), model.others.T @ span)
     through = model.inverse_information @ picked

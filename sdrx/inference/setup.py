@@ -48,7 +48,7 @@ def check_level(value: float, option: str = "level") -> None:
 def check_linear(method: Method, what: str) -> None:
     if method.traits.linear is None:
         raise InputError(
-            f"{method.name} chooses among models, and not all of them have directions for {what}. "
+            f"{method.name} chooses among models, and some have no directions for {what}. "
             'Name a linear method, such as method="sir" or method="mave".'
         )
     if not method.traits.linear:

@@ -16,7 +16,7 @@ from sdrx.data.coords import Coords, distinct_names
 from sdrx.data.labels import Labels
 from sdrx.data.table import Block, Table
 from sdrx.inference.validation_metrics import Kept
-from sdrx.inference.validation_scores import ScoredRows
+from sdrx.inference.validation_scores import HeldOutScores
 from sdrx.numerics import Array
 from sdrx.numerics.stages import run
 
@@ -121,12 +121,12 @@ def _row_numbers(block: Block) -> list[Array]:
     return [block.row]
 
 
-def _ascending(part: Block) -> ScoredRows:
-    chain = part.chain if isinstance(part, ScoredRows) else ()
-    return ScoredRows(**vars(part[np.argsort(part.row, kind="stable")]), chain=chain)
+def _ascending(part: Block) -> HeldOutScores:
+    chain = part.chain if isinstance(part, HeldOutScores) else ()
+    return HeldOutScores(**vars(part[np.argsort(part.row, kind="stable")]), chain=chain)
 
 
-def _predicted(parts: Sequence[ScoredRows], width: int, row: Array) -> Array:
+def _predicted(parts: Sequence[HeldOutScores], width: int, row: Array) -> Array:
     """The mean prediction for a run of row numbers: a splitter may hold one out often, or never."""
     sums, counts = np.zeros((len(row), width)), np.zeros((len(row), 1))
     for part in parts if len(row) else ():

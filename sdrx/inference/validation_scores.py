@@ -20,7 +20,7 @@ from sdrx.tuning.sweep import Key, Scorer
 #: they are the wrong answers and the log loss.
 Totals: TypeAlias = dict[tuple[int, Key], Array]
 #: By fold and fit: the held-out rows, with the predictions or the probabilities as their x, or
-#: else as `ScoredRows`.
+#: else as `HeldOutScores`.
 HeldOut: TypeAlias = dict[tuple[int, Key], list[Block]]
 
 # A class that was given no chance costs as much as if it had this one, as in scikit-learn.
@@ -28,7 +28,7 @@ _LEAST_PROBABILITY = np.finfo(float).eps
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScoredRows(Block):
+class HeldOutScores(Block):
     """Held-out rows whose x is their scores, which take less room than their predictions."""
 
     #: From those to the predictions.
@@ -100,7 +100,7 @@ def totals_on_rows(
     chains = {(k, key): own for k in fits for fit in fits[k] for key, own in fit.chains.items()}
     for key, blocks in kept.items():
         if centre is not None and blocks[0].x.shape[1] < len(centre):
-            kept[key] = [ScoredRows(**vars(Block.joined(blocks)), chain=chains[key])]
+            kept[key] = [HeldOutScores(**vars(Block.joined(blocks)), chain=chains[key])]
     return totals, kept
 
 
