@@ -101,7 +101,7 @@ def _distinct(places: Array) -> Array:
 
 def _probe(rows: Array | None, columns: Array, block: Block) -> Block:
     block = block if rows is None else block[among(rows, block.row)]
-    if len(columns) == block.x.shape[1]:
+    if rows is not None and len(columns) == block.x.shape[1]:
         return block
     # This is a copy, so a chunk is not kept alive by a view of it.
     return replace(block, x=block.x.take(columns, axis=1))
