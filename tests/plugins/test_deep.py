@@ -57,6 +57,8 @@ def test_a_cluster_streams_the_fit_of_numpy(method, streamed, client):
 @brief
 def test_memory_does_not_grow_and_unseen_rows_are_reported(streamed, monkeypatch):
     monkeypatch.setattr(sampling, "BUFFER_VALUES", 120_000)
+    # Both sizes are to get minibatches of one size.
+    monkeypatch.setattr(training, "_VAST_ROWS", np.inf)
     # Threads would make the peak depend on how their blocks happen to overlap.
     monkeypatch.setattr(threads, "_in_runs", lambda function, items: [function(items)])
     peaks = []
