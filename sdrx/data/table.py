@@ -130,6 +130,11 @@ class History(Protocol):
 
     def y_under(self, factors: RowWeights) -> Any: ...
 
+    @property
+    def steps_every_column(self) -> bool: ...
+
+    def relearned(self, rows: Block, picks: Callable[[Array], Array]) -> Block: ...
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Table:

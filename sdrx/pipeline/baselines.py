@@ -15,7 +15,7 @@ from sdrx.data.table import Table
 from sdrx.data.timeline import Baseline
 from sdrx.errors import InputError
 from sdrx.numerics import Array
-from sdrx.numerics.baselines import fitted_baseline, series_sums
+from sdrx.numerics.baselines import baseline_at, fitted_baseline, series_sums
 from sdrx.steps import Anomalies, Detrend
 
 # A share of the usual weight that gives a period its mean, and leaves the trend as it is.
@@ -41,7 +41,7 @@ def learn_baseline(
 
     A period in which no sample has weight takes its mean from those that `reserve` marks.
     """
-    cycle = next((step.period for step in steps if isinstance(step, Anomalies)), None)
+    cycle = _cycle(steps)
     periods, period = np.unique(names := clock.periods(cycle), return_inverse=True)
     period, weight = (
         np.broadcast_to(period.reshape(names.shape), clock.shape).ravel(),
@@ -73,6 +73,27 @@ def learn_baseline(
         Baseline(cycle=cycle, periods=periods[learned], levels=levels, slope=slope, origin=origin),
         Sighted(suspects=sorted(set(suspected)), blank=blank),
     )
+
+
+def less_baseline(
+    steps: Sequence[Anomalies | Detrend], values: Array, clock: Clock, row: Array, weight: Array
+) -> Array:
+    """Some rows in memory, less the baseline that they give under these weights."""
+    names = np.broadcast_to(clock.periods(_cycle(steps)), clock.shape).flat[row]
+    period = np.unique(names, return_inverse=True)[1]
+    if not np.bincount(period, weight).all():
+        raise InputError("Anomalies has no mean for a period in which no training sample fell.")
+    time = clock.spread(clock.elapsed).flat[row]
+    time -= np.average(time, weights=weight)
+    levels, slope = fitted_baseline(
+        *series_sums(values, weight=weight, period=period, time=time),
+        trends=[isinstance(step, Detrend) for step in steps],
+    )
+    return values - baseline_at(period, time, levels, slope)
+
+
+def _cycle(steps: Sequence[Anomalies | Detrend]) -> str | None:
+    return next((step.period for step in steps if isinstance(step, Anomalies)), None)
 
 
 def _tile(

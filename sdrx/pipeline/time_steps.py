@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -19,7 +19,7 @@ from sdrx.data.table import Block, RowWeights, Table, refuse_few_rows
 from sdrx.data.timeline import LAG, Baseline, Shift, Timeline, samples_of
 from sdrx.errors import InputError
 from sdrx.numerics import Array
-from sdrx.pipeline.baselines import Sighted, learn_baseline
+from sdrx.pipeline.baselines import Sighted, learn_baseline, less_baseline
 from sdrx.steps import Anomalies, Detrend, Lags, TimeStep
 
 _Stages: TypeAlias = tuple[Baseline | Shift, ...]
@@ -145,6 +145,27 @@ class _Record:
         y, stages, _ = self.stepped_y(factors)
         _check_periods(stages, self.known.y)
         return y
+
+    @property
+    def steps_every_column(self) -> bool:
+        """Categories are left as they are."""
+        return all(field.levels is None for field in self.layout.fields)
+
+    def relearned(self, rows: Block, picks: Callable[[Array], Array]) -> Block:
+        """Stepped rows in memory, less what the steps learned from those that are not picked.
+
+        That is itself a baseline, so one fitted to the picked rows takes it out, with no read.
+        `rows.x` may be any linear function of columns that were stepped.
+        """
+        clock, weight = self.clock.within(self.window), rows.w * picks(rows.row)
+
+        def again(values: Array, steps: Sequence[TimeStep]) -> Array:
+            for run in _runs(steps):
+                if not isinstance(run, Lags):
+                    values = less_baseline(run, values, clock, rows.row, weight)
+            return values
+
+        return replace(rows, x=again(rows.x, self.steps), y=again(rows.y, self.y_steps))
 
     def stepped_x(self, factors: RowWeights) -> tuple[tuple[Any, ...], _Stages, Sighted | None]:
         """x after its steps, their stages, and what any first pass saw."""

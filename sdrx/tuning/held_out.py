@@ -13,7 +13,7 @@ from sdrx.data.dependence import inflation_of
 from sdrx.data.labels import Labels
 from sdrx.data.projection import Projection
 from sdrx.data.sampling import DRAWN_ROWS
-from sdrx.data.table import Block, Table, required
+from sdrx.data.table import Block, History, Table, required
 from sdrx.errors import InputError, quiet
 from sdrx.numerics import Array
 from sdrx.numerics.calibration import logits_of
@@ -76,7 +76,7 @@ def held_out(fit: Fit) -> Iterator[tuple[Fit, Predicted]]:
     for fold in range(len(splits.labels)):
         picks = splits.rows_in(splits.training(fold))
         try:
-            table = source.table.learned_on(picks)
+            table = source.learned_on(picks)
             own = source.fitted(fit.estimate.settled or fit.method, table.weighted(picks))
         except InputError:
             # Few rows may leave a fold with a constant y, or with too few for the method.
@@ -98,6 +98,8 @@ class _Source:
     options: Options
     #: The projection whose principal scores the table holds, if it does.
     within: Projection | None = None
+    #: The time steps that the table's rows have been through, if it holds them in memory.
+    history: History | None = None
 
     @classmethod
     def of(cls, fit: Fit) -> _Source:
@@ -106,10 +108,12 @@ class _Source:
         options = replace(fit.options, n_components=fit.scores.p, missing="drop_features")
         needed = fit.estimate.settled_on if projection.principal is not None else None
         sees_features = problem.features_seen if needed is None else len(needed) > 0
-        within = None
-        if whole.history is not None:
-            table = whole
-        elif projection.principal is not None and projection.exact and not sees_features:
+        within, history = None, whole.history
+        has_scores = projection.principal is not None and projection.exact and not sees_features
+        in_memory = has_scores or (needed is None and rows_in_hand(problem))
+        if history is not None and not (in_memory and history.steps_every_column):
+            table, history = whole, None
+        elif has_scores:
             table, within = required(problem.table), projection
         elif needed is not None and len(needed):
             table = fittable(problem, problem.features.table_of(needed))
@@ -120,7 +124,15 @@ class _Source:
         else:
             table = problem.original_rows()
         labels = replace(labels, block_length=None, independent=problem.blocks.kind == "rows")
-        return cls(labels=labels, table=table, options=options, within=within)
+        return cls(labels=labels, table=table, options=options, within=within, history=history)
+
+    def learned_on(self, picks: Callable[[Array], Array]) -> Table:
+        """All the rows, after time steps that have seen only those which are picked."""
+        if self.history is None:
+            return self.table.learned_on(picks)
+        rows = self.table.gather()
+        assert rows is not None
+        return Table.of_block(self.history.relearned(rows, picks))
 
     def fitted(self, method: Method, rows: Table) -> Fit:
         with quiet():
