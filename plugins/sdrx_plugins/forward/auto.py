@@ -58,7 +58,13 @@ class Auto(Method):
     """The simplest of several models that predicts held-out samples about as well as any.
 
     They run from a linear model of a few features, through `pls` and `mave`, to a smooth surface
-    over curves of the features. `among` names those to consider.
+    over curves of the features.
+
+    Parameters
+    ----------
+    among
+        The candidates to consider, by default all: "linear", "pls", "mave", "curves" and "surface".
+        All but "pls" have a twin on the selected features alone, such as "sparse linear".
     """
 
     name = "auto"
