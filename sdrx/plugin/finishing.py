@@ -70,35 +70,63 @@ class Sampled(Need[None]):
 
 @dataclass(frozen=True, kw_only=True)
 class Guess:
-    """A basis that is near the answer, and what its scores are to explain."""
+    """A basis that is near the answer, and what its scores are to explain.
+
+    Attributes
+    ----------
+    basis
+        The rough directions, as columns in working coordinates.
+    responses
+        A function of `block.y` that pickles, and gives columns of about unit size.
+    working
+        For a likelihood in place of least squares: from the links' values and the responses, to
+        each link's working residuals and weights.
+    values
+        With `working`: from rows of `x @ basis`, to a first value of each link, as (columns, rows).
+    extra
+        Anything else that the method wants back with the answer.
+    """
 
     basis: Array
-    #: A function of `block.y` that pickles, and gives columns of about unit size.
     responses: Callable[[Array], Array]
-    #: For a likelihood in place of least squares: its working residuals, and a function of rows of
-    #: `x @ basis` that gives a first value of each link, as (columns, rows).
     working: Working = least_squares
     values: Callable[[Array], Sequence[Array]] | None = None
-    #: Anything else that the method wants back with the answer.
     extra: Any = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Finished:
-    """The answer for all the rows."""
+    """The answer for all the rows.
+
+    Attributes
+    ----------
+    guess
+        Where the steps began.
+    basis
+        Orthonormal, with the direction of the steepest links first.
+    slopes
+        The weighted mean of the squared slopes along each direction.
+    surfaces
+        The links, as functions of x.
+    loss
+        The first link's mean squared residual on the sample.
+    steps
+        How many steps were taken on the sample.
+    passes
+        How many passes were made: none if the sample is all the rows.
+    remaining
+        About how far the basis may still be from the solution, in standard errors.
+    converged
+        Whether that is under 3 standard errors, or under 0.01 radians.
+    """
 
     guess: Guess
-    #: Orthonormal, with the direction of the steepest links first.
     basis: Array
-    #: The weighted mean of the squared slopes along each direction.
     slopes: Array
-    #: The links, as functions of x, and the mean squared residual of the first on the sample.
     surfaces: tuple[Surface, ...]
     loss: float
-    #: The steps on the sample, and the passes. There are none if the sample is all the rows.
     steps: int
     passes: int
-    #: About how far the basis may still be from the solution, in standard errors.
     remaining: float
     converged: bool
 
@@ -119,12 +147,27 @@ def finish(problem: Problem, guess: Guess) -> Finished:
 
 @dataclass(frozen=True, kw_only=True)
 class Refined:
-    """The first half of `finish`, which makes no pass: a guess that is fitted to the sample."""
+    """The first half of `finish`, which makes no pass: a guess that is fitted to the sample.
+
+    Attributes
+    ----------
+    problem, guess
+        What `of` was given.
+    sample
+        The rows in memory, with the guess's responses as their y.
+    last
+        The model where the steps ended, with its score and curvature.
+    step
+        The step that would come next.
+    rate
+        The ratio of each step's length to that of the one before.
+    steps
+        How many steps were taken.
+    """
 
     problem: Problem
     guess: Guess
     sample: Rows
-    #: Where the steps ended, the one that would come next, and its ratio to the one before.
     last: Linearized
     step: Array
     rate: float

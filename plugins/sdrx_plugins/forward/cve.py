@@ -39,13 +39,29 @@ _FEW_ROWS = 20
 
 @dataclass(frozen=True, kw_only=True)
 class CVE(LocalMethod):
-    """Conditional variance estimation (Fertl and Bura 2022): the least local variance of y."""
+    """Conditional variance estimation (Fertl and Bura 2022): the least local variance of y.
+
+    It starts from three rounds of `mave`. Up to 2,000 rows, each is an anchor and L-BFGS finds the
+    minimum. More rows take Newton steps on a subset of anchors. A local constant has more bias than
+    a local line, so the error falls more slowly than that of `mave`, until the data is large.
+
+    The paper measures distances in x as given, which favours directions of large variance. With
+    under 20 rows for each of some correlated features, distances in standardised x are tried too,
+    and kept if they fit as well. Neither form depends on the features' units.
+
+    Parameters
+    ----------
+    subspace
+        What the directions must keep: the "mean" of y, or all of its distribution ("central").
+        That sees changes of spread, and uses ranks, so it also suits heavy tails of y.
+    weighted
+        Whether each neighbourhood counts by the number of other rows in it.
+    """
 
     name = "cve"
     # Local variances, unlike residuals, do not cancel where the anchors lie unevenly.
     anchors = 1000
 
-    #: Whether each neighbourhood counts by the number of other rows in it.
     weighted: bool = False
 
     def __post_init__(self) -> None:

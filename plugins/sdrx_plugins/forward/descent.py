@@ -155,10 +155,9 @@ def _left_out(rows: Rows, held: Rows, bandwidth: float) -> Array:
 class LocalMethod(Method):
     """A method that improves a basis by smoothing y along it."""
 
-    #: The fewest anchors, if there are that many rows.
+    # The fewest anchors, if there are that many rows.
     anchors: ClassVar[int] = 400
 
-    #: What the directions must keep: the "mean" of y, or all of its distribution ("central").
     subspace: str = "mean"
 
     def __post_init__(self) -> None:

@@ -20,7 +20,18 @@ _CURVATURE_VALUES = 2**23
 
 @dataclass(frozen=True, kw_only=True)
 class MAVE(LocalMethod):
-    """Minimum average variance estimation (Xia et al. 2002): the best local linear fits of y."""
+    """Minimum average variance estimation (Xia et al. 2002): the best local linear fits of y.
+
+    Each round fits a line to the scores around each anchor, takes a Gauss-Newton step in the basis,
+    and renews the weights. It assumes nothing about the distribution of x, and a round is linear in
+    the features. Components are ordered by their mean squared slope.
+
+    Parameters
+    ----------
+    subspace
+        What the directions must keep: the "mean" of y, or all of its distribution ("central").
+        That sees changes of spread, and uses ranks, so it also suits heavy tails of y.
+    """
 
     name = "mave"
 

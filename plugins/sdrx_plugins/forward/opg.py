@@ -17,6 +17,13 @@ class OPG(LocalMethod):
     """Outer product of gradients (Xia et al. 2002): where local linear fits of y are steepest.
 
     This is the refined form: the slopes are in all of x, and the weights are in the reduced x.
+    So a round is quadratic in the features, and the eigenvalues depend on `n_components`.
+
+    Parameters
+    ----------
+    subspace
+        What the directions must keep: the "mean" of y, or all of its distribution ("central").
+        That sees changes of spread, and uses ranks, so it also suits heavy tails of y.
     """
 
     name = "opg"

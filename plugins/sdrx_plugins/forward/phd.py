@@ -31,12 +31,18 @@ from sdrx_plugins.inverse.spread_tests import Spreads, spread_theory
 class PHD(Method):
     """Principal Hessian directions (Li 1992): where the mean of y curves; misses linear trends.
 
-    The matrix is the mean of e z z', and its eigenvalues are ranked by their size.
+    The matrix is the mean of e z z', and its eigenvalues are ranked by their size. It assumes
+    near-normal predictors.
+
+    Parameters
+    ----------
+    form
+        What e is: the least-squares "residual" (Cook 1998), which takes a second pass, or the
+        centred "response", which shares a pass and fits from saved statistics.
     """
 
     name = "phd"
 
-    #: What e is: the least-squares "residual", which takes a second pass, or the "response".
     form: str = "residual"
 
     def __post_init__(self) -> None:

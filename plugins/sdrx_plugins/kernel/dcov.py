@@ -45,6 +45,10 @@ class DCOV(Method):
     It has no bandwidth and no slices. Small data uses every pair of rows. More rows start from
     the answer for a sample, and are each paired with a few anchors. Large data is finished by a
     regression on the scores.
+
+    The anchors estimate only a function of the scores and y, so the error still falls with all the
+    rows. A fit with fewer components is not part of one with more. Directions are ordered by their
+    parts of the criterion, and `details.distance_correlation` is measured on up to 2,000 rows.
     """
 
     name = "dcov"

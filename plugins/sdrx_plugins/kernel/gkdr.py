@@ -37,8 +37,10 @@ _RIDGES = np.geomspace(1e-3, 1e2, 101)
 class GKDR(Method):
     """Gradient-based KDR (Fukumizu and Leng 2014): the gradients of a kernel regression.
 
-    It needs no search. The Gaussian kernel has the median distance as its bandwidth, and the ridge
-    is chosen by marginal likelihood. On large data, a regression finishes the leading directions.
+    It needs no search, and its components are nested. The Gaussian kernel has the median distance
+    as its bandwidth, on 200 to 1,000 random landmarks, and the ridge is chosen by marginal
+    likelihood. It smooths in all the features at once, so it misses wavy links. On large data, a
+    regression finishes up to four leading directions.
     """
 
     name = "gkdr"

@@ -51,13 +51,19 @@ class KDR(Method):
 
     It assumes nothing about the distribution of x. The kernel on the scores is Gaussian, on
     landmarks, and its bandwidths and ridge are chosen by marginal likelihood.
+
+    Parameters
+    ----------
+    objective
+        What to minimise: the "trace" or the "determinant" of the conditional covariance operator
+        of y; or minus "hsic", the dependence between y and the scores (Wang, Sha and Jordan 2010).
+        HSIC does not measure sufficiency, and is the least accurate. Its bandwidth is one standard
+        deviation. On large data the objective only chooses where the finishing steps start.
     """
 
     name = "kdr"
     traits = Traits(classes=True, several=True)
 
-    #: What to minimise: the "trace" or the "determinant" of the conditional covariance operator
-    #: of y; or minus "hsic", the dependence between y and the scores (Wang, Sha and Jordan 2010).
     objective: str = "trace"
 
     def __post_init__(self) -> None:

@@ -45,6 +45,9 @@ class LSR(Method):
 
     The model is y = mu(B'x) + exp(eta(B'x)) e, with Gaussian processes mu and eta and Student's t
     for e, skewed if the data show it. It predicts, with intervals. This is sdrx's own construction.
+
+    mu and eta share the span of B, but each has its own bandwidths, so a direction may move only
+    one of them. Far from the training data, mu keeps only its linear trend.
     """
 
     name = "lsr"

@@ -41,16 +41,28 @@ class MKDR(Method):
 
     The smoothest eigenvectors of a neighbourhood graph are extended to every row by Nystrom's
     formula. Once they are orthonormal, the solution of KDR among them is their supervised PCA.
+
+    Copies of a row become one heavier point. Isolated points, at most a tenth, are left out of the
+    graph but still scored. If the graph falls into pieces, their indicators are kept too. Distances
+    are taken on at most 64 principal components. `details` has `rows_used`, `bandwidth` and
+    `pieces`. Time is linear in the rows times the landmarks, and cubic in the landmarks.
+
+    Parameters
+    ----------
+    eigenvectors
+        How many of the graph's eigenvectors the scores are made from, but no more than one for
+        every five samples.
+    neighbors
+        The bandwidth is the median distance to this neighbour.
+    landmarks
+        The most rows in the graph, up to 5,000. They are drawn at random.
     """
 
     name = "mkdr"
     traits = Traits(classes=True, several=True, whitens=False, linear=False)
 
-    #: How many eigenvectors of the graph the scores are made from.
     eigenvectors: int = 30
-    #: The bandwidth is the median distance to this neighbour.
     neighbors: int = 10
-    #: The most rows in the graph.
     landmarks: int = 1000
 
     def __post_init__(self) -> None:

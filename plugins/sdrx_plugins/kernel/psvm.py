@@ -45,17 +45,31 @@ class PSVM(Method):
     Each edge between slices, or each class against the rest, has a support vector machine. The
     directions are the principal components of their normals. With the Gaussian kernel the planes
     lie among its features, and the scores are nonlinear.
+
+    That kernel has up to 300 landmarks, and their median distance as its bandwidth. The paper keeps
+    its leading principal components; here a ridge, chosen by marginal likelihood, damps the others.
+    `details` then has `bandwidth` and `kernel_ridge`.
+
+    Parameters
+    ----------
+    slices
+        How many slices of each response, or their edges. There are at most as many components as
+        edges, or as classes less one.
+    loss
+        "hinge", whose corner is rounded within 0.05; or "squares" (Artemiou, Dong and Shin 2021),
+        which has a closed form and sees changes of spread and rare classes better.
+    kernel
+        "linear" gives directions, and "gaussian" nonlinear scores of standardised x.
+    cost
+        The weight of the mean loss, against the variance of the plane's linear function. With
+        squares it only scales the eigenvalues.
     """
 
     name = "psvm"
 
-    #: How many slices of each response, or their edges.
     slices: int | Sequence[float] = 10
-    #: "hinge", or "squares" (Artemiou, Dong and Shin 2021), which has a closed form.
     loss: str = "hinge"
-    #: "linear" gives directions, and "gaussian" an embedding.
     kernel: str = "linear"
-    #: The weight of the mean loss, against the variance of the plane's linear function.
     cost: float = 100.0
 
     def __post_init__(self) -> None:

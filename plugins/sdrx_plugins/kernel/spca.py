@@ -38,6 +38,11 @@ class SPCA(Method):
     The matrix is X' J Ky J X / n^2. For classes, Ky is 1 within a class. The Gaussian kernel has
     the median distance as its bandwidth, and is approximated on landmarks at quantiles of y.
     Several responses are standardised.
+
+    Parameters
+    ----------
+    kernel
+        The kernel on numeric y: "gaussian", or "linear", which gives one direction a response.
     """
 
     name = "spca"
@@ -45,7 +50,6 @@ class SPCA(Method):
         classes=True, several=True, moments=True, whitens=False, unit_scores=False, nested=True
     )
 
-    #: The kernel on numeric y: "gaussian", or "linear", which gives one direction a response.
     kernel: str = "gaussian"
 
     def __post_init__(self) -> None:

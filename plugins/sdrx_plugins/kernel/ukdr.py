@@ -38,6 +38,9 @@ class UKDR(Method):
 
     Unlike PCA it credits a direction with all that depends on it, linearly or not. Both kernels
     are Gaussian, with the median distance as the bandwidth.
+
+    The search starts from PCA. The kernel on x is cut to its 48 leading features on 256 landmarks,
+    and the ridge is 0.001 n. x is standardised but not whitened.
     """
 
     name = "ukdr"
