@@ -45,7 +45,9 @@ def is_code(values: Array) -> Array:
     if not (size > _CODES[0] - 1).any():
         return np.zeros(size.shape, bool)
     below, above = (np.searchsorted(_CODES, size * factor) for factor in (1 - 1e-7, 1 + 1e-7))
-    return np.asarray(below < above)
+    # A thousand is within that precision of 999.9999, but is a natural number to find.
+    is_round = (size <= 1e7) & (size == np.round(size, -1))
+    return np.asarray((below < above) & ~is_round)
 
 
 def suspects(values: Array, bounds: Array | None = None) -> Array:

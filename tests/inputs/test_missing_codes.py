@@ -169,6 +169,13 @@ def test_codes_among_skewed_and_rated_values():
             fit("ols", np.c_[X, np.where(np.arange(300) % 100, column, code)])
 
 
+@pytest.mark.parametrize("value", [100, 1000, -10_000, 1e6])
+def test_a_round_outlier_is_not_a_code(value):
+    x = X.copy()
+    x[5, 2] = value
+    assert fit("pca", x, None).n_samples == len(X)
+
+
 @pytest.mark.parametrize("n", [100, 3000])
 def test_natural_tails_pass_in_silence_and_in_one_read(n):
     rng, shape = np.random.default_rng(0), (n, 120)
