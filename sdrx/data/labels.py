@@ -21,6 +21,8 @@ _COARSE = 1e-4
 _MOST_ROUNDING = 0.01
 # Rounding has a deviation of 0.29 steps, and its largest component up to twice that.
 _MARGIN = 0.6
+# A grid of binary fractions that is finer than this, in standard deviations, comes from rounding.
+_FINE_GRID, _GRID_ROWS = 1e-3, 24
 
 
 def whole_precision(precision: Array, step: Array | float, mean: Array, variance: Array) -> Array:
@@ -29,6 +31,18 @@ def whole_precision(precision: Array, step: Array | float, mean: Array, variance
     coarse = (precision > _COARSE) | (np.asarray(step) > 0)
     rounding = np.minimum(precision**2 * square + (_MARGIN * step) ** 2, _MOST_ROUNDING * variance)
     return np.where(coarse, np.sqrt(rounding / square), precision)
+
+
+def _earlier_step(rows: Array, variance: Array) -> Array:
+    """The step to which each column was rounded when its values were larger, or 0.
+
+    Kelvin in single precision, less a mean or made double, still lies on the grid that it had.
+    """
+    fraction, exponent = np.frexp(rows.astype(np.float64))
+    digits = (fraction * 2.0**53).astype(np.int64)
+    last_digit = np.ldexp(digits & -digits, exponent - 53)
+    step = last_digit.min(axis=0, where=digits != 0, initial=1.0)
+    return np.where((step < 1) & (step**2 < _FINE_GRID**2 * variance), step, 0)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -87,12 +101,20 @@ class Labels:
             place = self.place(row) + ("" if feature is None else f" for {self.x.mention(feature)}")
             raise InputError(f"{problem} at {place}. {way_out}") from None
 
-    def with_rounding(self, kept: Array, mean: Array, variance: Array) -> Labels:
-        """The labels with all the rounding of these features in `precision`."""
-        if self.step is None and self.precision.max() < _COARSE:
-            return self
+    def with_rounding(
+        self, kept: Array, mean: Array, variance: Array, rows: Array | None = None
+    ) -> Labels:
+        """The labels with all the rounding of these features in `precision`.
+
+        Some `rows` of all the features may show more rounding than their type does.
+        """
         precision, step = self.precision.copy(), 0 if self.step is None else self.step[kept]
-        precision[kept] = whole_precision(precision[kept], step, mean, variance)
+        if self.step is not None or precision.max() >= _COARSE:
+            precision[kept] = whole_precision(precision[kept], step, mean, variance)
+        if rows is not None:
+            earlier = _earlier_step(rows[:_GRID_ROWS].take(kept, axis=1), variance)
+            size = np.sqrt(np.maximum(mean**2 + variance, np.finfo(float).tiny))
+            precision[kept] = np.maximum(precision[kept], earlier / size)
         return replace(self, precision=precision, step=None)
 
     def weights_of(self, kept: Array) -> Array | None:

@@ -18,6 +18,9 @@ from sdrx.pipeline.options import Options
 from sdrx.pipeline.regularization import distinct_rows, shrinkage, signal_along
 from sdrx.plugin import Method, Problem
 
+# Adding up a mean may lose so many steps, but no more than this share of a feature's variance.
+_STEPS_IN_A_MEAN, _MOST_SHARED = 4, 1e-8
+
 
 def rounding_variance(mean: Array, variance: Array, precision: Array) -> Array:
     """The variance that storing each feature at its precision could produce on its own."""
@@ -119,7 +122,7 @@ def _working(problem: Problem, noise: Array, method: Method, options: Options) -
         covariance, noise = covariance[used][:, used], noise[used]
     unit = 1 / np.sqrt(covariance.diagonal())
     values, vectors = np.linalg.eigh(covariance * unit * unit[:, None])
-    real = values > np.maximum(p * EPS * values[-1], (noise * unit**2) @ vectors**2)
+    real = values > np.maximum(p * EPS * values[-1], _rounding_along(vectors, noise * unit**2))
     plain = replace(plain, rank=int(real.sum()))
     if options.regularizes(method, distinct_rows(problem), p):
         if not np.allclose(plain.unit, unit, rtol=1e-12, atol=0):
@@ -135,6 +138,15 @@ def _working(problem: Problem, noise: Array, method: Method, options: Options) -
     rotation = rotation @ vectors.T if plain.rank == p else rotation * leading_signs(vectors)
     log_det = np.log(values).sum() - 2 * np.log(unit).sum()
     return replace(plain, unit=unit, rotation=rotation, log_det=log_det)
+
+
+def _rounding_along(vectors: Array, noise: Array) -> Array:
+    """The variance that rounding could give each direction in the standardised features.
+
+    Each has rounding of its own. If a mean across them was taken off, they share that of the mean.
+    """
+    shared = _STEPS_IN_A_MEAN * np.sqrt(np.minimum(noise, _MOST_SHARED))
+    return np.asarray(noise @ vectors**2 + (shared @ vectors) ** 2)
 
 
 def _leading(

@@ -72,8 +72,8 @@ def first_pass(
     # A feature that is a code throughout is a mask, and gets no weight as any constant does.
     suspects = statistics.suspect_x and statistics.suspect_x & set(kept[variance > 0].tolist())
     refuse_codes(labels, table, suspects, statistics.suspect_y)
-    labels = labels.with_rounding(kept, statistics.mean, variance)
     probe, drawn = picked if draw else (*picked, None)
+    labels = labels.with_rounding(kept, statistics.mean, variance, drawn.x if drawn else None)
     labels = noted(labels, table, statistics.n_samples, notes)
     return unscaled(
         table, response, statistics, labels=labels, seed=options.seed, probe=probe, drawn=drawn

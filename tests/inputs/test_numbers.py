@@ -169,6 +169,31 @@ def test_the_rounding_of_packed_integers_is_not_rank(columns, tmp_path):
     assert fit("ols", x, Y, dim="case").details["rank"] == 6
 
 
+@pytest.mark.parametrize("method", ["ols", "sir", "mave"])
+@pytest.mark.parametrize("made", ["less each row's mean", "interpolated anomalies", "made double"])
+def test_the_rounding_of_kelvin_is_not_rank_after_it_is_changed(made, method):
+    rng = np.random.default_rng(0)
+    kelvin = 280 + 0.3 * rng.standard_normal((800, 40)).cumsum(axis=1)
+    y = kelvin[:, 5] - kelvin[:, 25] + 0.3 * rng.standard_normal(800)
+
+    def changed(dtype):
+        if made == "less each row's mean":
+            return (x := kelvin.astype(dtype)) - x.mean(axis=1, keepdims=True)
+        x = np.hstack([kelvin, (kelvin[:, 1:9] + kelvin[:, :8]) / 2]).astype(dtype)
+        return x.astype(np.float64) if made == "made double" else x - x.mean(axis=0)
+
+    single, double = (fit(method, changed(dtype), y) for dtype in (np.float32, np.float64))
+    assert single.details["rank"] == double.details["rank"]
+    assert sdrx.subspace_distance(single, double) < 0.05
+
+
+def test_a_small_difference_of_whole_numbers_is_rank():
+    start = np.round(1e6 * X[:, 0])
+    late = X[:, 1] > 0
+    x = np.column_stack([start, start + late])
+    np.testing.assert_allclose(fit("ols", x, 1.0 * late).predict(x), late, atol=0.01)
+
+
 @each()
 def test_inf_no_rows_and_one_row(method):
     x = X.copy()
