@@ -174,8 +174,14 @@ def fit_many(
 ) -> dict[str, Model | Any]:
     """Fit several methods. Those that need only moments share the reads of one.
 
-    `methods` is a list, or a mapping from your own labels. The options are those of `fit`, and a
-    method's option goes to each method that has it. The models come back by label.
+    Parameters
+    ----------
+    x, y, by
+        As in `fit`.
+    methods
+        A list of methods, or a mapping from your own labels. The models come back by label.
+    **options
+        Those of `fit`. A method's option goes to each method that has it.
     """
     if by is not None:
         return fit_groups(fit_many, x, y, methods=methods, by=by, options=options)
@@ -202,13 +208,21 @@ def moments(
 ) -> Statistics:
     """Gather, in one pass, all that some moment methods need from the data.
 
-    The statistics add with `+`, save, and take the place of x and y in `fit`. To add those of
-    several sites or days, pass the first as `like` for the others, which then reuse its slice
-    edges, classes and layout. Add successive periods in their order, which keeps the folds of
-    a cross-validating method contiguous.
+    The statistics add with `+`, save, and take the place of x and y in `fit`. Add successive
+    periods in their order, which keeps the folds of a cross-validating method contiguous.
 
-    The options are those of `fit` that concern reading: `dim`, `sample_weight`, `repeats`,
-    `align`, `classes`, `feature_weight`, `missing` and `progress`, and the methods' own.
+    Parameters
+    ----------
+    x, y
+        As in `fit`.
+    methods
+        The methods that will be fitted from them, as in `fit_many`.
+    like
+        Statistics that these will be added to, such as those of another site or day. Their slice
+        edges, classes and layout are reused.
+    **options
+        Those of `fit` that concern reading: `dim`, `sample_weight`, `repeats`, `align`, `classes`,
+        `feature_weight`, `missing` and `progress`; and the methods' own.
     """
     if options.get("given") is not None:
         raise InputError("Statistics cannot hold side variables. Pass given= to fit, with x and y.")
@@ -237,7 +251,13 @@ def moments(
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """A saved `Model` or `Statistics`. Loading never unpickles, and needs no plugin."""
+    """A saved model or `Statistics`. Loading never unpickles, and needs no plugin.
+
+    Parameters
+    ----------
+    path
+        The NetCDF file or Zarr store that `save` wrote.
+    """
     tree = storage.read(path)
     try:
         if tree["kind"] == "statistics":

@@ -22,8 +22,12 @@ __all__ = ["Anomalies", "Detrend", "Lags", "Ranks", "Splines", "Step"]
 class Anomalies:
     """Each value less the training rows' mean in the same `period` of the cycle.
 
-    The period is "month", "season", "quarter", "dayofyear", "dayofweek" or "hour". Where the
-    samples are forecasts by date and lead, each lead has its own means.
+    Where the samples are forecasts by date and lead, each lead has its own means.
+
+    Parameters
+    ----------
+    period
+        "month", "season", "quarter", "dayofyear", "dayofweek" or "hour".
     """
 
     period: str = "month"
@@ -39,10 +43,15 @@ class Detrend:
 
 @dataclass(frozen=True)
 class Lags:
-    """Each feature so many time steps earlier, along a new dimension `lag`. 0 is the present.
+    """Each feature so many time steps earlier, along a new dimension `lag`.
 
     Lags follow the time labels. A sample is left out, or in new data is NaN, if the record lacks
     one of its lags.
+
+    Parameters
+    ----------
+    lags
+        How many time steps back, such as `[0, 3, 6]`. 0 is the present.
     """
 
     lags: Sequence[int]
@@ -80,6 +89,11 @@ class Splines(Step):
     """Each feature, and beside it `count` ramps of its rank, so that it may enter as a curve.
 
     Each ramp rises over one part of the data. A feature with five values or fewer gets none.
+
+    Parameters
+    ----------
+    count
+        How many ramps each feature gets.
     """
 
     count: int = 3

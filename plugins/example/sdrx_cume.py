@@ -25,12 +25,16 @@ class CUME(Method):
 
     The matrix is the mean over t of m(t) m(t)', where m(t) is the mean of z 1[y <= t] and t is
     distributed as y.
+
+    Parameters
+    ----------
+    thresholds
+        At how many quantiles of y to take t. If y has no more values than this, the sum is exact.
     """
 
     name = "cume"
     traits = Traits(moments=True, shrinks=True, nested=True)
 
-    #: At how many quantiles of y to take t. If y has no more values than this, the sum is exact.
     thresholds: int = 100
 
     def __post_init__(self) -> None:

@@ -33,16 +33,22 @@ class SmoothSIR(Method):
 
     It maximises b'Mb / b'(S + roughness L)b. M is the covariance of the slice means, S that of the
     features, and b'Lb the sum of the squared differences between neighbouring cells.
+
+    Parameters
+    ----------
+    roughness
+        The weight of the penalty, in units of the total variance over the sample size.
+    along
+        The dimensions to smooth along. By default they are all those with numeric labels.
+    slices
+        How many slices of y, or their edges.
     """
 
     name = "smooth_sir"
     traits = Traits(classes=True, several=True, whitens=False, nested=True)
 
-    #: The weight of the penalty, in units of the total variance over the sample size.
     roughness: float = 1.0
-    #: The dimensions to smooth along. By default they are all those with numeric labels.
     along: tuple[str, ...] = ()
-    #: How many slices of y, or their edges.
     slices: int | Sequence[float] = 10
 
     def __post_init__(self) -> None:

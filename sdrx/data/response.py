@@ -61,7 +61,25 @@ def as_columns(n_classes: int, y: Array) -> Array:
 
 
 class Response:
-    """The response's kind and distribution. y is read when something is first asked for."""
+    """The response's kind and distribution. y is read when something is first asked for.
+
+    Attributes
+    ----------
+    size
+        The number of columns of y: 1 for classes, and 0 without a response.
+    n_classes
+        The number of classes, or 0 for numbers.
+    learned
+        All that has been worked out. It is saved with statistics, and `like=` reuses it.
+    stands_for
+        How many responses the columns stand for. See `Responses.turned`.
+    many
+        Whether the responses are too many for their covariances with each other to be gathered.
+    by_class
+        Whether the classes' moments come from sums by class, and not from their indicators.
+    weight
+        The weight on each response's variance.
+    """
 
     def __init__(
         self,
@@ -72,23 +90,16 @@ class Response:
     ) -> None:
         self.labels = labels
         self._table = None if table is None else table.without_x().with_unlabelled(False)
-        #: The number of columns of y: 1 for classes, and 0 without a response.
         self.size = 0 if labels.y is None else labels.y.cells
-        #: The number of classes, or 0 for numbers.
         self.n_classes = 0 if labels.y is None or labels.y.levels is None else len(labels.y.levels)
-        #: All that has been worked out. It is saved with statistics, and `like=` reuses it.
         self.learned = dict(learned or {})
         self._turned = isinstance(labels.y, Turned)
-        #: How many responses the columns stand for. See `Responses.turned`.
         self.stands_for = labels.y.responses if isinstance(labels.y, Turned) else self.size
         # The distribution of the first response, as far as it is known.
         self._first = first
         self._components: dict[tuple[int, bool], ResponseComponents] = {}
-        #: Whether the responses are too many for their covariances with each other to be gathered.
         self.many = self.size > MANY_RESPONSES
-        #: Whether the classes' moments come from sums by class, and not from their indicators.
         self.by_class = self.n_classes > FEW_CLASSES
-        #: The weight on each response's variance.
         self.weight = read_only(
             np.ones(self.size) if labels.response_weight is None else labels.response_weight
         )

@@ -30,12 +30,22 @@ class Draw:
 
     Draws from blocks add with `+`, so any pass can take one. The keys are a hash of the row
     numbers: chunks do not matter, and a smaller draw is the start of a larger one.
+
+    Attributes
+    ----------
+    block
+        The rows that were drawn.
+    size
+        The most rows that it holds.
+    seed
+        The seed of the keys.
+    count, weight
+        The number of rows that it was drawn from, and their weight.
     """
 
     block: Block
     size: int
     seed: int
-    #: The number of rows that it was drawn from, and their weight.
     count: int
     weight: float
 

@@ -29,9 +29,16 @@ BY_CLASS = " by class"
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Statistics:
-    """What some moment methods need from the data. See `sdrx.moments`."""
+    """What some moment methods need from the data. See `sdrx.moments`.
 
-    #: The number of rows.
+    They add with `+`, and take the place of x and y in `fit`.
+
+    Attributes
+    ----------
+    n_samples
+        The number of rows.
+    """
+
     n_samples: int
     # The sum of their squared weights.
     square_weight: float

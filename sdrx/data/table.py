@@ -31,19 +31,29 @@ def refuse_few_rows() -> NoReturn:
 
 @dataclass(frozen=True)
 class Block:
-    """Some rows of the data."""
+    """Some rows of the data.
 
-    #: The predictors, (rows, features).
+    Attributes
+    ----------
+    x
+        The predictors, (rows, features).
+    y
+        The responses, (rows, responses). Classes are one column of their numbers from 0.
+    weight
+        Positive sample weights times the repeats, or None if the data has neither.
+    row
+        Each row's number among the samples. It is the same in any chunking, fold or resample.
+    repeats
+        How many independent rows each stands for, or None for one.
+    given
+        The side variables, (rows, columns), with an indicator for each level; or None.
+    """
+
     x: Array
-    #: The responses, (rows, responses). Classes are one column of their numbers from 0.
     y: Array
-    #: Positive sample weights times the repeats, or None if the data has neither.
     weight: Array | None
-    #: Each row's number among the samples. It is the same in any chunking, fold or resample.
     row: Array
-    #: How many independent rows each stands for, or None for one.
     repeats: Array | None = None
-    #: The side variables, (rows, columns), with an indicator for each level; or None.
     given: Array | None = None
 
     def __len__(self) -> int:

@@ -16,9 +16,13 @@ from sdrx.numerics import Array, linalg
 def subspace_distance(a: Any, b: Any) -> float:
     """The distance between two subspaces of equal dimension: 0 if equal, 1 if orthogonal.
 
-    Each is a model, or a basis with a row for each feature. This is the root mean square sine of
-    the principal angles. Features along the same dimensions are matched by label, and masked ones
-    count as 0.
+    This is the root mean square sine of the principal angles. Features along the same dimensions
+    are matched by label, and masked ones count as 0.
+
+    Parameters
+    ----------
+    a, b
+        Each is a model, or a basis with a row for each feature.
     """
     pairs = [(left, right) for left in _forms(a) for right in _forms(b)]
     a, b = next((pair for pair in pairs if _comparable(*pair)), pairs[-1])

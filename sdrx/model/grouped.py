@@ -121,7 +121,7 @@ class GroupedModel:
     def sel(
         self, indexers: Mapping[Any, Any] | None = None, *, method: Any = None, **labels: Any
     ) -> Any:
-        """One group's plain `Model`, or the model of some groups. Labels are as in xarray."""
+        """One group's plain `Model`, or that of some groups, by label and `method` as in xarray."""
         grid, wanted = self._groups.grid, {**(indexers or {}), **labels}
         numbers = self._on_grid(np.arange(grid.size), None)
         for name in wanted:

@@ -127,7 +127,7 @@ class Model:
 
     @property
     def intercept(self) -> xr.DataArray:
-        """See `coefficients`."""
+        """For a linear predictor: the prediction where x is 0."""
         at_mean, at_centre = self._fitted.linear(self._fitted.mean)
         values, dims, coords = self._by_response(at_centre - at_mean)
         return coords.label(values, dims, "intercept")
@@ -187,7 +187,12 @@ class Model:
     def predict(self, x: Any, *, given: Any = None) -> Any:
         """y in its own units and on its own grid, or the likeliest class. Lazy if x is.
 
-        A model with side variables finds them in x by name, or else takes them as `given`.
+        Parameters
+        ----------
+        x
+            New data, as in `transform`.
+        given
+            The side variables, if the model has some and x does not hold them by name.
         """
         target, predictor = self._target(), self._predictor()
         if target.levels is not None:
@@ -212,8 +217,15 @@ class Model:
     ) -> Any:
         """The probability of each class, along `class`. Lazy if x is.
 
-        For a numeric y, the classes are the bins that ascending `edges` make, from below the first
-        to above the last. A bin includes its upper edge.
+        Parameters
+        ----------
+        x
+            New data, as in `transform`.
+        edges
+            For a numeric y, the ascending edges of the bins that serve as classes, from below the
+            first to above the last. A bin includes its upper edge.
+        given
+            As in `predict`.
         """
         chain, levels = self._predictor().chain, self._target().levels
         if levels is None:
@@ -226,9 +238,18 @@ class Model:
         return coords.label(values, (*data.dims, "class"), "probability")
 
     def predict_interval(self, x: Any, level: float = 0.9, *, given: Any = None) -> Any:
-        """Limits that hold y with probability `level`, along `bound`: "lower" and "upper".
+        """Limits on y, along `bound`: "lower" and "upper".
 
         They come from the errors on held-out blocks, and widen away from the training data.
+
+        Parameters
+        ----------
+        x
+            New data, as in `transform`.
+        level
+            The probability that they hold y.
+        given
+            As in `predict`.
         """
         check_number("level", level, 0, 1)
         self._predictor()
@@ -240,8 +261,15 @@ class Model:
         """Whether each sample is like the training ones. Lazy if x is.
 
         `t2` is Hotelling's distance within the scores, and `q` the sum of squares of the scaled
-        features that the scores leave. An ordinary new sample stays under `t2_limit` with
-        probability `level`, and under `q_limit` likewise. `outside` marks those that pass either.
+        features that the scores leave. `outside` marks the samples that pass either's limit.
+
+        Parameters
+        ----------
+        x
+            New data, as in `transform`.
+        level
+            The probability that an ordinary new sample stays under `t2_limit`, and likewise under
+            `q_limit`.
         """
         return self._fitted.diagnostics(x, level)
 

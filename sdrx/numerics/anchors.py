@@ -15,7 +15,13 @@ from sdrx.numerics.outliers import range_without, wild_values
 
 @dataclass(frozen=True, kw_only=True)
 class Rows:
-    """Predictors, working responses and weights in memory."""
+    """Some rows in memory.
+
+    Attributes
+    ----------
+    x, y, w
+        The predictors, the working responses and the weights, with a row for each sample.
+    """
 
     x: Array
     y: Array

@@ -76,7 +76,15 @@ def landmark_scatter(products: Array, count: int) -> tuple[Array, Array]:
 
 @dataclass(frozen=True, kw_only=True)
 class RidgePath:
-    """The regression on landmark features for every ridge at once, to choose the likeliest."""
+    """The regression on landmark features for every ridge at once, to choose the likeliest.
+
+    Attributes
+    ----------
+    values, vectors
+        The eigenvalues and vectors of the features' scatter, relative to the penalty.
+    cross
+        The scatter with the responses, along those vectors.
+    """
 
     values: Array
     vectors: Array
@@ -161,7 +169,18 @@ def trend_products(centres: Array, u: Array, y: Array, w: Array) -> Array:
 class Surface:
     """Functions of x: `intercept + K(x @ matrix) @ coefficients`.
 
-    With a `trend`, u = x @ matrix follows the features, and has the last coefficients.
+    Attributes
+    ----------
+    matrix
+        Takes x to u, in which each bump has unit width.
+    centres
+        The landmarks, with a row each.
+    coefficients, intercept
+        With a column, and a value, for each function.
+    ridge
+        The penalty that it was fitted with.
+    trend
+        Whether u follows the bumps, and has the last coefficients.
     """
 
     matrix: Array

@@ -16,7 +16,17 @@ Objective = Callable[[Array], tuple[float, Array]]
 
 @dataclass(frozen=True)
 class Optimum:
-    """Where a descent ended, and how many times it evaluated the objective."""
+    """Where a descent ended.
+
+    Attributes
+    ----------
+    point, value
+        The best point, and the objective there.
+    evaluations
+        How many times the objective was evaluated.
+    converged
+        Whether it met its tolerance.
+    """
 
     point: Array
     value: float

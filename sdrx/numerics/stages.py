@@ -23,7 +23,15 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 @dataclass(frozen=True)
 class Affine:
-    """`u @ matrix + bias`."""
+    """`u @ matrix + bias`.
+
+    Parameters
+    ----------
+    matrix
+        The weights, (inputs, outputs).
+    bias
+        One for each output, or for all.
+    """
 
     matrix: Array
     bias: Array | float = 0.0
@@ -34,7 +42,13 @@ class Affine:
 
 @dataclass(frozen=True)
 class Activation:
-    """An elementwise function: "relu", "tanh", "silu", "softplus", "exp" or "log"."""
+    """An elementwise function.
+
+    Parameters
+    ----------
+    name
+        "relu", "tanh", "silu", "softplus", "exp" or "log".
+    """
 
     name: str
 
@@ -47,7 +61,15 @@ class Activation:
 
 @dataclass(frozen=True)
 class Gaussian:
-    """exp(-|u - landmark|^2 / 2) for each landmark; with `keep_input`, followed by u itself."""
+    """exp(-|u - landmark|^2 / 2) for each landmark.
+
+    Parameters
+    ----------
+    landmarks
+        The centres, (outputs, inputs).
+    keep_input
+        Whether u itself follows, as further columns.
+    """
 
     landmarks: Array
     keep_input: bool = False
@@ -74,9 +96,16 @@ class Softmax:
 
 @dataclass(frozen=True, kw_only=True)
 class Curves:
-    """For each `source` column of u, lines through a row of `values` at a row of ascending `knots`.
+    """Piecewise linear functions of single columns of u, which are level past their ends.
 
-    A curve is level past its ends. With `keep_input`, the curves are followed by u itself.
+    Parameters
+    ----------
+    source
+        For each curve, the column of u that it is a function of.
+    knots, values
+        A row for each curve: ascending points, and its height at each.
+    keep_input
+        Whether u itself follows, as further columns.
     """
 
     source: Array
@@ -130,9 +159,14 @@ def joined(first: Chain, second: Chain) -> Chain:
 class Predictor:
     """How y follows from the scores.
 
-    `chain` gives the responses in their own units, or one probability for each class. For
-    intervals, y is `chain(u) + spread(u) * e`, and `noise` has two rows: ascending probabilities,
-    and the quantiles of e at them.
+    Parameters
+    ----------
+    chain
+        Gives the responses in their own units, or one probability for each class.
+    spread
+        For intervals: y is `chain(u) + spread(u) * e`.
+    noise
+        Two rows: ascending probabilities, and the quantiles of e at them.
     """
 
     chain: Chain

@@ -26,9 +26,9 @@ class Plots:
     Each returns its matplotlib Axes, or an array of them if it has several panels. Pass your own
     as `ax`: an array with one for each panel, or a single Axes, and then the default is what fits
     on it. `components` is a number from 1 or a list of them; the default is the first four. Other
-    keywords go to matplotlib's `scatter`, `plot`, `barh` or `pcolormesh`.
+    keywords, the `style`, go to matplotlib's `scatter`, `plot`, `barh` or `pcolormesh`.
 
-    Plots of data pair x and y by label, skip incomplete samples, and show at most `max_points`,
+    Plots of data pair `x` and `y` by label, skip incomplete samples, and show at most `max_points`,
     drawn at random under `seed` in one pass. Lazy data is never loaded whole.
     """
 
@@ -74,9 +74,10 @@ class Plots:
         ax: Any = None,
         **style: Any,
     ) -> Any:
-        """The scores alone: "lines" for a time series, and otherwise "points" against each other.
+        """The scores alone.
 
-        As points, a single score gives a histogram.
+        `kind` is "lines", the default for a time series, or "points" against each other. As points,
+        a single score gives a histogram.
         """
         check_choice("kind", kind, (None, "lines", "points"))
         chosen = self._components(components, None)
@@ -108,7 +109,7 @@ class Plots:
         the rest of x in which their "mean" and their "spread" change most. Half of the samples
         find those directions, and the other half are shown. If the `components` (by default, all)
         suffice, the group means stay within about their error bars of the line. For classes, the
-        residual is that of the class which is explained worst.
+        residual is that of the class which is explained worst. `view` names one to show alone.
         """
         chosen = self._components(components, None, leading=self.model.n_components)
         y = response_for(self.model, x, y)
@@ -124,7 +125,7 @@ class Plots:
         ax: Any = None,
         **style: Any,
     ) -> Any:
-        """Each sample's `q` against its `t2`, with the limits of `model.diagnostics`.
+        """Each sample's `q` against its `t2`, with the limits of `model.diagnostics` at `level`.
 
         The farthest samples are named. Those outside a limit are the last to be left out.
         """
@@ -162,7 +163,10 @@ class Plots:
         ax: Any = None,
         **style: Any,
     ) -> Any:
-        """The weights that give the scores. The options are those of `patterns`."""
+        """The weights that give the scores.
+
+        `variables`, `select` and `standardize` are as in `patterns`.
+        """
         shown = self._shown(quantities.directions, components, variables, select, standardize, ax)
         return features.draw(shown, ax, style)
 
@@ -233,7 +237,10 @@ class Plots:
         ax: Any = None,
         **style: Any,
     ) -> Any:
-        """A linear model's coefficients, for up to six responses. The options are `patterns`'."""
+        """A linear model's coefficients, for up to six responses.
+
+        `variables`, `select` and `standardize` are as in `patterns`.
+        """
         rows = self._rows(quantities.coefficients(self.model), variables, select, standardize)
         return features.draw(rows, ax, style)
 
@@ -245,7 +252,10 @@ class Plots:
         ax: Any = None,
         **style: Any,
     ) -> Any:
-        """Each feature's importance in the projection, against its root mean square of 1."""
+        """Each feature's importance in the projection, against its root mean square of 1.
+
+        `variables` and `select` are as in `patterns`.
+        """
         rows = self._rows(quantities.vip(self.model), variables, select, None)
         return features.draw(rows, ax, style)
 

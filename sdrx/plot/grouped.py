@@ -29,6 +29,8 @@ class GroupedPlots:
 
     Up to 24 groups get a panel each. More get a panel for each feature, which is a map or a line
     over the groups. `model.sel(...).plot` has all the plots of one group.
+
+    `component` is a number from 1. Other `options` are those of a plain model's plot.
     """
 
     grid: Layout
@@ -40,21 +42,21 @@ class GroupedPlots:
         return "<plots: patterns, directions, response_patterns, coefficients, spectrum>"
 
     def patterns(self, *, component: int = 1, **options: Any) -> Any:
-        """One component's patterns. Other options are those of a plain model's plot."""
+        """One component's patterns."""
         return self._of_component(quantities.patterns, self._drawn(), component, options)
 
     def directions(self, *, component: int = 1, **options: Any) -> Any:
-        """One component's directions. Other options are those of a plain model's plot."""
+        """One component's directions."""
         return self._of_component(quantities.directions, self._drawn(), component, options)
 
     def response_patterns(self, *, component: int = 1, **options: Any) -> Any:
-        """The regression of y on one component, with the options of a plain model's plot."""
+        """The regression of y on one component."""
         of_y = [(numbers, quantities.on_responses(model)) for numbers, model in self._drawn()]
         options = {"standardize": False, **options}
         return self._of_component(quantities.response_patterns, of_y, component, options)
 
     def coefficients(self, **options: Any) -> Any:
-        """A linear model's coefficients. The options are those of a plain model's plot."""
+        """A linear model's coefficients."""
         return self._draw(quantities.coefficients, self._drawn(), **options)
 
     def spectrum(self, *, ax: Any = None, **options: Any) -> Any:

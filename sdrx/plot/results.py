@@ -23,7 +23,14 @@ _MOST_COUNTED = 12
 def dimension(result: xr.Dataset, *, ax: Any = None, **style: Any) -> Any:
     """Plot what `select_dimension` found: the p-value or score of each dimension, and its choice.
 
-    Returns the Axes. Other keywords go to matplotlib's `plot`.
+    Parameters
+    ----------
+    result
+        What `select_dimension` gave.
+    ax
+        The Axes to draw on. The default is new ones. They are returned.
+    **style
+        For matplotlib's `plot`.
     """
     _check(result, "select_dimension", ("score", "p_value"), _DIM)
     ax, counts = canvas.panels(ax, size=(5.6, 3.6)).item(), result[_DIM].to_numpy()
@@ -64,7 +71,16 @@ def cross_validation(result: xr.Dataset, *, ax: Any = None, **style: Any) -> Any
     """Plot what `cross_validate` found: each method's pooled held-out score by its dimension.
 
     The bars are one standard error. With one dimension, or one that is not a number, each fit gets
-    a row. Returns the Axes. Other keywords go to matplotlib's `errorbar`.
+    a row.
+
+    Parameters
+    ----------
+    result
+        What `cross_validate` gave.
+    ax
+        The Axes to draw on. The default is new ones. They are returned.
+    **style
+        For matplotlib's `errorbar`.
     """
     _check(result, "cross_validate", ("pooled_score",))
     score = _by_fit(result["pooled_score"])
@@ -101,9 +117,19 @@ def predictions(
 ) -> Any:
     """Plot held-out predictions against y, from `cross_validate(..., predictions=True)`.
 
-    It shows the fit with the best pooled score, so select from the result to see another, or one
-    response. Numbers are points, at most `max_points` drawn under `seed`, and classes are a table
-    of counts. Returns the Axes. Other keywords go to matplotlib's `scatter` or `imshow`.
+    Numbers are points, and classes are a table of counts.
+
+    Parameters
+    ----------
+    result
+        What `cross_validate` gave. The fit with the best pooled score is shown, so select from it
+        to see another, or one response.
+    ax
+        The Axes to draw on. The default is new ones. They are returned.
+    max_points, seed
+        The most points to show, and the seed under which they are drawn.
+    **style
+        For matplotlib's `scatter` or `imshow`.
     """
     _check(result, "cross_validate(..., predictions=True)", ("prediction",))
     _check(result, "cross_validate(..., predictions=True)", ("observed",))

@@ -19,10 +19,16 @@ _BARS, _MARKS = 30, 6000
 def significance(result: xr.Dataset, *, level: float = 0.05, ax: Any = None, **style: Any) -> Any:
     """Plot what `significance` found: each feature's correlation, as a map, a line or bars.
 
-    Dots mark the features whose q-value is at most `level`, so about that share of them are false.
-    Narrow a field of over two dimensions with `result.sel`. Each of several fields gets a panel.
-    Returns the Axes, or an array of them. Other keywords go to matplotlib's `pcolormesh`, `plot`
-    or `barh`.
+    Parameters
+    ----------
+    result
+        What `significance` gave. Narrow a field of over two dimensions with `result.sel`.
+    level
+        Dots mark the features whose q-value is at most this, so about that share of them are false.
+    ax
+        The Axes to draw on, or an array with one for each field. They are returned.
+    **style
+        For matplotlib's `pcolormesh`, `plot` or `barh`.
     """
     if not (isinstance(result, xr.Dataset) and {"correlation", "q_value"} <= set(result)):
         raise InputError("This plot needs the Dataset that sdrx.significance gives.")

@@ -16,10 +16,11 @@ _ENTRY = re.compile(r"^(\w+(?:, \w+)*)(?: *:.*)?\n((?: +.*\n?)+)", re.M)
 
 
 def descriptions(cls: type) -> dict[str, str]:
-    """The description of each field that has one, on one line."""
+    """The description of each field that has one, on one line. A subclass inherits them."""
     return {
         name: " ".join(text.split())
-        for section in _SECTION.findall(inspect.getdoc(cls) or "")
+        for base in reversed(cls.__mro__)
+        for section in _SECTION.findall(inspect.cleandoc(base.__doc__ or ""))
         for names, text in _ENTRY.findall(section)
         for name in names.split(", ")
     }

@@ -24,54 +24,79 @@ DEFAULT_METHOD = "auto"
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
-    """What a method can do and wants. The framework refuses the rest, and prepares to suit."""
+    """What a method can do and wants. The framework refuses the rest, and prepares to suit.
 
-    #: It cannot fit without a response.
+    Parameters
+    ----------
+    needs_y
+        It cannot fit without a response.
+    classes
+        It takes classes as the response.
+    several
+        It takes several responses.
+    fields
+        From its moments, it takes any number of responses, and heeds `response.weight`. Any other
+        method that takes several is handed the leading components of a y that is a field.
+    reduces_y
+        It reduces a y that is a field for itself, from the rows.
+    given
+        It conditions on the side variables in `block.given` itself. Any other method is handed what
+        they leave of x and y.
+    stratifies
+        Given one categorical variable, it takes the slices of y within each level as its classes.
+        See `SliceMoments.stratum`.
+    unlabelled
+        It uses the rows whose y is NaN.
+    moments
+        It fits from its `needs` alone, and so from merged or saved statistics.
+    whitens
+        It works on whitened x, and is regularised when there are few samples.
+    shrinks
+        The default regularisation is a ridge, so `problem.covariance` need not be the identity.
+        Otherwise it drops minor components.
+    reducible
+        It can work on principal components. Otherwise each working coordinate stands for one
+        feature, `max_rank` is refused, and so are features whose covariance is too large for
+        memory.
+    standardize
+        It gives each feature unit variance first, unless `standardize=False` is passed.
+    unit_scores
+        Scores are made uncorrelated with unit variance.
+    linear
+        Scores are linear in x, so there are directions. None says that it depends on the fit:
+        `given=` and `bootstrap` then ask its `with_directions()` for a form that always has them.
+    predicts
+        It predicts without `link=`: with its own predictor, or else by a linear link.
+    chooses_components
+        `n_components` is "auto" by default, and then the method chooses it from `Folds`. Its
+        details may have "cv_error": for 1, 2, ... components, the error over that of the mean.
+    nested
+        The first k components of any fit are the fit with k components.
+    mean_only
+        It seeks only the directions that move the mean of y, so only those count as found.
+    instead
+        A sentence that points to a better method, for the error when classes are refused.
+    """
+
     needs_y: bool = True
-    #: It takes classes as the response.
     classes: bool = False
-    #: It takes several responses.
     several: bool = False
-    #: From its moments, it takes any number of responses, and heeds `response.weight`. Any other
-    #: method that takes several is handed the leading components of a y that is a field.
     fields: bool = False
-    #: It reduces a y that is a field for itself, from the rows.
     reduces_y: bool = False
-    #: It conditions on the side variables in `block.given` itself. Any other method is handed
-    #: what they leave of x and y.
     given: bool = False
-    #: Given one categorical variable, it takes the slices of y within each level as its classes.
-    #: See `SliceMoments.stratum`.
     stratifies: bool = False
-    #: It uses the rows whose y is NaN.
     unlabelled: bool = False
-    #: It fits from its `needs` alone, and so from merged or saved statistics.
     moments: bool = False
-    #: It works on whitened x, and is regularised when there are few samples.
     whitens: bool = True
-    #: The default regularisation is a ridge, so `problem.covariance` need not be the identity.
-    #: Otherwise it drops minor components.
     shrinks: bool = False
-    #: It can work on principal components. Otherwise each working coordinate stands for one
-    #: feature, `max_rank` is refused, and so are features whose covariance is too large for memory.
     reducible: bool = True
-    #: The default of `standardize`.
     standardize: bool = True
-    #: Scores are made uncorrelated with unit variance.
     unit_scores: bool = True
-    #: Scores are linear in x, so there are directions. None says that it depends on the fit:
-    #: `given=` and `bootstrap` then ask its `with_directions()` for a form that always has them.
     linear: bool | None = True
-    #: It predicts without `link=`: with its own predictor, or else by a linear link.
     predicts: bool = False
-    #: `n_components` is "auto" by default, and then the method chooses it from `Folds`. Its
-    #: details may have "cv_error": for 1, 2, ... components, the error over that of the mean.
     chooses_components: bool = False
-    #: The first k components of any fit are the fit with k components.
     nested: bool = False
-    #: It seeks only the directions that move the mean of y, so only those count as found.
     mean_only: bool = False
-    #: A sentence that points to a better method, for the error when classes are refused.
     instead: str = ""
 
     @property
@@ -84,7 +109,9 @@ class Traits:
 class Method(abc.ABC):
     """A method. Subclass it as a frozen dataclass whose fields are the options.
 
-    The first line of the docstring is the description that `sdrx.methods()` shows.
+    Set `name` to what `method=` is to call it. The first line of the docstring is the description
+    that `sdrx.methods()` shows. Describe the options in a "Parameters" section like NumPy's, for
+    `sdrx methods NAME`.
     """
 
     name: ClassVar[str]

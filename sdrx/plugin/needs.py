@@ -43,24 +43,36 @@ class Need(abc.ABC, Generic[T_co]):
         """The statistic, from the pass that `found` it. x is centred as in the `first` pass."""
 
     def met_by(self, found: Statistics, response: Response) -> bool:
+        """Whether a pass has already gathered it."""
         key = self.key(response)
         return key in found.spans or key in found.groups or key in found.crosses
 
 
 @dataclass(frozen=True)
 class SliceMoments:
-    """The moments of x within each slice that has any rows."""
+    """The moments of x within each slice that has any rows.
 
-    #: The slices' numbers, as the slicer gives them.
+    Attributes
+    ----------
+    number
+        The slices' numbers, as the slicer gives them.
+    fraction
+        Each slice's share of the weight.
+    count
+        Each slice's share of the sample size.
+    mean
+        The means, (slices, p).
+    covariance
+        The covariances, (slices, p, p), if they were asked for.
+    stratum
+        Each slice's level of the side variable, for a method that `stratifies`; or else zeros.
+    """
+
     number: Array
     fraction: Array
-    #: Each slice's share of the sample size.
     count: Array
-    #: (slices, p)
     mean: Array
-    #: (slices, p, p), if they were asked for.
     covariance: Array
-    #: Each slice's level of the side variable, for a method that `stratifies`; or else zeros.
     stratum: Array = field(default_factory=lambda: np.zeros(1, np.intp))
 
     @property
@@ -87,7 +99,15 @@ class SliceMoments:
 
 @dataclass(frozen=True, eq=False)
 class Slices(Need[SliceMoments]):
-    """Means, and if asked covariances, within slices of y: a count or edges. Classes are slices."""
+    """The moments of x within slices of y, as `SliceMoments`. Classes are their own slices.
+
+    Parameters
+    ----------
+    slices
+        How many slices of y, or their edges.
+    covariances
+        Whether to gather the covariance of x in each slice too.
+    """
 
     slices: int | Sequence[float] = 10
     covariances: bool = False
@@ -133,12 +153,20 @@ class Slices(Need[SliceMoments]):
 
 @dataclass(frozen=True)
 class FeatureMoments:
-    """The moments of r functions f of y."""
+    """The moments of r functions f of y.
+
+    Attributes
+    ----------
+    mean
+        Their means, (r,).
+    covariance
+        Their covariance, (r, r).
+    cross
+        The covariance of x with f, (p, r).
+    """
 
     mean: Array
-    #: (r, r)
     covariance: Array
-    #: The covariance of x with f, (p, r).
     cross: Array
 
 
@@ -157,10 +185,14 @@ class Responses(_Columns):
 
     If they are `response.many`, their covariance has only its `diagonal()`. That of very many
     classes is formed only if more than its `diagonal()` is used.
+
+    Parameters
+    ----------
+    turned
+        Whether the method's answer would be the same for any rotation of the responses once they
+        are scaled by `response.scale`. A wide field may then be given as fewer columns.
     """
 
-    #: Whether the method's answer would be the same for any rotation of the responses once they
-    #: are scaled by `response.scale`. A wide field may then be given as fewer columns.
     turned: bool = field(default=False, compare=False)
 
     def key(self, response: Response) -> str:
@@ -199,9 +231,14 @@ RESPONSES = Responses()
 
 @dataclass(frozen=True)
 class Features(_Columns):
-    """Any functions of numeric y. `function` maps (rows, responses) to (rows, r), row by row.
+    """The moments of any functions of numeric y, as `FeatureMoments`.
 
-    It must pickle, and `name` must differ for functions that differ.
+    Parameters
+    ----------
+    name
+        Tells these functions from any others, which must have another.
+    function
+        Maps (rows, responses) to (rows, r), row by row. It must pickle.
     """
 
     name: str
@@ -252,7 +289,15 @@ class Curvature(Need[Array]):
 
 @dataclass(frozen=True)
 class Joint:
-    """The second moments of x and y on some rows, and those rows' share of the weight."""
+    """The second moments of x and y on some rows.
+
+    Attributes
+    ----------
+    fraction
+        The rows' share of the weight.
+    xx, xy, yy
+        The weighted means of the products: (p, p), (p, responses) and (responses, responses).
+    """
 
     fraction: float
     xx: Array
@@ -266,6 +311,11 @@ class Folds(Need[list[tuple[Joint, Joint]]]):
 
     y is what `Responses` gives, and x is standardised on the other rows. The folds do not depend
     on the order of the rows, and are contiguous for a time series.
+
+    Parameters
+    ----------
+    count
+        How many folds.
     """
 
     count: int = 5

@@ -27,13 +27,23 @@ _SCREENINGS = 3
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FeaturePool:
-    """A sample of the rows with some of the features, standardised."""
+    """A sample of the rows with some of the features, standardised.
+
+    Attributes
+    ----------
+    problem
+        The problem that the rows came from.
+    features
+        Ascending positions among `problem.features`.
+    rows
+        The sample, with a column for each of `features`.
+    among
+        How many features these were picked from. A find must stand out among them all.
+    """
 
     problem: Problem
-    #: Ascending positions among `problem.features`.
     features: Array
     rows: Block
-    #: How many features these were picked from. A find must stand out among them all.
     among: int
 
     @staticmethod

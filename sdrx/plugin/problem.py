@@ -40,6 +40,17 @@ class Problem:
 
     x is centred and has `p` columns: whitened if the method whitens, and otherwise scaled. Wide
     data has been reduced to its principal scores. y is in its own units. All of it is read-only.
+
+    Attributes
+    ----------
+    response
+        The kind and the distribution of y.
+    seed
+        For the method's random numbers.
+    n_components
+        How many components to give.
+    auto
+        Whether the method is to choose the number of components, up to `n_components`.
     """
 
     # What `fit_other` calls. The pipeline sets it.
@@ -60,16 +71,12 @@ class Problem:
         self.labels = labels
         # The rows of the projection's columns, or None for bare statistics.
         self.table = table
-        #: The kind and the distribution of y.
         self.response = response
         # From the first pass, which covers every row and defines the columns' mean.
         self.statistics = statistics
         self.projection = projection
-        #: For the method's random numbers.
         self.seed = seed
-        #: How many components to give.
         self.n_components = 1
-        #: Whether the method is to choose the number of components, up to `n_components`.
         self.auto = False
         # Rows that show how they depend on each other, if the first pass kept some.
         self.probe = probe

@@ -124,6 +124,13 @@ def methods() -> MethodList:
 def method(name: str | Method | type[Method], /, **options: Any) -> Method:
     """A method with its options set, accepted wherever a method's name is.
 
+    Parameters
+    ----------
+    name
+        A name from `methods()`, or a method's class or instance.
+    **options
+        Its options, which `sdrx methods NAME` lists.
+
     Examples
     --------
     >>> method("sir", slices=8)

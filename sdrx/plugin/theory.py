@@ -19,16 +19,28 @@ _PAIRED_ROWS = 1500
 
 @dataclass(frozen=True)
 class ChiSquare:
-    """A test whose `statistic / scale` is chi-square on `df` degrees of freedom under its null."""
+    """A test whose `statistic / scale` is chi-square on `df` degrees of freedom under its null.
+
+    Parameters
+    ----------
+    statistic
+        The test statistic.
+    df
+        The degrees of freedom, which need not be whole.
+    assumes
+        What it takes for granted, to follow the word "assumes".
+    scale
+        What the statistic is divided by.
+    """
 
     statistic: float
     df: float
-    #: What it takes for granted, to follow the word "assumes".
     assumes: str = "normal predictors"
     scale: float = 1.0
 
     @property
     def p_value(self) -> float:
+        """The chance of a larger statistic under the null."""
         from scipy.special import chdtrc
 
         if self.df <= 0 or self.scale <= 0:
@@ -38,7 +50,17 @@ class ChiSquare:
 
 @dataclass(frozen=True)
 class Likelihood:
-    """A maximised log-likelihood, and its number of free parameters."""
+    """A maximised likelihood.
+
+    Parameters
+    ----------
+    value
+        The log-likelihood.
+    parameters
+        How many parameters are free.
+    assumes
+        What it takes for granted, to follow the word "assumes".
+    """
 
     value: float
     parameters: int
@@ -50,21 +72,31 @@ class Theory:
     """What is known about a method's sampling distribution. Every part is optional.
 
     The framework refuses these for regularised fits, and for few samples.
+
+    Parameters
+    ----------
+    chi2
+        Given a count, the tests that the dimension is 0, 1, ..., count - 1.
+    weighted_chi2
+        The same, under weaker assumptions.
+    likelihood
+        Given a dimension, which may be 0. It gives the criteria "lrt", "aic" and "bic".
+    coordinates
+        Given some orthonormal bases, the test for each that the directions are orthogonal to it.
+    coordinates_given
+        The same test, for a dimension that is known.
+    sees_trend
+        Whether a linear trend of y in x is a direction that the method can find.
+    default
+        The default criterion, in place of the one that the traits lead to.
     """
 
-    #: Given a count, the tests that the dimension is 0, 1, ..., count - 1.
     chi2: Callable[[Problem, int], Sequence[ChiSquare]] | None = None
-    #: The same, under weaker assumptions.
     weighted_chi2: Callable[[Problem, int], Sequence[ChiSquare]] | None = None
-    #: Given a dimension, which may be 0. It gives the criteria "lrt", "aic" and "bic".
     likelihood: Callable[[Problem, int], Likelihood] | None = None
-    #: Given some orthonormal bases, the test for each that the directions are orthogonal to it.
     coordinates: Callable[[Problem, Sequence[Array]], Sequence[ChiSquare]] | None = None
-    #: The same test, for a dimension that is known.
     coordinates_given: Callable[[Problem, Sequence[Array], int], Sequence[ChiSquare]] | None = None
-    #: Whether a linear trend of y in x is a direction that the method can find.
     sees_trend: bool = True
-    #: The default criterion, in place of the one that the traits lead to.
     default: str | None = None
 
 
@@ -72,7 +104,13 @@ class Theory:
 class Product:
     """The rows' terms `a kron b(g)` of a mean that is zero under some null hypothesis.
 
-    b(g) is g if "linear", (g g' - I) / sqrt(2) if "square", and that less its trace if "traceless".
+    Parameters
+    ----------
+    a, g
+        The two factors, with a row for each row of the block.
+    form
+        b(g) is g if "linear", (g g' - I) / sqrt(2) if "square", and that less its trace if
+        "traceless".
     """
 
     a: Array

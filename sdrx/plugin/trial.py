@@ -10,14 +10,23 @@ from sdrx.numerics.stages import Chain, Predictor, run
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Trial:
-    """The result of `problem.fit_other`, as maps from the columns that it was fitted on."""
+    """The result of `problem.fit_other`, as maps from the columns that it was fitted on.
 
-    #: From the columns to the scores. It starts with an `Affine`, which is all if they are linear.
+    Attributes
+    ----------
+    scores
+        From the columns to the scores. It starts with an `Affine`, which is all if they are linear.
+    n_components
+        How many scores there are.
+    predictor
+        From the scores to y, if the method predicts or was given a link.
+    selected
+        With `select`, a mask of the columns that the scores depend on.
+    """
+
     scores: Chain
     n_components: int
-    #: From the scores to y, if the method predicts or was given a link.
     predictor: Predictor | None
-    #: With `select`, a mask of the columns that the scores depend on.
     selected: Array | None
 
     def predict(self, columns: Array) -> Array:

@@ -69,8 +69,13 @@ __all__ = [
 def checks(method: MethodLike, data: tuple[Any, Any] | None = None) -> list[Callable[..., None]]:
     """The checks that apply to a method. Each is called with it.
 
-    `data` is your own x and numeric y, with one sample dimension and a relation that the method
-    can see. Use it if the method needs labels that `example` lacks.
+    Parameters
+    ----------
+    method
+        A name, or a configured method.
+    data
+        Your own x and numeric y, with one sample dimension and a relation that the method can see.
+        Use it if the method needs labels that `example` lacks.
     """
     traits = configured(method).traits
     applies: dict[Callable[..., None], bool] = {
@@ -101,7 +106,13 @@ def checks(method: MethodLike, data: tuple[Any, Any] | None = None) -> list[Call
 
 
 def check_method(method: MethodLike, data: tuple[Any, Any] | None = None) -> None:
-    """Run every check that applies, on `data` if it is given. The first that fails raises."""
+    """Run every check that applies. The first that fails raises.
+
+    Parameters
+    ----------
+    method, data
+        As in `checks`.
+    """
     for check in checks(method, data):
         check(configured(method))
 
@@ -113,7 +124,14 @@ def parametrize_with_checks(
 ) -> Any:
     """A pytest decorator that passes `method` and `check` to a test, once for each pair.
 
-    `expected_failures` maps a method's name and a check's name to the reason.
+    Parameters
+    ----------
+    methods
+        Names, or configured methods.
+    expected_failures
+        Maps a method's name and a check's name to the reason.
+    data
+        As in `checks`.
     """
     import pytest
 

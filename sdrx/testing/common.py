@@ -21,7 +21,15 @@ ITERATIVE_TOLERANCE = 0.02
 
 
 def example(n: int = 300, seed: int = 0) -> tuple[xr.DataArray, xr.DataArray]:
-    """A small labelled field, and a response with one direction that any method can see."""
+    """A small labelled field, and a response with one direction that any method can see.
+
+    Parameters
+    ----------
+    n
+        The number of samples.
+    seed
+        The seed of their random values.
+    """
     rng = np.random.default_rng(seed)
     values = rng.standard_normal((n, 2, 3))
     index = (values[:, 0, 0] + values[:, 1, 2]) / np.sqrt(2)

@@ -10,9 +10,7 @@ from sdrx.plugin import InputError, Method, check_count
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkMethod(Method):
-    #: The units in each hidden layer.
     width: int = 32
-    #: The most minibatch steps in each stage of training.
     max_steps: int = 20_000
 
     def __post_init__(self) -> None:

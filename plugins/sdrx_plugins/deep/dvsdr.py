@@ -19,7 +19,19 @@ class DVSDR(NetworkMethod):
     """DVSDR (Banijamali et al. 2018): a variational autoencoder whose code also predicts y.
 
     The scores are the encoder's mean, so they are not linear in x. Rows whose y is missing train
-    the autoencoder. y's log likelihood counts `label_weight` times for each feature of x.
+    the autoencoder: mark them with NaN, None or pandas' NA. With several responses, one missing
+    value is enough. `details` has the `steps`, and the `held_out_loss` after every 50.
+
+    Parameters
+    ----------
+    width
+        The units in each hidden layer.
+    max_steps
+        The most minibatch steps in each search, rounded up to 50. The finish, on all the rows,
+        takes at most half as many.
+    label_weight
+        How many times y's log likelihood counts for each feature of x. Lower it for a code that
+        says more about x. Below about 1, structure in x can crowd y out of a short code.
     """
 
     name = "dvsdr"

@@ -20,9 +20,20 @@ _LOOSE, _FIRM = 0.3, 1.5
 class NNSDR(NetworkMethod):
     """NN-SDR (Kapla, Fertl and Bura 2021): the projection on which a network best predicts y.
 
-    A network on many projections gives the start, from the outer product of its gradients. It is
-    then cut down to the leading ones and trained on: all at once with `schedule="refine"`, or the
-    projection and the rest in turns, on different rows, with `"alternate"`.
+    A network on many projections gives the start, from the outer product of its gradients, whose
+    spectrum is the eigenvalues. It is then cut down to the leading ones and trained on. `details`
+    has the `steps`, and the `held_out_loss` after every 50.
+
+    Parameters
+    ----------
+    width
+        The units in each hidden layer.
+    max_steps
+        The most minibatch steps in each search, rounded up to 50. The finish, on all the rows,
+        takes at most half as many.
+    schedule
+        "refine" trains the projection and the rest of the network together. "alternate" trains them
+        in turns, on different rows. They are about equally accurate.
     """
 
     name = "nnsdr"

@@ -32,9 +32,7 @@ from sdrx_plugins.inverse.mean_tests import Regression
 class BasisMethod(Method):
     """A method that regresses x on functions of y. For classes these are the indicators."""
 
-    #: "polynomial", "slices", "fourier", or a function from y to a column for each basis function.
     y_basis: str | Callable[[Array], Array] = "polynomial"
-    #: The polynomial's degree, the number of slices less one, or the number of frequencies.
     degree: int = 3
 
     def __post_init__(self) -> None:

@@ -30,15 +30,32 @@ class Contour(Method):
 
     K is the mean of (z_i - z_j)(z_i - z_j)' over the pairs of rows along which y varies least, and
     the directions are its smallest eigenvectors. The eigenvalues are those of 2I - K, or else 0.
-    The "general" variant pairs the rows of a sample. A regression on all rows then finishes it.
+
+    Parameters
+    ----------
+    variant
+        "simple" compares y at a pair's two ends, and uses every row. It sees trends and bowls, but
+        not waves. "general" takes the variance of y within distance 1 of the line through the pair,
+        so it sees saddles too. It pairs at most 2,000 rows, and with more a regression on them all
+        finishes it.
+    fraction
+        The share of the pairs to keep, from 0.001 to 0.5. On a few dozen rows it is raised, to give
+        about as many pairs as rows.
+
+    Notes
+    -----
+    The simple variant keeps all tied pairs, and averages the matrices of several responses. The
+    general one adds their variances. In many dimensions its tubes hold little but their own two
+    rows, and it nears the simple one.
+
+    `details` has `rows_used` and `pair_fraction`, and the simple variant's `cutoff` in y or the
+    general one's `pairs_examined`.
     """
 
     name = "contour"
     traits = Traits(classes=True, several=True, nested=True)
 
-    #: "simple" looks at y at a pair's two ends, and "general" in a tube around its line.
     variant: str = "simple"
-    #: The share of the pairs to keep.
     fraction: float = 0.05
 
     def __post_init__(self) -> None:

@@ -30,7 +30,14 @@ from sdrx_plugins.inverse.spread_tests import slice_theory
 
 @dataclass(frozen=True, kw_only=True)
 class DR(SecondMomentMethod):
-    """Directional regression (Li and Wang 2007): sees both the means and the spreads of slices."""
+    """Directional regression (Li and Wang 2007): sees both the means and the spreads of slices.
+
+    Parameters
+    ----------
+    slices
+        How many slices of y, or their edges. Each needs well over as many rows as there are
+        features.
+    """
 
     name = "dr"
 

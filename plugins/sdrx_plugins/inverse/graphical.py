@@ -38,13 +38,31 @@ class Graphical(SecondMomentMethod):
 
     Each step finds the pair with the combination that matters least to directional regression, and
     discards that combination unless a permutation test objects. The components span the predictors
-    that are left, and then the discarded combinations, last first. `details` has the steps.
+    that are left, and then the discarded combinations, last first.
+
+    Parameters
+    ----------
+    slices
+        How many slices of y, or their edges. Each needs well over as many rows as there are
+        features.
+    level
+        Merging stops at the first p-value that is no larger than this.
+
+    Notes
+    -----
+    `details` has each step's pair as `first` and `second`, their `first_weight` and
+    `second_weight`, the `score`, the `p_value`, and whether it `merged`. `n_predictors` are left,
+    with the features in `members`. That is only an upper bound on the dimension, since merging
+    stalls where directions share predictors.
+
+    It needs the original features, so it refuses wide data, a ridge and `max_rank`. With under five
+    samples for each, pass `ridge=0`. A feature that is a combination of earlier ones is left out of
+    the merging, and named in the summary.
     """
 
     name = "graphical"
     traits = Traits(classes=True, several=True, nested=True, reducible=False)
 
-    #: Merging stops at the first p-value that is no larger than this.
     level: float = 0.05
 
     def __post_init__(self) -> None:

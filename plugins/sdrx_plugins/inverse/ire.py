@@ -33,14 +33,24 @@ class IRE(Method):
 
     It minimises a discrepancy whose minimum is chi-square, which gives its tests. With too few
     samples to estimate the weights they are equal, and then the directions are those of sir.
+
+    `details.discrepancy` is that minimum. There are no eigenvalues: the directions are ordered by
+    the variance of the slice means.
+
+    Parameters
+    ----------
+    slices
+        How many slices of y, or their edges. The weights have a row for each feature in each slice
+        but one, so few slices serve best.
+    reweight
+        Whether to estimate the weights again from the first fit, and fit once more. That takes one
+        more read of x.
     """
 
     name = "ire"
     traits = Traits(classes=True, several=True, shrinks=True)
 
-    #: How many slices of y, or their edges.
     slices: int | Sequence[float] = 5
-    #: Whether to estimate the weights again from the first fit, and fit once more.
     reweight: bool = True
 
     def __post_init__(self) -> None:

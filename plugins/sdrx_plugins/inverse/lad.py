@@ -31,6 +31,15 @@ class LAD(SecondMomentMethod):
 
     A slice with a singular covariance would make the likelihood unbounded, so it is shrunk
     towards the overall covariance.
+
+    There are no eigenvalues, and a fit with fewer components is not part of one with more.
+    `details` has the `log_likelihood`, and whether the search `converged`.
+
+    Parameters
+    ----------
+    slices
+        How many slices of y, or their edges. Each needs well over as many rows as there are
+        features.
     """
 
     name = "lad"

@@ -19,11 +19,25 @@ class PFC(BasisMethod):
     """Principal fitted components (Cook and Forzani 2008): a normal model of x given y.
 
     x | y ~ N(mu + Gamma beta f(y), Delta), and the directions are Delta^-1 Gamma.
+
+    `details` has the `log_likelihood`.
+
+    Parameters
+    ----------
+    y_basis
+        The functions of y: "polynomial", "slices", "fourier", or your own function, which gives a
+        column for each and treats every value of y on its own. Use "slices" for a heavy-tailed y,
+        whose powers a few rows would rule. Classes always get their indicators.
+    degree
+        The polynomial's degree, the number of slices less one, or the number of frequencies.
+    structure
+        The form of Delta: "unstructured", which gives the directions of `pir`; "diagonal"; or
+        "isotropic", a multiple of I once x is standardised. The last two need no regularisation,
+        but are biased if they are false.
     """
 
     name = "pfc"
 
-    #: The form of Delta: "unstructured", "diagonal" or "isotropic".
     structure: str = "unstructured"
 
     def __post_init__(self) -> None:

@@ -16,6 +16,18 @@ class PIR(BasisMethod):
     """Parametric inverse regression (Bura and Cook 2001): SIR with smooth functions of y.
 
     The eigenvalues are the squared canonical correlations of x with the basis.
+
+    With `y_basis="slices"` it equals `sir`. The longest period of "fourier" is twice the range of
+    y.
+
+    Parameters
+    ----------
+    y_basis
+        The functions of y: "polynomial", "slices", "fourier", or your own function, which gives a
+        column for each and treats every value of y on its own. Use "slices" for a heavy-tailed y,
+        whose powers a few rows would rule. Classes always get their indicators.
+    degree
+        The polynomial's degree, the number of slices less one, or the number of frequencies.
     """
 
     name = "pir"

@@ -11,7 +11,16 @@ from sdrx_plugins.inverse.spread_tests import slice_theory
 
 @dataclass(frozen=True, kw_only=True)
 class SAVE(SecondMomentMethod):
-    """Sliced average variance estimation (Cook and Weisberg 1991): where the spread of x moves."""
+    """Sliced average variance estimation (Cook and Weisberg 1991): where the spread of x moves.
+
+    It is weak on monotone trends, which `dr` sees too.
+
+    Parameters
+    ----------
+    slices
+        How many slices of y, or their edges. Each needs well over as many rows as there are
+        features. The result is sensitive to their number.
+    """
 
     name = "save"
     traits = replace(SecondMomentMethod.traits, stratifies=True)

@@ -28,14 +28,22 @@ from sdrx_plugins.inverse.slicing import independent_contrasts, slice_details
 
 @dataclass(frozen=True, kw_only=True)
 class SIR(Method):
-    """Sliced inverse regression (Li 1991): where the mean of x moves with y; misses even links."""
+    """Sliced inverse regression (Li 1991): where the mean of x moves with y; misses even links.
+
+    The eigenvalues lie between 0 and 1. `details.slice_size` has the sizes of the slices.
+
+    Parameters
+    ----------
+    slices
+        How many slices of y, or their edges. It finds at most one direction fewer. Classes are
+        their own slices.
+    """
 
     name = "sir"
     traits = Traits(
         classes=True, several=True, moments=True, shrinks=True, nested=True, stratifies=True
     )
 
-    #: How many slices of y, or their edges.
     slices: int | Sequence[float] = 10
 
     def __post_init__(self) -> None:

@@ -87,7 +87,6 @@ class SecondMomentMethod(Method):
 
     traits = Traits(classes=True, several=True, moments=True, nested=True)
 
-    #: How many slices of y, or their edges.
     slices: int | Sequence[float] = 5
 
     def __post_init__(self) -> None:

@@ -29,8 +29,15 @@ _DEFAULT_RANK = 10
 class CCA(Method):
     """Canonical correlation analysis (Hotelling 1936): the pairs of scores that correlate most.
 
-    `response_rank` is to y what `max_rank` is to x: how many principal components to work on.
-    The eigenvalues are the squared canonical correlations.
+    The eigenvalues are the squares of `details.canonical_correlations`. Those are of the training
+    samples, and with many columns they are high even for noise.
+
+    Parameters
+    ----------
+    response_rank
+        How many principal components of y to work on, as `max_rank` is for x. By default it works
+        on all of y, but on at most 10 if there are over 128 responses or under five samples for
+        each.
     """
 
     name = "cca"

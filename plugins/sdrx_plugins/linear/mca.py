@@ -18,6 +18,8 @@ class MCA(Method):
 
     The directions are the left singular vectors of the covariance of x with y, and the eigenvalues
     the squared singular values. When x is standardised, so is y.
+
+    `details` has the `singular_values` and each `squared_covariance_fraction`.
     """
 
     name = "mca"

@@ -29,6 +29,9 @@ class OLS(Method):
 
     The components are the canonical variates of x with y, and the eigenvalues their squared
     correlations. Predictions use every coefficient, however few components are kept.
+
+    For a field, the components come from the 10 leading ones of y. With under five samples for each
+    feature it is ridge regression, and `details.ridge` has the amount.
     """
 
     name = "ols"

@@ -12,7 +12,11 @@ from sdrx_plugins.linear.selection import first_few
 
 @dataclass(frozen=True, kw_only=True)
 class PCA(Method):
-    """Principal component analysis (Pearson 1901): the directions of most variance; ignores y."""
+    """Principal component analysis (Pearson 1901): the directions of most variance; ignores y.
+
+    It depends on the units of x unless `standardize=True`. The scores' variances are the
+    eigenvalues, and `details.explained_variance_ratio` has each one's share.
+    """
 
     name = "pca"
     traits = Traits(

@@ -11,7 +11,11 @@ from sdrx_plugins.linear.selection import cross_validated
 
 @dataclass(frozen=True, kw_only=True)
 class PCR(Method):
-    """Principal component regression (Massy 1965): least squares on the leading components."""
+    """Principal component regression (Massy 1965): least squares on the leading components.
+
+    It misses a signal in a direction of small variance. By default it chooses the number of
+    components as `pls` does, and `details.cv_error` shows how.
+    """
 
     name = "pcr"
     traits = Traits(

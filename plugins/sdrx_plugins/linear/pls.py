@@ -32,8 +32,17 @@ _MOST_CHOSEN = 40
 class PLS(Method):
     """Partial least squares (Wold 1975): the directions that covary most with y, in turn.
 
-    This is the covariance form of Dayal and MacGregor (1997), which equals NIPALS. When x is
-    standardised, so are several numeric responses. `details` has each feature's VIP.
+    This is the covariance form of Dayal and MacGregor (1997), which equals NIPALS. SIMPLS differs
+    for several responses. When x is standardised, so are several numeric responses. Once y is
+    fitted exactly, further components follow the variance that is left in x.
+
+    By default it keeps the fewest components, of at most 40, whose five-fold error is within 0.01%
+    of the least. `details.cv_error` has that error over that of the mean, averaged over the
+    responses. For wide data all folds share the principal scores, so measure skill with
+    `cross_validate`.
+
+    `details` also has each feature's `vip`, and each component's `explained_variance_ratio` of x
+    and `explained_y_ratio`.
     """
 
     name = "pls"
