@@ -26,10 +26,7 @@ Pick: TypeAlias = Callable[[Block], Block]
 def distribution(table: Table, pick: Pick) -> Atoms:
     """The values: all of them, or for a large chunked y, enough to `resolve` any quantile."""
     if table.size <= GATHER_LIMIT or not table.is_lazy:
-        block = table.gather(pick)
-        if block is None or not len(block):
-            refuse_few_rows()
-        return Atoms.of(block.y[:, 0], block.weight)
+        return _gathered(table, pick)
     # Until something is read, all of y is in the one gap below infinity.
     unread = Atoms(
         values=np.array([np.inf]),
@@ -38,6 +35,23 @@ def distribution(table: Table, pick: Pick) -> Atoms:
         gap_rows=np.array([table.size]),
     )
     return _refined(table, pick, unread, np.array([0]))
+
+
+def _gathered(table: Table, pick: Pick) -> Atoms:
+    """Unlike `Table.gather`, this copies y once and its row numbers never."""
+    parts = table.reduce(functools.partial(_values, pick), 2**22) or refuse_few_rows()
+    values, weights = zip(*parts, strict=True)
+    if not len(y := np.concatenate(values)):
+        refuse_few_rows()
+    if weights[0] is not None:
+        return Atoms.of(y, np.concatenate(weights))
+    y.sort()
+    return Atoms.of_sorted(y)
+
+
+def _values(pick: Pick, block: Block) -> list[tuple[Array, Array | None]]:
+    block = pick(block)
+    return [(block.y[:, 0], block.weight)]
 
 
 def resolve(

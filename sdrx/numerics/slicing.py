@@ -31,13 +31,17 @@ class Atoms:
     @classmethod
     def of(cls, y: Array, weight: Array | None) -> Atoms:
         if weight is None:
-            values = np.sort(y)
-            if (values[1:] != values[:-1]).all():
-                return cls(values=values, mass=np.ones(len(y), np.uint8))
-            last = np.flatnonzero(np.append(values[1:] != values[:-1], True))
-            return cls(values=values[last], mass=np.diff(last, prepend=-1))
+            return cls.of_sorted(np.sort(y))
         values, index = np.unique(y, return_inverse=True)
         return cls(values=values, mass=np.bincount(index, weight))
+
+    @classmethod
+    def of_sorted(cls, y: Array) -> Atoms:
+        """From ascending values of equal weight."""
+        if (differs := y[1:] != y[:-1]).all():
+            return cls(values=y, mass=np.ones(len(y), np.uint8))
+        last = np.flatnonzero(np.append(differs, True))
+        return cls(values=y[last], mass=np.diff(last, prepend=-1))
 
     @cached_property
     def cumulative(self) -> Array:
@@ -122,7 +126,7 @@ def edges_of_sorted(ascending: Array, rows: Array, count: int) -> Array:
     run = max(1, int(rows.min()) // count)
     heavy = (ascending[:, run:] == ascending[:, :-run]) & (ascending[:, run:] < np.inf)
     for i in np.flatnonzero(heavy.any(axis=1) | (rows <= count)):
-        atoms = Atoms.of(ascending[i, : rows[i]], None)
+        atoms = Atoms.of_sorted(ascending[i, : rows[i]])
         ends = np.unique(atoms.locate(slice_targets(atoms, count)))[:-1][: count - 1]
         edges[i, : len(ends)], edges[i, len(ends) :] = atoms.values[ends], np.inf
     return edges
