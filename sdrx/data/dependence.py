@@ -6,6 +6,7 @@ measure throughout is the product of their autocorrelations (Bartlett 1935).
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +21,7 @@ from sdrx.data.table import Block
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.series import (
-    autocorrelation,
+    Autocorrelation,
     correlation_time,
     correlation_times,
     persists,
@@ -74,28 +75,34 @@ def inflation_of(blocks: Blocks, row: Array, x: Array, noise: Array) -> Array:
     inflation = _within_cells(cell, x, noise)
     if blocks.ordered and max(blocks.length) > 1:
         (in_x, filled), (in_noise, _) = (_on_grid(cell, shape, values) for values in (x, noise))
-        inflation *= inflation_on_grid(in_x, in_noise, filled)
+        inflation *= inflation_on_grid(in_x[None], in_noise[None], filled)[0]
     return inflation
 
 
 def inflation_on_grid(x: Array, noise: Array, filled: Array) -> Array:
-    """The part of `inflation_of` that comes from neighbouring cells. It takes leading axes."""
-    memory, cells = np.ones((*x.shape[: -1 - filled.ndim], x.shape[-1])), filled.sum()
-    for axis in np.flatnonzero(np.array(filled.shape) > 1).tolist():
-        own = autocorrelation(noise, filled, axis, np.ones(noise.shape[-1]))
-        if (lasts := persists(own[..., 1, :], cells)).any():
-            time = correlation_time(autocorrelation(x, filled, axis) * own)
-            memory *= np.where(lasts[..., None], time, 1)
+    """The part of `inflation_of` that comes from neighbouring cells, for a first axis of sets."""
+    memory, cells = np.ones((len(x), x.shape[-1])), filled.sum()
+    for axis, size in enumerate(filled.shape):
+        of_noise = Autocorrelation(noise, filled, axis)
+        if len(sets := np.flatnonzero(persists(of_noise.first.mean(axis=1, keepdims=True), cells))):
+            of_x = of_noise if x is noise else Autocorrelation(x, filled, axis)
+            products = functools.partial(_with_noise, of_x, of_noise)
+            memory[sets] *= correlation_time(products, sets, x.shape[-1], size)
     return unbiased(memory, cells)
+
+
+def _with_noise(
+    of_x: Autocorrelation, of_noise: Autocorrelation, sets: Array, lags: range
+) -> Array:
+    return np.asarray(of_x.each(sets, lags) * of_noise.mean(sets, lags))
 
 
 def of_series(x: Array, y: Array) -> tuple[Array, Array, Array]:
     """The inflation, length and gap that `find_blocks` gives each of many complete series.
 
-    x and y are (series, steps, columns), and all may share one x. Every column must vary.
+    x and y are `standard_columns` as (series, steps, columns), and all may share one x.
     """
     steps = y.shape[1]
-    x, y = standard_columns(x), standard_columns(y)
     memory, slowest = correlation_times(x, y, np.ones(steps, bool))
     length, gap = _length_and_gap(memory, slowest, (steps,))
     return unbiased(memory[:, 0], steps), length[:, 0], gap[:, 0]

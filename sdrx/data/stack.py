@@ -26,6 +26,12 @@ class Side:
     #: (sets, 3, columns): the extremes of the centred values, and their products at a lag of 1.
     glance: Array
 
+    @classmethod
+    def of(cls, products: Array, *, mean: Array, glance: Array) -> Side:
+        total = products.sum(axis=1)
+        covariance = total[:, :-1, :-1] / total[:, -1:, -1:]
+        return cls(mean=mean, covariance=covariance, products=products, glance=glance)
+
     def __getitem__(self, sets: Array) -> Side:
         return Side(**{own.name: picked(getattr(self, own.name), sets) for own in fields(self)})
 
@@ -36,39 +42,62 @@ class Stack:
 
     x: Side
     y: Side
-    #: The covariance of x with y.
-    cross: Array
+    #: (sets, runs, features, responses): for each run of rows, the products of centred x and y.
+    crossed: Array
     #: (sets, responses, rows): y as it was given, but infinite on rows that are not used.
     observed: Array
     #: (sets,): how many rows are used.
     rows: Array
     #: Where each run of rows starts, and where the last ends.
     bounds: tuple[int, ...]
-    #: (columns + 1, rows) for each set: centred x or y, and then ones; but 0 on rows not used.
+    #: (columns + 1, rows) for each set: x or y about the mean of all the rows, and then ones.
     _x_rows: Array
     _y_rows: Array
     #: Which of the sets in those two these are, so that taking some of them copies no rows.
     _sets: Array
+    #: (sets, 1, rows): a mask of the rows that are used, unless all are.
+    _used: Array | None = None
 
     @classmethod
-    def of(
-        cls, x: Array, y: Array, *, used: Array | None = None, bounds: tuple[int, ...] = ()
-    ) -> Stack:
-        """From (sets, columns, rows) of any numbers, and perhaps a (sets, rows) mask to use."""
-        observed, bounds = np.ascontiguousarray(y, np.float64), bounds or (0, y.shape[-1])
-        rows = np.full(len(y), y.shape[-1]) if used is None else used.sum(axis=-1)
-        y_rows, of_y, _ = _centred(observed, used, bounds)
-        x_rows, of_x, cross = _centred(x, used, bounds, y_rows[:, :-1])
+    def of(cls, x: Array, y: Array, *, bounds: tuple[int, ...]) -> Stack:
+        """From (sets, columns, rows) of any numbers."""
+        observed = np.ascontiguousarray(y, np.float64)
+        y_rows, of_y, _ = _centred(observed, bounds)
+        x_rows, of_x, crossed = _centred(x, bounds, y_rows[:, :-1])
         return cls(
             x=of_x,
             y=of_y,
-            cross=cross / rows[:, None, None],
-            observed=observed if used is None else np.where(used[:, None], observed, np.inf),
-            rows=rows,
+            crossed=crossed,
+            observed=observed,
+            rows=np.full(len(y), y.shape[-1]),
             bounds=bounds,
             _x_rows=x_rows,
             _y_rows=y_rows,
             _sets=np.arange(len(y)),
+        )
+
+    def within(self, used: Array, sums: Array) -> Stack:
+        """The rows of a (sets, rows) mask, from their `sums`. x stays about this stack's mean."""
+        p, rows = self.features, sums[:, -1, -1]
+        mean = sums[:, -1, :-1] / rows[:, None]
+        products = sums[:, None].copy()
+        products[:, 0, :-1, :-1] -= sums[:, :-1, -1:] * mean[:, None]
+        products[..., -1, :-1] = products[..., :-1, -1] = 0
+
+        def side(columns: Array, origin: Array | float) -> Side:
+            with_ones = np.append(columns, -1)
+            own = products[..., with_ones[:, None], with_ones]
+            return Side.of(own, mean=origin + mean[:, columns], glance=np.empty((1, 3, 0)))
+
+        return replace(
+            self,
+            x=side(np.arange(p), 0.0),
+            y=side(np.arange(p, mean.shape[1]), self.y.mean),
+            crossed=products[..., :p, p:-1],
+            observed=np.where(used[:, None], self.observed, np.inf),
+            rows=rows.astype(np.intp),
+            bounds=(0, self.length),
+            _used=used[:, None],
         )
 
     def __len__(self) -> int:
@@ -78,9 +107,8 @@ class Stack:
         """Some ascending sets."""
         if len(sets) == len(self):
             return self
-        own: Any = {
-            k: picked(getattr(self, k), sets) for k in ("cross", "observed", "rows", "_sets")
-        }
+        names = "crossed", "observed", "rows", "_sets", "_used"
+        own: Any = {k: picked(v, sets) for k in names if (v := getattr(self, k)) is not None}
         return replace(self, x=self.x[sets], y=self.y[sets], **own)
 
     @property
@@ -90,7 +118,22 @@ class Stack:
 
     @property
     def features(self) -> int:
-        return int(self.cross.shape[1])
+        return int(self.crossed.shape[2])
+
+    @functools.cached_property
+    def cross(self) -> Array:
+        """The covariance of x with y."""
+        return np.asarray(self.crossed.sum(axis=1) / self.rows[:, None, None])
+
+    def sums(self) -> Array:
+        """(sets, runs, columns, columns): each run's products of centred x and y, and then ones."""
+        p, x = self.features, self.x.products
+        size = p + self.y.products.shape[-1]
+        found = np.empty((*self.crossed.shape[:2], size, size))
+        found[..., :p, :p], found[..., p:, p:] = x[..., :p, :p], self.y.products
+        found[..., :p, p:-1], found[..., :p, -1] = self.crossed, x[..., :p, -1]
+        found[..., p:, :p] = found[..., :p, p:].mT
+        return found
 
     @functools.cached_property
     def ascending(self) -> Array:
@@ -98,11 +141,31 @@ class Stack:
         return np.sort(self.observed[:, 0])
 
     def x_of(self, sets: Array, ones: bool = False) -> Array:
-        """(sets, features, rows): the centred x of some ascending sets, and perhaps the ones."""
-        return picked(self._x_rows, self._sets[sets])[:, : None if ones else -1]
+        """(sets, features, rows): some ascending sets' centred x, and perhaps ones; 0 if unused."""
+        rows = picked(self._x_rows, self._sets[sets])
+        if self._used is not None:
+            rows = rows * picked(self._used, sets)
+            rows[:, :-1] -= picked(self.x.mean, sets)[..., None] * rows[:, -1:]
+        return rows if ones else rows[:, :-1]
 
     def y_of(self, sets: Array) -> Array:
-        return picked(self._y_rows, self._sets[sets])[:, :-1]
+        if self._used is None:
+            return picked(self._y_rows, self._sets[sets])[:, :-1]
+        centred = picked(self.observed, sets) - picked(self.y.mean, sets)[..., None]
+        return np.where(picked(self._used, sets), centred, 0)
+
+    def sums_over(self, places: Array, counted: Array) -> Array:
+        """As `sums`, for the (runs, rows) places that a (sets, runs, rows) mask counts."""
+        p, size = self.features, self.features + self._y_rows.shape[1]
+
+        def products(sets: Array) -> tuple[Array]:
+            rows = np.empty((len(sets), size, *places.shape))
+            rows[:, :p] = self.x_of(sets, ones=True).take(places, axis=-1)[:, :p]
+            rows[:, p:-1], rows[:, -1] = self.y_of(sets).take(places, axis=-1), counted[sets]
+            rows[:, :-1] *= rows[:, -1:]
+            return (rows.swapaxes(1, 2) @ np.moveaxis(rows, 1, -1),)
+
+        return tiled(products, len(self), max(size * places.size, self._x_rows[0].size))[0]
 
     def tiled(self, function: Callable[[Array], tuple[Any, ...]]) -> list[Array]:
         """The arrays that a function gives for ascending sets, taken few enough for the cache."""
@@ -115,35 +178,29 @@ def runs_of(values: Array, bounds: tuple[int, ...]) -> list[Array]:
 
 
 def _centred(
-    values: Array, used: Array | None, bounds: tuple[int, ...], other: Array | None = None
+    values: Array, bounds: tuple[int, ...], other: Array | None = None
 ) -> tuple[Array, Side, Array]:
-    """The centred rows, all that is measured on them, and their products with `other` rows."""
-    count, columns, length = (len(values if used is None else used), *values.shape[1:])
-    found, ones = np.empty((count, columns + 1, length)), np.ones(length)
+    """The centred rows, all that is measured on them, and each run's products with `other` rows."""
+    count, columns, length = values.shape
+    found, share = np.empty((count, columns + 1, length)), np.full(length, 1 / length)
     products = np.empty((count, len(bounds) - 1, columns + 1, columns + 1))
-    glance = np.zeros((count, 3, columns))
+    glance = np.empty((count, 3, columns))
     other = np.empty((1, 0, length)) if other is None else other
 
     # Each tile is measured while it is in the cache.
     def centre(sets: Array) -> tuple[Array, Array]:
-        whole, mask = picked(found, sets), ones if used is None else 1.0 * picked(used, sets)
-        tile = whole[:, :-1]
-        tile[...], whole[:, -1] = picked(values, sets), mask
-        mean = tile @ mask[..., None] / mask.sum(axis=-1)[..., None, None]
-        tile -= mean
-        if used is None:
-            seen = picked(glance, sets)
-            seen[:, 0], seen[:, 1] = tile.min(axis=-1), tile.max(axis=-1)
-            seen[:, 2] = np.vecdot(tile[..., 1:], tile[..., :-1])
-        else:
-            tile *= mask[:, None]
+        whole, seen = picked(found, sets), picked(glance, sets)
+        tile, partner = whole[:, :-1], other if count == 1 else picked(other, sets)
+        tile[...], whole[:, -1] = picked(values, sets), 1
+        mean = tile @ share
+        tile -= mean[..., None]
+        seen[:, 0], seen[:, 1] = tile.min(axis=-1), tile.max(axis=-1)
+        seen[:, 2] = np.vecdot(tile[..., 1:], tile[..., :-1])
         for run, rows in enumerate(runs_of(whole, bounds)):
             np.matmul(rows[:, :-1], rows.mT, out=picked(products, sets)[:, run, :-1])
-        return mean[..., 0], tile @ (other if count == 1 else picked(other, sets)).mT
+        runs = zip(runs_of(tile, bounds), runs_of(partner, bounds), strict=True)
+        return mean, np.stack([a @ b.mT for a, b in runs], axis=1)
 
-    mean, cross = tiled(centre, count, (columns + 1) * length)
-    products[..., -1, :-1] = products[..., :-1, -1]
-    products[..., -1, -1] = np.add.reduceat(ones if used is None else 1.0 * used, bounds[:-1], -1)
-    total = products.sum(axis=1)
-    covariance = total[:, :-1, :-1] / total[:, -1:, -1:]
-    return found, Side(mean=mean, covariance=covariance, products=products, glance=glance), cross
+    mean, crossed = tiled(centre, count, (columns + 1) * length)
+    products[..., -1, :-1], products[..., -1, -1] = products[..., :-1, -1], np.diff(bounds)
+    return found, Side.of(products, mean=mean, glance=glance), crossed

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from sdrx.data.stack import Stack, runs_of
 from sdrx.groupwise.screening import Dependence
 from sdrx.groupwise.solving import StackedFit
-from sdrx.groupwise.stretches import fold_bounds, fold_masks
+from sdrx.groupwise.stretches import Stretches, fold_bounds
 from sdrx.numerics import Array
 from sdrx.numerics.distances import allow_for_scaling, left_out, usual_of_rows, with_ridge
 from sdrx.numerics.stacks import picked
 from sdrx.pipeline.ordinary import MEASURED_ROWS
 
 
-def usual_distances(fit: StackedFit, dependence: Dependence) -> Array:
+def usual_distances(fit: StackedFit, dependence: Dependence, stretches: Stretches) -> Array:
     """(groups, 3, 2). See `numerics.distances`."""
     step = -(-fit.stack.length // MEASURED_ROWS)
     rows = len(range(0, fit.stack.length, step))
@@ -34,43 +35,35 @@ def usual_distances(fit: StackedFit, dependence: Dependence) -> Array:
             allow_for_scaling(values, share, picked(trace, among[sets]), n)
         return (usual_of_rows(values, share, np.minimum(n, rows)),)
 
+    if step > 1:
+        x, y = fit.stack.x_of(np.arange(len(fit.stack))), fit.stack.observed
+        thin = Stack.of(x[..., ::step], y[..., ::step], bounds=fold_bounds(stretches.length, step))
+        stretches = replace(stretches, stack=thin, step=step)
     for ordered in True, False:
         if len(among := np.flatnonzero(dependence.ordered == ordered)):
-            stack = fit.stack[among]
-            own = stack, step, picked(fit.weights, among), picked(scale, among)
+            stack = stretches.stack[among]
+            own = stack, picked(fit.weights, among), picked(scale, among)
             if ordered:
-                distances = _by_folds(*own, dependence.gap[among])
+                distances = _by_folds(*own, picked(stretches.training_sums_of_x(), among))
             else:
                 distances = functools.partial(_by_rows, *own, share)
             (found[among],) = stack.tiled(functools.partial(usual, distances, among))
     return found
 
 
-def _by_rows(
-    stack: Stack, step: int, weights: Array, scale: Array, share: Array, sets: Array
-) -> Array:
-    x = stack.x_of(sets)[..., ::step]
+def _by_rows(stack: Stack, weights: Array, scale: Array, share: Array, sets: Array) -> Array:
+    x = stack.x_of(sets)
     scores = (picked(weights, sets).mT @ x).mT
     return left_out((x * picked(scale, sets)[..., None]).mT, scores, scores, share)
 
 
-def _by_folds(
-    stack: Stack, step: int, weights: Array, scale: Array, gaps: Array
-) -> Callable[[Array], Array]:
-    """Gives some groups' `left_out_by_folds`.
+def _by_folds(stack: Stack, weights: Array, scale: Array, sums: Array) -> Callable[[Array], Array]:
+    """Gives some groups' `left_out_by_folds`, from the sums of x on each fold's training rows.
 
     The scores are linear, so a fold's moments of x give one matrix that takes each of its held-out
     rows to the terms whose squares add up to T^2 and to Q.
     """
-    length, p, count = stack.length, stack.features, weights.shape[-1]
-    if step > 1:
-        x, y = stack.x_of(np.arange(len(stack)))[..., ::step], stack.observed[..., ::step]
-        stack = Stack.of(x, y, bounds=fold_bounds(length, step))
-    sums = stack.x.products.sum(axis=1, keepdims=True) - stack.x.products
-    if len(spaced := np.flatnonzero(gaps)):
-        sums = np.broadcast_to(sums, (len(stack), *sums.shape[1:])).copy()
-        training, held_out = fold_masks(length, step, gaps[spaced])
-        sums[spaced] -= _within_gaps(stack[spaced], ~(training | held_out))
+    p, count = stack.features, weights.shape[-1]
     mean, weights = sums[..., :-1, -1:] / sums[..., -1:, -1:], weights[:, None]
     with_scores = sums[..., :-1, :-1] @ weights / sums[..., -1:, -1:]
     second = weights.mT @ with_scores
@@ -94,17 +87,3 @@ def _by_folds(
         return np.stack([np.einsum("gij,gij->gj", side, side) for side in sides], axis=1)
 
     return distances
-
-
-def _within_gaps(stack: Stack, unused: Array) -> Array:
-    """For each group and fold, the sums of products of the rows in a (groups, folds, rows) mask."""
-    places = [np.flatnonzero(rows) for rows in unused.sum(axis=0)]
-
-    def products(sets: Array) -> tuple[Array]:
-        x, found = stack.x_of(sets, ones=True), []
-        for fold, at in enumerate(places):
-            rows = x.take(at, axis=-1)
-            found.append((rows * picked(unused, sets)[:, fold, at][:, None]) @ rows.mT)
-        return (np.stack(found, axis=1),)
-
-    return stack.tiled(products)[0]

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from sdrx.data.dependence import inflation_on_grid
+from sdrx.data.labels import Labels
 from sdrx.data.stack import Stack
 from sdrx.groupwise.screening import Dependence, well_posed
 from sdrx.groupwise.solving import StackedFit, solve_stack
-from sdrx.groupwise.stretches import fold_masks
+from sdrx.groupwise.stretches import Stretches
 from sdrx.numerics import Array
 from sdrx.numerics.calibration import PROBABILITIES, quantiles_of, trust_in
 from sdrx.numerics.intervals import Errors, Reach
@@ -24,9 +25,12 @@ from sdrx.plugin import Method
 from sdrx.tuning.calibration import ROWS_PER_PARAMETER, optimism_for, usual_distance
 from sdrx.tuning.held_out import ENOUGH, FOLDS
 
+# A fold's moments are differences of sums, which lose digits if it keeps less of a variance.
+_KEPT_VARIANCE = 1e-4
+
 
 def errors_of(
-    fit: StackedFit, dependence: Dependence, method: Method, options: Options
+    fit: StackedFit, dependence: Dependence, stretches: Stretches, method: Method, options: Options
 ) -> tuple[Errors, Array]:
     """The errors, whose arrays have a first axis of groups; and a mask of groups to fit alone."""
     stack, p, n = fit.stack, fit.problem.p, dependence.n
@@ -36,7 +40,8 @@ def errors_of(
     if len(few := np.flatnonzero(n < ROWS_PER_PARAMETER * p)):
         y, optimism[few] = y.copy(), 1
         settled = replace(options, n_components=fit.count)
-        values[few], y[few], aside[few] = _held_out(fit, few, dependence[few], method, settled)
+        folds, labels = _folds_of(stretches, few, dependence[few]), fit.problem.labels
+        values[few], y[few], aside[few] = _held_out(folds, labels, method, settled)
         worth[few] = _worth_by_errors(y[few] - values[few], dependence[few])
     share = np.full(stack.length, 1 / stack.length)
 
@@ -71,38 +76,65 @@ def errors_of(
     return errors, aside
 
 
-def _held_out(
-    fit: StackedFit, sets: Array, dependence: Dependence, method: Method, options: Options
-) -> tuple[Array, Array, Array]:
-    """Each row's prediction by the fold that left it out, and its y, both about that fold's mean.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _StackFolds:
+    stack: Stack
+    #: (groups, folds, rows): masks.
+    training: Array
+    held_out: Array
+    #: The `Stack.sums` of the training rows.
+    sums: Array
+    #: A mask of the groups that a plain fit would split otherwise.
+    irregular: Array
 
-    The third result masks the groups whose folds a plain fit would treat otherwise.
-    """
-    stack, labels, everyone = fit.stack[sets], fit.problem.labels, np.arange(len(sets))
-    x, aside = stack.x_of(everyone), dependence.n >= ENOUGH
-    shape = (len(sets), FOLDS, stack.length)
-    training, held_out = (
-        np.broadcast_to(masks, shape).copy()
-        for masks in fold_masks(stack.length, 1, dependence.gap)
-    )
+
+def _folds_of(stretches: Stretches, sets: Array, dependence: Dependence) -> _StackFolds:
+    stack, irregular = stretches.stack[sets], dependence.n >= ENOUGH
+    training, sums = stretches.training[sets], stretches.training_sums[sets]
+    held_out = np.broadcast_to(stretches.held_out, training.shape).copy()
     if len(dealt := np.flatnonzero(~dependence.ordered)):
         # Independent rows are dealt out in the order of y.
         rank = np.argsort(np.argsort(stack.observed[dealt]))
         held_out[dealt] = rank % FOLDS == np.arange(FOLDS)[:, None]
         training[dealt] = ~held_out[dealt]
-        aside[dealt] |= has_ties(stack.ascending[dealt])
-    values, y = np.zeros((2, *stack.observed.shape))
+        irregular[dealt] |= has_ties(stack.ascending[dealt])
+        every_row = np.tile(np.arange(stack.length), (FOLDS, 1))
+        sums[dealt] = stack[dealt].sums_over(every_row, training[dealt])
+    return _StackFolds(
+        stack=stack, training=training, held_out=held_out, sums=sums, irregular=irregular
+    )
+
+
+def _held_out(
+    folds: _StackFolds, labels: Labels, method: Method, options: Options
+) -> tuple[Array, Array, Array]:
+    """Each row's prediction by the fold that left it out, and its y, both about that fold's mean.
+
+    The third result masks the groups whose folds a plain fit would treat otherwise.
+    """
+    stack, aside = folds.stack, folds.irregular.copy()
+    # For each fold, what takes x and the ones to its prediction.
+    lines = np.zeros((len(stack), FOLDS, stack.features + 1))
+    y_means = np.zeros((len(stack), 1, FOLDS))
     for fold in range(FOLDS):
-        rows = Stack.of(x, stack.observed, used=training[:, fold])
+        rows = stack.within(folds.training[:, fold], folds.sums[:, fold])
+        y_means[..., fold] = rows.y.mean
         aside |= ~well_posed(rows, labels)
+        for own, whole in (rows.x, stack.x), (rows.y, stack.y):
+            aside |= (diagonal(own.covariance) < _KEPT_VARIANCE * diagonal(whole.covariance)).any(1)
         if not len(regular := np.flatnonzero(~aside)):
             break
         fits, aside[regular] = solve_stack(rows[regular], labels, method, options)
-        for own in fits:
-            at, slopes = regular[own.sets], own.coefficients.mT
-            predicted = slopes @ picked(x, at) - slopes @ own.stack.x.mean[..., None]
-            values[at] += predicted * held_out[at, fold, None]
-            y[at] += (stack.observed[at] - own.stack.y.mean[..., None]) * held_out[at, fold, None]
+        for fit in fits:
+            at, slopes = regular[fit.sets], fit.coefficients[..., 0]
+            lines[at, fold, :-1], lines[at, fold, -1] = slopes, -np.vecdot(slopes, fit.stack.x.mean)
+
+    def held_out(sets: Array) -> tuple[Array, Array]:
+        mask, x = 1.0 * picked(folds.held_out, sets), stack.x_of(sets, ones=True)
+        values = np.einsum("gfr,gfr->gr", picked(lines, sets) @ x, mask)[:, None]
+        return values, picked(stack.observed, sets) - picked(y_means, sets) @ mask
+
+    values, y = stack.tiled(held_out)
     return values, y, aside
 
 

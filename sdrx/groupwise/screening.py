@@ -68,15 +68,15 @@ def _in_range(variance: Array) -> Array:
 
 def screened(stack: Stack, labels: Labels) -> tuple[Array, Dependence]:
     """The sets that can be fitted together, and the dependence among the rows of each."""
-    columns, length, has_y = probed_columns(stack.features), stack.length, labels.y is not None
+    length, has_y, probed = stack.length, labels.y is not None, probed_columns(stack.features)
+    columns = slice(None) if len(probed) == stack.features else probed
     x_coded, x_lasts = _at_a_glance(stack.x, length, columns)
     y_coded, y_lasts = _at_a_glance(stack.y, length) if has_y else (x_coded, x_lasts)
     regular = well_posed(stack, labels) & ~x_coded & ~y_coded
 
-    def probe(sets: Array) -> tuple[Array, Array]:
-        x = stack.x_of(sets)
-        x = (x if len(columns) == x.shape[1] else x[:, columns]).mT
-        return x, stack.y_of(sets).mT if has_y else x
+    def standard(sets: Array) -> tuple[Array, Array]:
+        x = _standard(stack.x_of(sets), stack.x[sets], columns)
+        return x, _standard(stack.y_of(sets), stack.y[sets]) if has_y else x
 
     blocks = labelled_blocks(labels)
     ordered = np.full(len(stack), blocks.ordered)
@@ -85,14 +85,15 @@ def screened(stack: Stack, labels: Labels) -> tuple[Array, Dependence]:
         ties = has_ties(first)
         # Few groups pass this, unless they are series that have no dates.
         for i in np.flatnonzero(regular & (ties | (x_lasts & y_lasts))):
-            (x,), (y,) = probe(np.array([i]))
+            one = np.array([i])
+            x, (y,) = stack.x_of(one)[0, columns].T, standard(one)[1]
             rows = Block(x, stack.observed[i].T, None, np.arange(length))
-            found = unlabelled_blocks(labels, blocks, rows, standard_columns(y), exact=True)
+            found = unlabelled_blocks(labels, blocks, rows, y, exact=True)
             ordered[i], regular[i] = found.ordered, found.kind != "groups"
 
     inflation, (size, gap) = np.ones(len(stack)), np.zeros((2, len(stack)), int)
     if len(sets := np.flatnonzero(regular & ordered & x_lasts)):
-        measured = stack[sets].tiled(lambda some: _measured(*probe(sets[some]), len(some)))
+        measured = stack[sets].tiled(lambda some: _measured(*standard(sets[some]), len(some)))
         inflation[sets], size[sets], gap[sets] = measured
     dependence = Dependence(
         ordered=ordered,
@@ -115,8 +116,21 @@ def _at_a_glance(
     """Which sets may hold a code for missing, and in which some of the columns may persist."""
     low, high, lagged = side.glance.swapaxes(0, 1)
     coded = is_code(np.hstack([low + side.mean, high + side.mean])).any(axis=1)
-    variance = diagonal(side.covariance)
+    correlation = lagged / (length - 1) / diagonal(side.covariance)
     # Wild values are tamed first, which may bring out a persistence that they hide here.
-    wild = (np.maximum(-low, high) ** 2 > 0.999 * WILDEST**2 * variance)[:, columns].any(axis=1)
-    correlation = lagged / (length - 1) / variance
-    return np.asarray(coded), wild | persists(1.001 * correlation[:, columns], length)
+    lasts = _may_be_wild(side, columns) | persists(1.001 * correlation[:, columns], length)
+    return np.asarray(coded), lasts
+
+
+def _may_be_wild(side: Side, columns: Array | slice) -> Array:
+    farthest = np.maximum(-side.glance[:, 0], side.glance[:, 1])
+    wild = farthest**2 > 0.999 * WILDEST**2 * diagonal(side.covariance)
+    return np.asarray(wild[:, columns].any(axis=1))
+
+
+def _standard(rows: Array, side: Side, columns: Array | slice = slice(None)) -> Array:
+    """The `standard_columns` of centred (sets, columns, rows), by moments that are known."""
+    standard = (rows[:, columns] * diagonal(side.covariance)[:, columns, None] ** -0.5).mT
+    if (wild := _may_be_wild(side, columns)).any():
+        standard[wild] = standard_columns(standard[wild])
+    return np.asarray(standard)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
 
 import numpy as np
 
 from sdrx.data.blocks import Blocks
 from sdrx.data.folds import masks_of
+from sdrx.data.stack import Stack
 from sdrx.data.table import Block
 from sdrx.numerics import Array
 from sdrx.tuning.held_out import FOLDS
@@ -18,11 +20,51 @@ def fold_bounds(length: int, step: int = 1) -> tuple[int, ...]:
     return (0, *np.cumsum(_masks(length, step, 0)[1].sum(axis=1)).tolist())
 
 
-def fold_masks(length: int, step: int, gaps: Array) -> tuple[Array, Array]:
-    """(groups, folds, rows): masks of the training rows; and (folds, rows), of those held out."""
-    distinct, which = np.unique(gaps, return_inverse=True)
-    masks = np.array([_masks(length, step, int(gap)) for gap in distinct])
-    return masks[which, 0], masks[0, 1]
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Stretches:
+    """The folds of a stack whose runs are the `fold_bounds`. Each group has its own gap."""
+
+    stack: Stack
+    gaps: Array
+    #: The stack has the rows that are `step` apart, of a series of this length.
+    length: int
+    step: int = 1
+
+    @property
+    def held_out(self) -> Array:
+        """(folds, rows): a mask."""
+        return np.asarray(_masks(self.length, self.step, 0)[1])
+
+    @functools.cached_property
+    def training(self) -> Array:
+        """(groups, folds, rows): a mask."""
+        distinct, which = np.unique(self.gaps, return_inverse=True)
+        masks = [_masks(self.length, self.step, int(gap))[0] for gap in distinct]
+        return np.asarray(np.array(masks)[which])
+
+    @functools.cached_property
+    def training_sums(self) -> Array:
+        """The `Stack.sums` of each fold's training rows."""
+        sums = self.stack.sums()
+        sums = sums.sum(axis=1, keepdims=True) - sums
+        if len(spaced := np.flatnonzero(self.gaps)):
+            sums[spaced] -= self._within_gaps(spaced)
+        return np.asarray(sums)
+
+    def training_sums_of_x(self) -> Array:
+        """Those of x and the ones, which groups without gaps share if they share x."""
+        if not self.gaps.any():
+            return np.asarray(self.stack.x.products.sum(1, keepdims=True) - self.stack.x.products)
+        columns = np.append(np.arange(self.stack.features), -1)
+        return np.asarray(self.training_sums[..., columns[:, None], columns])
+
+    def _within_gaps(self, groups: Array) -> Array:
+        # A narrower gap lies within the widest, so each fold has few places to look at.
+        widest = ~np.logical_or(*_masks(self.length, self.step, int(self.gaps.max())))
+        places = np.argsort(~widest, kind="stable")[:, : widest.sum(axis=1).max()]
+        folds = np.arange(len(places))[:, None]
+        unused = ~self.training[:, folds, places] & widest[folds, places]
+        return self.stack[groups].sums_over(places, unused[groups])
 
 
 @functools.lru_cache(256)

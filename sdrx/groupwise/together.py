@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,7 @@ from sdrx.groupwise.distances import usual_distances
 from sdrx.groupwise.measuring import errors_of
 from sdrx.groupwise.screening import Dependence, screened
 from sdrx.groupwise.solving import StackedFit, solve_stack
-from sdrx.groupwise.stretches import fold_bounds
+from sdrx.groupwise.stretches import Stretches, fold_bounds
 from sdrx.model.bundles import Bundle, PerGroup
 from sdrx.numerics import Array
 from sdrx.numerics.intervals import Errors
@@ -85,11 +84,12 @@ def _model(
     for name, matrix in estimate.importance.items():
         mixed = fit.weights @ fit.root @ picked(matrix, fit.sets)[:, : fit.count]
         details[name] = (FEATURE,), _each(np.sqrt(np.vecdot(mixed, mixed) * fit.problem.p) / scale)
+    stretches = Stretches(stack=stack, gaps=dependence.gap, length=stack.length)
     predictor, errors, failed = None, None, np.zeros(len(stack), bool)
     if predicts:
         predictor = Predictor((Affine(_each(slopes), _each(stack.y.mean)),))
         details["score_coefficients"] = (COMPONENT, RESPONSE), _each(slopes)
-        errors, failed = errors_of(fit, dependence, method, options)
+        errors, failed = errors_of(fit, dependence, stretches, method, options)
     rank = fit.problem.p
     details |= {"rank": rank, "ridge": 0.0, "max_rank": rank}
     details["effective_samples"] = _each(dependence.n)
@@ -118,7 +118,7 @@ def _model(
         slopes=_each(fit.direct) if predicts and fit.direct is not None else None,
         selected=None,
         score_precision=_each(fit.precision * signs * signs.mT),
-        usual_distances=_each(usual_distances(fit, dependence)),
+        usual_distances=_each(usual_distances(fit, dependence, stretches)),
         details=details,
     )
     return model, failed
@@ -151,7 +151,6 @@ def _detail(fit: StackedFit, detail: Any) -> Any:
 
 
 def _notes(labels: Labels, n: Array, rows: int) -> Any:
-    @functools.cache
     def notes(size: float) -> tuple[str, ...]:
         return labels.notes if size == rows else (*labels.notes, size_note(size, "stretches"))
 

@@ -132,7 +132,7 @@ def merged(bundles: Sequence[Bundle]) -> Bundle:
     if len(bundles) == 1 and (np.diff(bundles[0].numbers) > 0).all():
         return bundles[0]
     sizes, numbers = list(map(len, bundles)), np.concatenate([own.numbers for own in bundles])
-    order = np.argsort(numbers)
+    order = slice(None) if (np.diff(numbers) > 0).all() else np.argsort(numbers)
 
     def joined(*leaves: Any) -> Any:
         first = leaves[0]

@@ -1,14 +1,19 @@
 """Autocorrelation along the axes of a grid of cells, some of which may be empty.
 
-Values have the axes of the grid, and then columns. Any leading axes hold separate data sets.
+Values have a first axis of separate data sets, then the axes of the grid, and then columns.
+They are centred, with 0 in the cells that are not `filled`.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import diagonal
@@ -23,6 +28,8 @@ _CLEAR = 3.0
 # A correlation time falls short by about this, over the number of them in the data.
 _LOST_TIMES = 5
 _PERSISTENCES = 1 - np.geomspace(1, 0.01, 12)
+# Lags are taken in rounds that start at these. The last has all the rest, from a transform.
+_ROUNDS = 1, 9, 25, 49
 
 
 def some_columns(values: Array, count: int) -> Array:
@@ -56,86 +63,124 @@ def persists(correlations: Array, pairs: float) -> Any:
     return correlations.max(axis=-1, initial=0) > chance
 
 
-def autocorrelation(values: Array, filled: Array, axis: int, weight: Array | None = None) -> Array:
-    """(lags, columns) for centred values with 0 where not `filled`; or (lags, 1), their mean.
+class Autocorrelation:
+    """That of each column along one axis, worked out only for the lags that are asked for.
 
     A lag's value is tapered by the root of its share of the pairs, so a product of two has that
-    share once, as the variance of a mean does. The mean takes a `weight` for each column.
+    share once, as the variance of a mean does.
     """
+
+    def __init__(self, values: Array, filled: Array, axis: int) -> None:
+        self._lines, self._size = _padded_lines(values, axis), filled.shape[axis]
+        self._taper = _taper(filled, axis)
+        squares, lagged = _lag_products(self._lines, range(2), self._size).transpose(2, 0, 1)
+        #: (sets, columns): the sums of squares, and the values at a lag of 1.
+        self.squares = np.maximum(squares, 1e-300)
+        self.first = lagged / self.squares * self._taper[1]
+
+    def each(self, sets: Array, lags: range) -> Array:
+        """(sets, columns, lags)"""
+        products = _lag_products(picked(self._lines, sets), lags, self._size)
+        return np.asarray(products / picked(self.squares, sets)[..., None] * self._taper[lags])
+
+    def mean(self, sets: Array, lags: range, weight: Array | None = None) -> Array:
+        """(sets, 1, lags): over the columns, which may have a `weight` in each of the sets."""
+        squares = picked(self.squares, sets)
+        weight = np.ones(squares.shape) if weight is None else weight
+        mixing = (weight / weight.sum(axis=-1, keepdims=True) / squares)[:, None]
+        products = _lag_products(picked(self._lines, sets), lags, self._size, mixing)
+        return np.asarray(products * self._taper[lags])
+
+
+def _padded_lines(values: Array, axis: int) -> Array:
+    """(sets, lines, columns, cells) along one axis of a grid that has one or two, and then 0s."""
+    lines = values.mT[:, None] if values.ndim == 3 else np.moveaxis(values, axis + 1, -1)
+    size = lines.shape[-1]
+    padded = np.empty((*lines.shape[:-1], size + min(size, _ROUNDS[-1] - 1)))
+    padded[..., :size], padded[..., size:] = lines, 0
+    return padded
+
+
+def _taper(filled: Array, axis: int) -> Array:
+    """For each lag from 0 to the length of the axis."""
     size = filled.shape[axis]
-
-    def power(series: Array) -> Array:
-        waves = np.fft.rfft(_lines(series, filled, axis), 2 * size)
-        return np.asarray((waves.real**2 + waves.imag**2).sum(axis=-3))
-
-    spectra = power(values)
-    # The spectrum adds up to the sum of squares, and each inner frequency stands for two.
-    squares = (spectra.sum(axis=-1) - (spectra[..., 0] + spectra[..., -1]) / 2) / size
-    unit = 1 / np.maximum(squares, 1e-300)
-    if weight is None:
-        spectra *= unit[..., None]
-    else:
-        spectra = (unit * weight / weight.sum(axis=-1, keepdims=True))[..., None, :] @ spectra
-    pairs: Array = np.arange(size, 0, -1)
+    pairs: Array = np.arange(size, -1, -1) * (filled.size / size)
     if not filled.all():
-        pairs = np.maximum(np.fft.irfft(power(filled[..., None]))[0, :size], 1)
-    return np.asarray(np.fft.irfft(spectra)[..., :size] / np.sqrt(pairs / pairs[0])).mT
+        lines = _padded_lines(filled[None, ..., None], axis)
+        pairs = _lag_products(lines, range(size + 1), size)[0, 0]
+    return np.asarray(np.sqrt(pairs[0] / np.maximum(pairs, 1)))
 
 
-def first_lag(values: Array, filled: Array, axis: int) -> tuple[Array, Array]:
-    """Each column's `autocorrelation` at a lag of 1, and its sum of squares."""
-    lines, present = _lines(values, filled, axis), _lines(filled[..., None], filled, axis)
-    pairs = max(1, np.count_nonzero(present[..., 1:] & present[..., :-1]))
-    squares = np.vecdot(lines, lines).sum(axis=-2)
-    products = np.vecdot(lines[..., 1:], lines[..., :-1]).sum(axis=-2)
-    return products / np.maximum(squares, 1e-300) * math.sqrt(filled.sum() / pairs), squares
+def _lag_products(lines: Array, lags: range, size: int, mixing: Array | None = None) -> Array:
+    """(sets, columns, lags): the sums of products of cells so far apart, or `mixing` times them."""
+
+    def pooled(values: Array) -> Array:
+        values = values.sum(axis=1)
+        return values if mixing is None else np.asarray(mixing @ values)
+
+    if lags.stop > _ROUNDS[-1]:
+        waves = np.fft.rfft(lines[..., :size], 2 * size)
+        return np.fft.irfft(pooled(waves.real**2 + waves.imag**2))[..., lags.start : lags.stop]
+    shape, strides = (*lines.shape[:-1], len(lags), size), (*lines.strides, lines.strides[-1])
+    later = as_strided(lines[..., lags.start :], shape, strides, writeable=False)
+    return pooled(np.vecdot(later, lines[..., None, :size]))
 
 
-def _lines(values: Array, filled: Array, axis: int) -> Array:
-    """(lines, columns, cells): the values along one axis of a grid that has one or two."""
-    if filled.ndim == 1:
-        return values.mT[..., None, :, :]
-    return np.moveaxis(values, axis - 3, -1)
+def correlation_time(
+    products: Callable[[Array, range], Array], sets: Array, columns: int, size: int
+) -> Array:
+    """(sets, columns): the sum of correlations over lags on both sides, while they stay positive.
 
-
-def correlation_time(products: Array) -> Array:
-    """The sum of autocorrelations over lags on both sides, as far as they stay positive."""
-    later = products[..., 1:, :]
-    return np.asarray(
-        1 + 2 * (later * np.logical_and.accumulate(later > 1e-3, axis=-2)).sum(axis=-2)
-    )
+    `products` gives them as (sets, columns, lags), for the sets whose sums have not yet ended.
+    """
+    time, lasts = np.ones((len(sets), columns)), np.ones((len(sets), columns, 1), bool)
+    for start, stop in itertools.pairwise([*(lag for lag in _ROUNDS if lag < size), size]):
+        if not len(at := np.flatnonzero(lasts.any(axis=(1, 2)))):
+            break
+        values = products(sets[at], range(start, stop))
+        positive = np.logical_and.accumulate((values > 1e-3) & lasts[at], axis=-1)
+        time[at] += 2 * np.vecdot(values, positive)
+        lasts[at] = positive[..., -1:]
+    return time
 
 
 def correlation_times(x: Array, y: Array, filled: Array) -> tuple[Array, Array]:
     """(sets, axes): the correlation time of x with the noise in y, and the slowest of any kind.
 
-    y has one leading axis of data sets. So has x, where a length of 1 is shared by them all.
+    If x has one data set, all those of y share it.
     """
-    memory, slowest = np.ones((2, len(y), filled.ndim))
-    cells, alike = int(filled.sum()), np.ones(y.shape[-1])
-    noise, known = np.empty_like(y), np.zeros(len(y), bool)
-
-    def lasting(values: Array, among: Array, axis: int) -> Array:
-        return np.asarray(persists(first_lag(picked(values, among), filled, axis)[0], cells))
-
-    for axis in range(filled.ndim):
-        first, squares = first_lag(x, filled, axis)
-        sets = np.flatnonzero(np.broadcast_to(persists(first, cells), len(y)))
-        if not len(sets):
+    times, cells = np.ones((2, len(y), filled.ndim)), int(filled.sum())
+    # The noise is 0 until y is seen to persist along some axis.
+    noise, known = np.zeros(y.shape), np.zeros(len(y), bool)
+    for axis, size in enumerate(filled.shape):
+        of_x = Autocorrelation(x, filled, axis)
+        if not (x_lasts := np.broadcast_to(persists(of_x.first, cells), len(y))).any():
             continue
-        # Where only some features persist, those decide.
-        of_x = autocorrelation(picked(x, sets), filled, axis, picked(squares * first**2, sets))
-        of_y = autocorrelation(picked(y, sets), filled, axis, alike)
-        some = sets[lasting(y, sets, axis)]
-        if len(new := some[~known[some]]):
-            noise[new], known[new] = noise_of(y[new], picked(x, new), filled, axis), True
-        if len(some) and len(some := some[lasting(noise, some, axis)]):
-            of_noise = autocorrelation(noise[some], filled, axis, alike)
-            both = picked(of_x, np.searchsorted(sets, some)) * of_noise
-            memory[some, axis] = correlation_time(both)[:, 0]
-        # A resample must also keep the dependence of x alone.
-        slowest[sets, axis] = correlation_time(of_x * np.maximum(of_x, of_y))[:, 0]
-    return memory, np.maximum(memory, slowest)
+        of_y = Autocorrelation(y, filled, axis)
+        both_last = x_lasts & persists(of_y.first, cells)
+        if len(new := np.flatnonzero(both_last & ~known)):
+            noise[new], known[new] = noise_of(picked(y, new), picked(x, new), filled, axis), True
+        of_noise = Autocorrelation(noise, filled, axis)
+        all_last = both_last & persists(of_noise.first, cells)
+        products = functools.partial(_with_x, of_x, of_y, of_noise, all_last)
+        times[:, x_lasts, axis] = correlation_time(products, np.flatnonzero(x_lasts), 2, size).T
+    return times[0], times.max(axis=0)
+
+
+def _with_x(
+    of_x: Autocorrelation,
+    of_y: Autocorrelation,
+    of_noise: Autocorrelation,
+    noise_lasts: Array,
+    sets: Array,
+    lags: range,
+) -> Array:
+    """(sets, 2, lags): the autocorrelation of x times the noise's, and times the slowest one."""
+    # Where only some features persist, those decide.
+    x = of_x.mean(sets, lags, picked(of_x.squares * of_x.first**2, sets))
+    noise = of_noise.mean(sets, lags) * noise_lasts[sets, None, None]
+    # A resample must also keep the dependence of x alone.
+    return np.asarray(x * np.hstack([noise, np.maximum(x, of_y.mean(sets, lags))]))
 
 
 def unbiased(time: Array, cells: float) -> Array:
@@ -151,30 +196,59 @@ def noise_of(y: Array, x: Array, filled: Array, axis: int) -> Array:
 
     Plain least squares would take slow noise for signal, since slow predictors can mimic it. So
     the line is fitted to differences between neighbours, with the best share of each taken from the
-    next (Hildreth and Lu 1960), and slopes that chance could give are left out. The leading axis is
-    as for `correlation_times`.
+    next (Hildreth and Lu 1960), and slopes that chance could give are left out. x may be shared.
     """
-    flat = x.reshape(len(x), -1, x.shape[-1]).mT
-    count = min(_COMPONENTS, x.shape[-1], int(filled.sum()) // _CELLS_EACH)
+    features, width = x.shape[-1], x.shape[-1] + y.shape[-1]
+    count = min(_COMPONENTS, features, int(filled.sum()) // _CELLS_EACH)
     place, order = np.arange(filled.size).reshape(filled.shape), (axis, 0)
     present, place = np.moveaxis(filled, *order), np.moveaxis(place, *order)
     paired = present[1:] & present[:-1]
     pairs = int(paired.sum())
     if not count or pairs <= count + 1:
         return y
-    both = np.empty((len(y), count + y.shape[-1], filled.size))
-    both[:, :count] = np.linalg.eigh(flat @ flat.mT)[1][..., -count:].mT @ flat
-    both[:, count:] = y.reshape(len(y), filled.size, -1).mT
-    now, before = (both.take(at[paired], axis=-1) for at in (place[1:], place[:-1]))
-    now -= now.mean(axis=-1, keepdims=True)
-    before -= before.mean(axis=-1, keepdims=True)
-    rho, cross = _PERSISTENCES[:, None, None, None], now @ before.mT
-    sums = now @ now.mT - rho * (cross + cross.mT) + rho**2 * (before @ before.mT)
-    slopes = _clear_slopes(sums, count, pairs)
-    noise = both[:, count:] - slopes.mT @ both[:, :count]
+    both = np.empty((len(y), width, filled.size))
+    both[:, :features] = x.reshape(len(x), filled.size, -1).mT
+    both[:, features:] = y.reshape(len(y), filled.size, -1).mT
+    gram = both @ both.mT
+    # This takes x to its components, and leaves y as it is.
+    turn = np.zeros((len(y), width, count + y.shape[-1]))
+    axes = np.linalg.eigh(gram[: len(x), :features, :features])[1][..., -count:]
+    turn[:, :features, :count], turn[:, features:, count:] = axes, np.eye(y.shape[-1])
+    terms = turn.mT @ _pair_products(both, gram, place[1:][paired], place[:-1][paired]) @ turn
+    slopes = _clear_slopes(_of_differences(terms, count), count, pairs)
+    noise = both[:, features:] - (axes @ slopes).mT @ both[:, :features]
     # An exact fit leaves only rounding, which may well be smooth.
-    noise *= noise.std(axis=(1, 2), keepdims=True) > 1e-6
+    noise *= np.vecdot(noise, noise).mean(axis=1)[:, None, None] > 1e-12 * filled.size
     return np.asarray(noise.mT.reshape(y.shape))
+
+
+def _pair_products(values: Array, gram: Array, now: Array, before: Array) -> Array:
+    """Centred sums of products over pairs of cells: of the later, across both ways, of the earlier.
+
+    The values are (sets, columns, cells), and `gram` has their products over all the cells.
+    """
+
+    def side(cells: Array) -> tuple[Array, Array, Array]:
+        """Their values, their sums over the root of their number, and their centred products."""
+        run = cells[0] + np.arange(len(cells))
+        own = values[..., run[0] : run[-1] + 1] if (cells == run).all() else values.take(cells, -1)
+        sums = own @ np.full((len(cells), 1), len(cells) ** -0.5)
+        # Few cells lack a neighbour, so it is quicker to take those away.
+        spare = np.concatenate([np.delete(values, cells, axis=-1), sums], axis=-1)
+        return own, sums, gram - spare @ spare.mT
+
+    (later, later_sums, of_later), (earlier, earlier_sums, of_earlier) = side(now), side(before)
+    cross = later @ earlier.mT - later_sums * earlier_sums.mT
+    return np.stack([of_later, cross + cross.mT, of_earlier])
+
+
+def _of_differences(terms: Array, count: int) -> Array:
+    """From `_pair_products`, those of each later cell less each persistence times the earlier."""
+    # Components past the rank of x hold only rounding.
+    own = np.arange(count)
+    terms[..., own, own] += 1e-14 * terms[..., own, own].sum(axis=-1, keepdims=True)
+    terms[0][..., own, own] += 1e-100
+    return np.tensordot((-_PERSISTENCES[:, None]) ** np.arange(3), terms, 1)
 
 
 def _clear_slopes(sums: Array, count: int, pairs: int) -> Array:
@@ -183,8 +257,6 @@ def _clear_slopes(sums: Array, count: int, pairs: int) -> Array:
     Each round judges the slopes at the persistence of what the clear ones leave so far.
     """
     xx, xy = sums[..., :count, :count], sums[..., :count, count:]
-    # Components past the rank of x hold only rounding.
-    xx = xx + (1e-14 * diagonal(xx).sum(axis=-1) + 1e-100)[..., None, None] * np.eye(count)
     yy = diagonal(sums)[..., count:].sum(axis=-1)
     found, kept = np.zeros(xy.shape[1:]), np.zeros((sums.shape[1], count), bool)
     sets, best = np.arange(len(kept)), yy.argmin(axis=0)

@@ -9,8 +9,9 @@ import numpy as np
 
 from sdrx.numerics import Array
 
-# The rows of so many numbers stay in a core's cache while several steps go over them.
-_TILE_VALUES = 2**17
+# The rows of so many numbers stay in the cache while several steps go over them. With fewer, NumPy
+# would keep the interpreter's lock through products that have under 500 results.
+_TILE_VALUES = 2**19
 
 
 def picked(values: Array, sets: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from sdrx.data.blocks import labelled_blocks
 from sdrx.data.labels import Labels
 from sdrx.data.response import Response
-from sdrx.data.stack import Stack, runs_of
+from sdrx.data.stack import Stack
 from sdrx.data.table import Block, Table, read_only
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import diagonal
@@ -188,7 +188,7 @@ class StackedProblem:
 
     def _fold_sums(self, count: int) -> tuple[Array, Array, Array]:
         """By fold and group, the sums of x and y and of their products; and each fold's rows."""
-        stack, p, row = self.stack, self.p, np.arange(self.stack.length)
+        stack, row = self.stack, np.arange(self.stack.length)
         # Folds go by the row's number or by the rank of its y, which are the same for this block.
         ranked = Block(np.zeros((len(row), 1)), 1.0 * row[:, None], None, row)
         fold = Response(self.labels, Table.of_block(ranked)).folds(count)(ranked)
@@ -203,15 +203,5 @@ class StackedProblem:
             stack = Stack.of(x, y, bounds=bounds)
         elif bounds != stack.bounds:
             stack = Stack.of(stack.x_of(everyone), stack.observed, bounds=bounds)
-
-        def with_y(sets: Array) -> tuple[Array]:
-            x, y = (runs_of(own, bounds) for own in (stack.x_of(sets), stack.y_of(sets)))
-            return (np.concatenate([a @ b.mT for a, b in zip(x, y, strict=True)], axis=2),)
-
-        of_x, of_y = (side.products.swapaxes(0, 1) for side in (stack.x, stack.y))
-        sums = np.empty((len(rows), len(stack), p + 1))
-        second = np.empty((*sums.shape, p + 1))
-        sums[..., :p], sums[..., p] = of_x[..., -1, :-1], of_y[..., 1, 0]
-        second[..., :p, :p], second[..., p, p] = of_x[..., :-1, :-1], of_y[..., 0, 0]
-        second[..., :p, p] = second[..., p, :p] = stack.tiled(with_y)[0].transpose(2, 0, 1)
-        return sums, second, rows
+        sums = stack.sums().swapaxes(0, 1)
+        return sums[..., -1, :-1], sums[..., :-1, :-1], rows

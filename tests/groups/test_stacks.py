@@ -128,6 +128,13 @@ def test_awkward_groups_are_their_plain_fits_too(method, dim, alone):
     assert {5, 6, 7, 8, 9, 12, 13} <= set(alone) and not {0, 1, 2, 3, 14, 17} & set(alone)
 
 
+def test_a_fold_that_holds_all_of_a_variance(alone):
+    x, y = cells(4, 60, persistence=(0.8, 0.8))
+    x[0, 12:, 0], x[1, 30, 1], y[2, 50] = 280.1, 3.3e7, 4.1e6
+    check(x, y, method="pls")
+    assert alone == [0, 1, 2]
+
+
 def test_a_warning_comes_from_the_group_that_has_it():
     x, y = cells(3)
     x[1, :, 0] = 1.0 * (y[1] > y[1].median())
