@@ -32,7 +32,9 @@ class GroupSheet:
 
     def part(self, position: int) -> dict[str, Any]:
         """The keyword arguments that hold one group's data."""
-        cell = dict(zip(self.dims, np.unravel_index(position, self.numbers.shape), strict=True))
+        # xarray is far quicker with Python's integers than with NumPy's.
+        place = map(int, np.unravel_index(position, self.numbers.shape))
+        cell = dict(zip(self.dims, place, strict=True))
         return arguments_of({role: taken(value, cell=cell) for role, value in self.inputs.items()})
 
     def singles(self) -> Iterator[GroupSheet]:

@@ -28,8 +28,9 @@ Outcome: TypeAlias = tuple[Any, list[Warning]]
 
 #: Seconds of jobs that are timed here, and of work left that outlasts the start of a process.
 TRIAL_SECONDS, LONG_SECONDS = 0.1, 2.0
-# Another process is sent so many jobs at a time, so that it need not wait for the next.
-_QUEUED = 4
+# Jobs go to another process in batches of about the trial's length, since sending one costs as much
+# as a small fit. It has so many batches at a time, so that it need not wait for the next.
+_QUEUED = 3
 _THREAD_LIMITS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "BLIS")]
 
 
@@ -88,34 +89,46 @@ def locally(
         done = timed + 1
         work_left = seconds / max(1, timed) * (count() - done)
         if helpers and seconds >= TRIAL_SECONDS and work_left >= LONG_SECONDS:
-            yield from _with_helpers(work, jobs, count, done, helpers)
+            size = 1 + int(timed * TRIAL_SECONDS / max(seconds, 1e-9))
+            yield from _with_helpers(work, jobs, count, done=done, size=size, helpers=helpers)
 
 
 def _with_helpers(
     work: Callable[[Any], Any],
-    jobs: Iterable[Any],
+    jobs: Iterator[Any],
     count: Callable[[], float],
+    *,
     done: int,
+    size: int,
     helpers: int,
 ) -> Iterator[Outcome]:
-    """This process takes each job for which the others are too busy, as they are while starting."""
+    """This process takes each batch for which the others are too busy, as while they start."""
     # Unlike those of multiprocessing, these processes do not run the user's script again.
     from joblib.externals.loky import ProcessPoolExecutor
 
     pool = ProcessPoolExecutor(helpers, env=dict.fromkeys(_THREAD_LIMITS, "1"))
-    pending: set[Future[Outcome]] = set()
+    pending: set[Future[list[Outcome]]] = set()
     try:
-        for begun, job in enumerate(jobs, done + 1):
+        while batch := list(itertools.islice(jobs, size)):
             finished, pending = wait(pending, timeout=0)
-            yield from (future.result() for future in finished)
-            # Near the end, no job waits in a queue while this process would be idle.
-            if len(pending) < min(_QUEUED * helpers, count() - begun + helpers - 1):
-                pending.add(pool.submit(recorded, work, job))
+            for future in finished:
+                yield from future.result()
+            done += len(batch)
+            # Near the end, no batch waits in a queue while this process would be idle.
+            if len(pending) < min(_QUEUED * helpers, (count() - done) / size + helpers - 1):
+                pending.add(pool.submit(_in_helper, work, batch))
             else:
-                yield recorded(work, job)
-        yield from (future.result() for future in as_completed(pending))
+                yield from _each_recorded(work, batch)
+        for future in as_completed(pending):
+            yield from future.result()
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def _in_helper(work: Callable[[Any], Any], batch: Sequence[Any]) -> list[Outcome]:
+    # Each fit would otherwise set this limit and lift it again.
+    with single_threaded_blas():
+        return _each_recorded(work, batch)
 
 
 def on_cluster(
@@ -189,7 +202,11 @@ def _share_of(
     *values: Any,
 ) -> list[Outcome]:
     jobs = cut(dict(zip(roles, values, strict=True)))
-    return [recorded(work, job) for job in itertools.islice(jobs, share, None, shares)]
+    return _each_recorded(work, itertools.islice(jobs, share, None, shares))
+
+
+def _each_recorded(work: Callable[[Any], Any], jobs: Iterable[Any]) -> list[Outcome]:
+    return [recorded(work, job) for job in jobs]
 
 
 def recorded(work: Callable[[Any], Any], job: Any) -> Outcome:
