@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from sdrx.data.stack import Stack, runs_of
 from sdrx.groupwise.screening import Dependence
 from sdrx.groupwise.solving import StackedFit
-from sdrx.groupwise.stretches import Stretches, fold_bounds
+from sdrx.groupwise.stretches import Stretches
 from sdrx.numerics import Array
 from sdrx.numerics.distances import allow_for_scaling, left_out, usual_of_rows, with_ridge
 from sdrx.numerics.stacks import picked
@@ -35,24 +34,23 @@ def usual_distances(fit: StackedFit, dependence: Dependence, stretches: Stretche
             allow_for_scaling(values, share, picked(trace, among[sets]), n)
         return (usual_of_rows(values, share, np.minimum(n, rows)),)
 
-    if step > 1:
-        x, y = fit.stack.x_of(np.arange(len(fit.stack))), fit.stack.observed
-        thin = Stack.of(x[..., ::step], y[..., ::step], bounds=fold_bounds(stretches.length, step))
-        stretches = replace(stretches, stack=thin, step=step)
     for ordered in True, False:
         if len(among := np.flatnonzero(dependence.ordered == ordered)):
-            stack = stretches.stack[among]
-            own = stack, picked(fit.weights, among), picked(scale, among)
+            stack, own = fit.stack[among], (picked(fit.weights, among), picked(scale, among))
             if ordered:
-                distances = _by_folds(*own, picked(stretches.training_sums_of_x(), among))
+                folds = stretches.thinned(step)
+                sums = picked(folds.training_sums_of_x(), among)
+                distances = _by_folds(folds.stack[among], *own, sums)
             else:
-                distances = functools.partial(_by_rows, *own, share)
+                distances = functools.partial(_by_rows, stack, step, *own, share)
             (found[among],) = stack.tiled(functools.partial(usual, distances, among))
     return found
 
 
-def _by_rows(stack: Stack, weights: Array, scale: Array, share: Array, sets: Array) -> Array:
-    x = stack.x_of(sets)
+def _by_rows(
+    stack: Stack, step: int, weights: Array, scale: Array, share: Array, sets: Array
+) -> Array:
+    x = stack.x_of(sets)[..., ::step]
     scores = (picked(weights, sets).mT @ x).mT
     return left_out((x * picked(scale, sets)[..., None]).mT, scores, scores, share)
 

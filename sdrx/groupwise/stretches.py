@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,6 +29,14 @@ class Stretches:
     #: The stack has the rows that are `step` apart, of a series of this length.
     length: int
     step: int = 1
+
+    def thinned(self, step: int) -> Stretches:
+        """The same folds, of the rows that are `step` apart."""
+        if step == 1:
+            return self
+        x, y = self.stack.x_of(np.arange(len(self.stack))), self.stack.observed
+        stack = Stack.of(x[..., ::step], y[..., ::step], bounds=fold_bounds(self.length, step))
+        return replace(self, stack=stack, step=step)
 
     @property
     def held_out(self) -> Array:

@@ -111,9 +111,11 @@ def test_without_y(alone):
     assert alone == []
 
 
-@pytest.mark.parametrize(("rows", "features"), [(2100, 3), (400, 40)])
-def test_long_and_wide_groups(rows, features):
-    check(*cells(3, rows, features), method="pls")
+@pytest.mark.parametrize(
+    ("rows", "features", "dim"), [(2100, 3, "time"), (2100, 3, "step"), (400, 40, "time")]
+)
+def test_long_and_wide_groups(rows, features, dim):
+    check(*cells(3, rows, features, dim=dim), method="pls")
 
 
 @pytest.mark.parametrize("method", ["sir", "pls"])
