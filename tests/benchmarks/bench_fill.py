@@ -1,6 +1,7 @@
 """missing="fill" with a tenth of the cells missing: its cost and its skill, beside other ways."""
 
 import numpy as np
+import xarray as xr
 
 import sdrx
 from tests.benchmarks.harness import allocated, peer, row, seconds, table
@@ -40,6 +41,51 @@ def compare(n, p):
         row(name, seconds(call, 2), allocated(call), float(skill))
 
 
-def main(shapes=((100_000, 20), (20_000, 500), (500, 64_800))):
+def patches(shape, side, rng):
+    """A mask of squares that cover about a tenth of each map."""
+    gaps = np.zeros(shape, bool)
+    for own in gaps:
+        while own.mean() < 0.095:
+            top, left = rng.integers(np.array(own.shape) - side + 1)
+            own[top : top + side, left : left + side] = True
+    return gaps
+
+
+def lost_skill(field, side, rng):
+    """The held-out R² that gaps cost, for the mean of a region of 9 x 9 cells plus noise."""
+    top, left = rng.integers(np.array(field.shape[1:]) - 9)
+    index = field[:, top : top + 9, left : left + 9].mean(axis=(1, 2))
+    y = (index - index.mean()) / index.std() + 0.5 * rng.standard_normal(len(index))
+    test = rng.permutation(len(y)) < 0.3 * len(y)
+
+    def error(maps):
+        x = maps.reshape(len(y), -1)
+        model = sdrx.fit(x[~test], y[~test], method="pls", missing="fill")
+        return np.mean((model.predict(x[test]).values - y[test]) ** 2) / y[test].var()
+
+    return error(np.where(patches(field.shape, side, rng), np.nan, field)) - error(field)
+
+
+def real_field(draws):
+    if not (samples := peer("iris_sample_data")):
+        return
+    table(
+        f"Held-out R² lost by pls on the A1B air temperature, 240 x 37 x 49, in {draws} draws",
+        *("field", "side of a gap", "mean", "its standard error", "median", "worst"),
+    )
+    path = f"{samples.path}/A1B_north_america.nc"
+    raw = xr.load_dataset(path, decode_times=False).air_temperature.values.astype(float)
+    powers = np.vander(np.linspace(-1, 1, len(raw)), 4)
+    trend = np.tensordot(powers @ np.linalg.pinv(powers), raw, 1)
+    for name, field in {"as it is": raw, "less its trend": raw - trend}.items():
+        for side in 1, 6, 13:
+            lost = np.array(
+                [lost_skill(field, side, np.random.default_rng(k)) for k in range(draws)]
+            )
+            row(name, side, lost.mean(), lost.std() / draws**0.5, np.median(lost), lost.max())
+
+
+def main(shapes=((100_000, 20), (20_000, 500), (500, 64_800)), draws=20):
     for n, p in shapes:
         compare(n, p)
+    real_field(draws)

@@ -4,7 +4,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 from scipy.signal import lfilter
@@ -12,6 +11,7 @@ from scipy.signal import lfilter
 import sdrx
 from sdrx.model.bundles import leaves
 from tests.benchmarks.harness import isolated, peer, row, seconds, table
+from tests.engine.processes import repeated_store
 
 ROWS, FEATURES = 480, 8
 DIMS = ("cell", "time", "driver")
@@ -88,7 +88,10 @@ def sharing_x(cells, features):
 
 def from_store(path, cells, method):
     """The seconds of a fit to the first cells of a store, and the megabytes of its results."""
-    data, start = xr.open_zarr(path).isel(cell=slice(cells)), time.perf_counter()
+    data, start = (
+        xr.open_zarr(path, consolidated=False).isel(cell=slice(cells)),
+        time.perf_counter(),
+    )
     model = sdrx.fit(data.x, data.y, by="cell", method=method)
     taken = time.perf_counter() - start
     arrays = [leaf for own in model._store.bundles for leaf in (own.numbers, *leaves(own.tree))]
@@ -98,13 +101,10 @@ def from_store(path, cells, method):
 def stored(cells):
     columns = "cells", "seconds", "microseconds a cell", "results, MB", "peak beyond them, MB"
     table(f"Cells of {ROWS} x {FEATURES} in single precision, from Zarr", "method", *columns)
-    rng, chunk = da.random.default_rng(0), min(cells, 2000)
-    x = rng.standard_normal((cells, ROWS, FEATURES), chunks=(chunk, -1, -1)).astype("f4")
-    y = x[..., 0] + rng.standard_normal((cells, ROWS), chunks=(chunk, -1)).astype("f4")
+    x, y = (own.values.astype("f4") for own in series(min(cells, 2000)))
     with tempfile.TemporaryDirectory() as folder:
-        path, plain = str(Path(folder) / "cells.zarr"), {"compressors": None}
-        data = xr.Dataset({"x": (DIMS, x), "y": (DIMS[:2], y)})
-        data.to_zarr(path, encoding={"x": plain, "y": plain})
+        path = str(Path(folder) / "cells.zarr")
+        repeated_store(path, x, y, -(-cells // len(x)), DIMS)
         for method in "sir", "pls":
             for count in cells // 4, cells:
                 (taken, results), peak = isolated(from_store, path, count, method)
@@ -112,7 +112,7 @@ def stored(cells):
 
 
 def main(cells=20_000, features=64_800, in_store=1_000_000):
-    """The store takes 17 GB of the temporary folder for each million cells."""
+    """The store's chunks are links to one, so it is small, and the disk's speed plays no part."""
     sdrx.fit(np.eye(50, 3), np.arange(50.0), method="pls")  # pays for the imports
     against_peers(cells)
     other_methods(cells)

@@ -41,13 +41,13 @@ def end(process):
     process.wait()
 
 
-def repeated_store(path, x, y, count):
+def repeated_store(path, x, y, count, dims=("case", "band")):
     """A Zarr store of `count` copies of some rows. Its chunks are links, so it is quick to make."""
-    arrays = {"x": (("case", "band"), x), "y": ("case", y)}
+    arrays = {"x": (dims, x), "y": (dims[:-1], y)}
     xr.Dataset(
         {
-            name: (dims, da.zeros((count * len(a), *a.shape[1:]), chunks=a.shape))
-            for name, (dims, a) in arrays.items()
+            name: (own, da.zeros((count * len(a), *a.shape[1:]), chunks=a.shape, dtype=a.dtype))
+            for name, (own, a) in arrays.items()
         }
     ).to_zarr(
         path,
@@ -60,9 +60,9 @@ def repeated_store(path, x, y, count):
             Path(path, name, "c", str(i), *"0" * (array.ndim - 1)) for i in range(count)
         )
         first.parent.mkdir(parents=True)
-        first.write_bytes(array.astype("<f8").tobytes())
+        first.write_bytes(array.astype(array.dtype.newbyteorder("<")).tobytes())
         for link in rest:
-            link.parent.mkdir(exist_ok=True)
+            link.parent.mkdir(parents=True, exist_ok=True)
             os.link(first, link)
     return xr.open_zarr(path, consolidated=False)
 

@@ -22,6 +22,7 @@ NAMES = {
     **dict.fromkeys(["linear.nc", "classes.nc", "interval.nc", "statistics.nc", "linear.zarr"], 1),
     **dict.fromkeys(["curves_interval.nc", "given_interval.nc", "groups.nc"], 2),
     **dict.fromkeys(["filled_interval.nc", "filled_factors.nc", "steps_interval.nc"], 2),
+    "bundled_interval.nc": 2,
 }
 
 
@@ -128,6 +129,7 @@ def write():
         "curves_interval.nc": sdrx.fit(x, y, method="ols", select=True, steps=[Splines()]),
         "given_interval.nc": sdrx.fit(x, y, method="sir", given="site", link="linear"),
         "groups.nc": sdrx.fit(x, y, method="pls", by="site"),
+        "bundled_interval.nc": sdrx.fit(x, y, method="pls", by="site", n_components=2),
         "statistics.nc": sdrx.moments(x, y, methods=["dr", "pls", "pfc"]),
         **filled(x, y),
         **stepped(x, y),
