@@ -109,7 +109,8 @@ class Plots:
         the rest of x in which their "mean" and their "spread" change most. Half of the samples
         find those directions, and the other half are shown. If the `components` (by default, all)
         suffice, the group means stay within about their error bars of the line. For classes, the
-        residual is that of the class which is explained worst. `view` names one to show alone.
+        residual is that of the class with the clearest missing direction. `view` names one to
+        show alone.
         """
         chosen = self._components(components, None, leading=self.model.n_components)
         y = response_for(self.model, x, y)
@@ -189,7 +190,7 @@ class Plots:
             variables share a row of bars.
         select
             Labels along feature dimensions, as for `sel`. Of a field with more dimensions than a
-            map has, the three strongest slices are shown.
+            map has, every lag of the three strongest slices is shown, on one colour scale.
         standardize
             Whether to show the values for features of unit variance. The default does so only for
             bars, and only if they are not known to share units.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -60,6 +61,16 @@ def panels(
             f"This plot has {rows} x {columns} panels, but ax has {axes.size}. Pass {count}{way}."
         )
     return axes.reshape(rows, columns)
+
+
+def wrapped_panels(ax: Any, count: int, across: int, size: tuple[float, float], way: str) -> Array:
+    """So many axes in a flat array: the user's, or new ones in rows of `across`."""
+    if ax is not None:
+        return panels(ax, 1, count, way=way).ravel()
+    axes = panels(None, math.ceil(count / across), across, size, way).ravel()
+    for spare in axes[count:]:
+        spare.remove()
+    return axes[:count]
 
 
 def handed_back(axes: Array) -> Any:

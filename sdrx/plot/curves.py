@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,12 +54,10 @@ def draw(
         shown = [by_name[name] for name in names]
     if not shown:
         raise InputError("features must name at least one feature.")
-    rows = 1 if ax is not None else -(-len(shown) // _ACROSS)
-    across = -(-len(shown) // rows)
-    grid = canvas.panels(ax, rows, across, size=(3.0, 2.5), way="name fewer features")
-    for spare in grid.flat[len(shown) :]:
-        spare.remove()
-    axes, colours = grid.ravel()[: len(shown)], canvas.palette(len(components))
+    rows = 1 if ax is not None else math.ceil(len(shown) / _ACROSS)
+    across = math.ceil(len(shown) / rows)
+    axes = canvas.wrapped_panels(ax, len(shown), across, (3.0, 2.5), "name fewer features")
+    colours = canvas.palette(len(components))
     for at, (panel, bend) in enumerate(zip(axes, shown, strict=True)):
         lines = [
             panel.plot(bend.grid, scores, **canvas.styled("lines.Line2D", {"color": own}, style))[0]
@@ -90,9 +89,8 @@ def _bends(model: Parameters) -> list[_Bend]:
     slopes, bends = run(before, model.weights) - offsets, []
     for column in np.unique(curves.source):
         at = int(np.abs(slopes[:, column]).argmax())
-        knots = (curves.knots[curves.source == column].ravel() - offsets[column]) / slopes[
-            at, column
-        ]
+        as_taken = curves.knots[curves.source == column].ravel()
+        knots = (as_taken - offsets[column]) / slopes[at, column]
         grid = np.union1d(knots, np.linspace(knots.min(), knots.max(), _POINTS))
         feature, mean = int(model.kept[at]), model.mean[at]
         bends.append(

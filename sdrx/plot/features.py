@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import xarray as xr
 from sdrx.data.coords import show
 from sdrx.data.labelled import COMPONENT
 from sdrx.data.layout import Field
+from sdrx.data.timeline import LAG
 from sdrx.errors import InputError, check_choice, unknown
 from sdrx.numerics import Array
 from sdrx.parameters import Parameters, caption, largest
@@ -19,8 +20,11 @@ from sdrx.plot import canvas, maps
 from sdrx.plot.quantities import Quantity
 from sdrx.plot.wavelengths import wavelengths
 
-#: The most bars, and the most slices of a field with more dimensions than a map has.
-_BARS, _SLICES = 30, 3
+MOST_BARS = 30
+# The most slices, beside the lags, of a field with more dimensions than a map has.
+_SLICES = 3
+# More maps of one component than this are wrapped into columns.
+_IN_A_COLUMN = 4
 _FEWER = "narrow it with components=, variables= or select="
 
 
@@ -38,6 +42,8 @@ class PanelRow:
     series: str = "component"
     #: Where a guide line goes.
     reference: float = 0.0
+    #: The variable that it is a slice of. Maps of one variable share a colour scale.
+    variable: Hashable = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +70,8 @@ class FeatureView:
                 listed += number.to_numpy().ravel().tolist()
             else:
                 name = caption(field.name, {"long_name": field.attrs.get("long_name")})
-                rows += self._slices(number, name, field.attrs.get("units"))
+                slices = self._slices(number, name, field.attrs.get("units"))
+                rows += [replace(row, variable=field.name) for row in slices]
         rows = self._listed(np.array(listed, int)) + rows
         if not rows:
             raise InputError("Every chosen feature is masked. Change variables= or select=.")
@@ -83,7 +90,7 @@ class FeatureView:
     def _listed(self, features: Array) -> list[PanelRow]:
         """The short variables: a line for any that are named as a spectrum, and bars for others."""
         rows = []
-        if found := wavelengths([self.model.x.name_of(i) for i in features], _BARS + 1):
+        if found := wavelengths([self.model.x.name_of(i) for i in features], MOST_BARS + 1):
             places, axis = found
             spectrum = xr.DataArray(features[places], {axis.dims[0]: axis})
             rows = self._slices(spectrum, "", self._shared_units(features[places]))
@@ -114,28 +121,33 @@ class FeatureView:
         """One row for all of them. Unless they share units, they are standardised."""
         units, title = self._shared_units(features), ""
         standardized = units is None if self.standardize is None else self.standardize
-        if len(features) > _BARS:
-            title = f"the {_BARS} largest of {len(features):,}"
-            features = features[largest(self._values(features, standardized=True).T, _BARS)]
+        if len(features) > MOST_BARS:
+            title = f"the {MOST_BARS} largest of {len(features):,}"
+            features = features[largest(self._values(features, standardized=True).T, MOST_BARS)]
         names = {"name": [self.model.x.name_of(feature) for feature in features]}
         table = xr.DataArray(self._values(features, standardized), names, (COMPONENT, "name"))
         return self._row("bars", table, title, self.quantity.caption(units, standardized))
 
     def _slices(self, number: xr.DataArray, name: str, units: str | None) -> list[PanelRow]:
-        """A line or a map of some features; or the strongest slices, of further dimensions."""
+        """A line or a map of some features, for each lag and each strong slice of the rest."""
         standardized, plane = bool(self.standardize), maps.plane(number)
         kind = "map" if len(plane) == 2 or maps.geographic(number) else "line"
         found = self._values(number.to_numpy(), standardized)
         values = xr.DataArray(found, number.coords, (COMPONENT, *number.dims))
-        extra = [dim for dim in number.dims if dim not in plane]
-        strength = (values**2).sum([COMPONENT, *plane]).to_numpy()
-        rows = []
-        for flat in np.sort(largest(strength.reshape(-1, 1), _SLICES)):
-            place = dict(zip(extra, np.unravel_index(flat, strength.shape), strict=True))
-            part = values.isel(place).transpose(COMPONENT, *plane)
-            where = [f"{dim}={show(values.get_index(dim)[i])}" for dim, i in place.items()]
-            title = ", ".join(filter(None, [name, *where]))
-            rows.append(self._row(kind, part, title, self.quantity.caption(units, standardized)))
+        lags = [dim for dim in number.dims if dim == LAG and dim not in plane]
+        strength = (values**2).sum([COMPONENT, *plane, *lags])
+        strongest = np.sort(largest(strength.to_numpy().reshape(-1, 1), _SLICES))
+        cut = f" ({_SLICES} of {strength.size} slices shown)" * (strength.size > _SLICES)
+        rows: list[PanelRow] = []
+        for flat in strongest:
+            for lag in np.ndindex(*(values.sizes[dim] for dim in lags)):
+                at = (*np.unravel_index(flat, strength.shape), *lag)
+                place = dict(zip((*strength.dims, *lags), at, strict=True))
+                part = values.isel(place).transpose(COMPONENT, *plane)
+                where = [f"{dim}={show(values.get_index(dim)[i])}" for dim, i in place.items()]
+                title = ", ".join(filter(None, [name, *where])) + cut * (not rows)
+                quantity = self.quantity.caption(units, standardized)
+                rows.append(self._row(kind, part, title, quantity))
         return rows
 
 
@@ -158,7 +170,7 @@ def _suits_bars(field: xr.DataArray) -> bool:
     """Whether a variable is a short list, or a list of names, as opposed to a line or a map."""
     dims = [dim for dim in field.dims if field.sizes[dim] > 1]
     named = [canvas.on_axis(field.get_index(dim)[:1]) is None for dim in dims]
-    if field.size <= _BARS:
+    if field.size <= MOST_BARS:
         return len(dims) < 2 or any(named)
     return named == [True] and maps.geographic(field) is None
 
@@ -170,31 +182,44 @@ def draw(rows: list[PanelRow], ax: Any, style: Mapping[str, Any]) -> Any:
         height = 1.3 + first.values.shape[1] * (0.13 + 0.05 * count)
         size = (6.0, max(height, 2.4)) if first.kind == "bars" else (7.0, 3.4)
         axes = canvas.panels(ax, size=size)
-        _panel(axes.item(), first, first.values, style)
+        draw_panel(axes.item(), first, style)
         return axes.item()
     shape = max(maps.aspect(row.values[0]) if row.kind == "map" else 0.7 for row in rows)
     stacked = len(rows) == 1 and shape < 0.6
     width = 6.4 if stacked or (count == 1 and shape < 0.8) else 2.7 if shape >= 0.8 else 3.6
     bars = max(row.values.shape[1] * 0.17 if row.kind == "bars" else 0 for row in rows)
     size = (width + 1.5, max(width * shape, bars) + 0.9)
-    axes = canvas.panels(ax, *((count, 1) if stacked else (len(rows), count)), size, _FEWER)
+    if count == 1 and len(rows) > _IN_A_COLUMN:
+        axes = canvas.wrapped_panels(ax, len(rows), 2, size, _FEWER)
+    else:
+        axes = canvas.panels(ax, *((count, 1) if stacked else (len(rows), count)), size, _FEWER)
     for row, panels in zip(rows, axes.reshape(len(rows), count), strict=True):
+        alike = [own for own in rows if (own.kind, own.variable) == (row.kind, row.variable)]
         for i, panel in enumerate(panels):
-            _panel(panel, row, row.values[i : i + 1], style)
+            limit = colour_limit(own.values[i] for own in alike) if row.kind == "map" else None
+            draw_panel(panel, replace(row, values=row.values[i : i + 1]), style, limit)
     return canvas.handed_back(axes)
 
 
-def _panel(ax: Any, row: PanelRow, values: xr.DataArray, style: Mapping[str, Any]) -> None:
+def colour_limit(fields: Iterable[xr.DataArray]) -> float:
+    """The end of a colour scale for these maps. A few extreme cells must not wash out the rest."""
+    sizes = np.concatenate([np.abs(field.to_numpy()).ravel() for field in fields])
+    sizes = sizes[sizes > 0]
+    return float(np.quantile(sizes, 0.995, method="higher")) if len(sizes) else 1.0
+
+
+def draw_panel(
+    ax: Any, row: PanelRow, style: Mapping[str, Any], limit: float | None = None
+) -> None:
+    """The bars or lines of all its components, or the map of one on a scale up to `limit`."""
+    values = row.values
     components, handles = values[COMPONENT].to_numpy(), []
     if row.kind == "map":
-        size = np.abs(values.to_numpy())
-        size = size[size > 0]
-        # A few extreme cells must not wash out the rest.
-        limit = float(np.quantile(size, 0.995, method="higher")) if len(size) else 1.0
+        assert limit is not None
         # What is compared with a positive value has no sign to show.
         unsigned = {"cmap": "viridis", "vmin": 0} if row.reference and "norm" not in style else {}
         drawn = maps.colour_map(ax, values[0], limit, {**unsigned, **style})
-        beyond = size.max(initial=0) > drawn.norm.vmax
+        beyond = bool((abs(values) > drawn.norm.vmax).any())
         canvas.colorbar(drawn, ax, row.quantity, extend="both" if beyond else "neither", pad=0.02)
     elif row.kind == "line":
         handles = [maps.line(ax, field, style) for field in values]

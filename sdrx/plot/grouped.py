@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +21,7 @@ from sdrx.plot.accessor import Plots
 
 #: With more groups than this, the panels are of features and not of groups.
 _MOST_GROUPS = 24
+_MOST_IN_A_ROW = 6
 _FEWER = "take fewer groups with sel, or fewer features with variables="
 
 
@@ -113,18 +115,20 @@ class GroupedPlots:
             for row in rows
             for i in range(row.values.sizes[COMPONENT])
         ]
-        axes = _panels(ax, len(rows), (4.6, 3.2))
-        # Panels share a scale if they show the same quantity, in the same units.
-        for key in dict.fromkeys((row.kind, row.quantity) for row in rows):
-            alike = [i for i, row in enumerate(rows) if (row.kind, row.quantity) == key]
-            scale = {}
-            if key[0] == "map" and "norm" not in style:
-                limit = max(float(abs(rows[i].values).fillna(0).max()) for i in alike) or 1.0
-                scale = {"vmin": -limit, "vmax": limit}
-            for i in alike:
-                features.draw([rows[i]], axes[i], scale | style)
-            if key[0] != "map":
-                _share(axes[alike], "xlim" if key[0] == "bars" else "ylim")
+        # Where each group has a few panels, such as its lags, they make a row.
+        each, left_over = divmod(len(rows), len(found))
+        in_rows = self.grid.size <= _MOST_GROUPS and not left_over and 1 < each <= _MOST_IN_A_ROW
+        axes = _panels(ax, len(rows), (4.6, 3.2), each if in_rows else None)
+        # Panels share a scale if they show the same quantity of one variable.
+        alike = defaultdict(list)
+        for i, row in enumerate(rows):
+            alike[row.kind, row.variable, row.quantity].append(i)
+        for (kind, *_), at in alike.items():
+            limit = features.colour_limit(rows[i].values for i in at) if kind == "map" else None
+            for i in at:
+                features.draw_panel(axes[i], rows[i], style, limit)
+            if kind != "map":
+                _share(axes[at], "xlim" if kind == "bars" else "ylim")
         return canvas.handed_back(axes)
 
     def _by_feature(
@@ -175,15 +179,9 @@ def _in_order(models: Iterable[tuple[Array, Parameters]]) -> list[tuple[Array, P
     return sorted(models, key=lambda own: own[0][0])
 
 
-def _panels(ax: Any, count: int, size: tuple[float, float]) -> Array:
-    """So many axes in a flat array: the user's, or new ones in a nearly square grid."""
-    if ax is not None:
-        return canvas.panels(ax, 1, count, way=_FEWER).ravel()
-    columns = math.ceil(math.sqrt(count))
-    axes = canvas.panels(None, -(-count // columns), columns, size, _FEWER).ravel()
-    for spare in axes[count:]:
-        spare.remove()
-    return axes[:count]
+def _panels(ax: Any, count: int, size: tuple[float, float], across: int | None = None) -> Array:
+    """So many axes in a flat array: the user's, or new ones, by default nearly a square."""
+    return canvas.wrapped_panels(ax, count, across or math.ceil(math.sqrt(count)), size, _FEWER)
 
 
 def _share(axes: Array, limits: str) -> None:

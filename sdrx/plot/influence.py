@@ -24,7 +24,9 @@ def draw(found: xr.Dataset, most: int, ax: Any, style: Mapping[str, Any]) -> Any
     shown = np.append(outside, np.random.default_rng(0).permutation(others)[: most - len(outside)])
     panel = canvas.panels(ax).item()
     colours = np.where(excess[shown] > 1, canvas.ACCENT, "0.45")
-    defaults = {"s": 14, "linewidths": 0} | ({} if {"c", "color"} & set(style) else {"c": colours})
+    defaults: dict[str, Any] = {"s": 14, "linewidths": 0}
+    if not {"c", "color"} & set(style):
+        defaults["c"] = colours
     panel.scatter(
         t2[shown], q[shown], **canvas.styled("collections.PathCollection", defaults, style)
     )
@@ -33,6 +35,7 @@ def draw(found: xr.Dataset, most: int, ax: Any, style: Mapping[str, Any]) -> Any
     for at in outside[:_NAMED]:
         places = zip(found.t2.dims, np.unravel_index(at, found.t2.shape), strict=True)
         name = canvas.shorten(", ".join(str(found[dim].to_index()[i]) for dim, i in places))
+        name = name.replace(" 00:00:00", "")
         # Names point inwards, so that the edge does not cut them.
         side, align = (-1, "right") if t2[at] > 0.7 * panel.get_xlim()[1] else (1, "left")
         offset = {

@@ -11,6 +11,7 @@ import xarray as xr
 
 from sdrx.errors import InputError, check_count
 from sdrx.numerics import Array
+from sdrx.parameters import caption
 from sdrx.plot import canvas
 
 _DIM = "n_components"
@@ -159,7 +160,7 @@ def predictions(
         ax.scatter(observed[shown], predicted[shown], **options)
         ends = [observed[shown].min(), observed[shown].max()] if len(shown) else []
         ax.plot(ends, ends, color=canvas.GUIDE, linewidth=1)
-    name = y.attrs.get("long_name", "y") + (f" [{y.attrs['units']}]" if "units" in y.attrs else "")
+    name = caption(None, y.attrs, "y")
     canvas.label(ax, f"observed {name}", f"predicted {name}", title)
     return ax
 
@@ -181,7 +182,12 @@ def _confusion(
 def _by_fit(values: xr.DataArray) -> xr.DataArray:
     """Values along the methods and the dimensions, even if one of each was selected."""
     dims = ("method", _DIM)
-    if not set(values.dims) <= set(dims) or not all(dim in values.coords for dim in dims):
+    if extra := [dim for dim in values.dims if dim not in dims]:
+        raise InputError(
+            f"This plot shows one group, but {values.name} also has the dimension {extra[0]!r}. "
+            f"Choose one with result.sel({extra[0]}=...)."
+        )
+    if not all(dim in values.coords for dim in dims):
         raise InputError(f"{values.name} must have the dimensions {dims}, not {values.dims}.")
     return values.expand_dims([dim for dim in dims if dim not in values.dims]).transpose(*dims)
 

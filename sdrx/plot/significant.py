@@ -12,8 +12,8 @@ from sdrx.data.labelled import COMPONENT, FEATURE
 from sdrx.errors import InputError, check_number
 from sdrx.plot import canvas, features, maps
 
-# The most bars, and about the most marks on a map.
-_BARS, _MARKS = 30, 6000
+# About the most marks on a map.
+_MARKS = 6000
 
 
 def significance(result: xr.Dataset, *, level: float = 0.05, ax: Any = None, **style: Any) -> Any:
@@ -78,11 +78,11 @@ def _row(result: xr.Dataset, level: float) -> tuple[features.PanelRow, xr.DataAr
     values, passes = values.transpose(*plane), passes.transpose(*plane)
     if len(plane) == 2 or maps.geographic(values):
         kind = "map"
-    elif values.size > _BARS and maps.Axis.of(values, plane[0]).names is None:
+    elif values.size > features.MOST_BARS and maps.Axis.of(values, plane[0]).names is None:
         kind = "line"
     else:
         kind = "bars"
-        largest = np.sort(np.argsort(-np.abs(values.to_numpy()))[:_BARS])
+        largest = np.sort(np.argsort(-np.abs(values.to_numpy()))[: features.MOST_BARS])
         names = {"name": [str(name) for name in values.get_index(plane[0])[largest]]}
         values, passes = (xr.DataArray(a.to_numpy()[largest], names) for a in (values, passes))
     values = values.expand_dims({COMPONENT: [1]})

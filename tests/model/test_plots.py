@@ -403,3 +403,14 @@ def test_without_matplotlib_only_drawing_fails():
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "spectrum" in run.stdout
     assert 'pip install ".[plot]"' in run.stderr.splitlines()[-1]
+
+
+def test_every_lag_has_a_map_and_they_share_a_scale():
+    coords = {"time": pd.date_range("2000", periods=80), "lat": [0.0, 5, 10], "lon": [0.0, 5, 10]}
+    x = xr.DataArray(np.random.default_rng(0).normal(size=(80, 3, 3)), coords, name="sst")
+    steps = [sdrx.steps.Lags(range(5))]
+    model = sdrx.fit(x, x.mean(["lat", "lon"]), method="pls", n_components=1, steps=steps)
+    axes = model.plot.patterns()
+    assert [ax.get_title("left") for ax in axes] == [f"sst, lag={k}, component 1" for k in range(5)]
+    largest = float(abs(model.patterns).max())
+    assert [ax.collections[0].get_clim() for ax in axes] == [(-largest, largest)] * 5
