@@ -71,16 +71,23 @@ def as_html(sections: Sequence[Section]) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
-def words(value: Any) -> str:
-    """A value or a list in brief. NumPy's types read as Python's, which a saved model has."""
+def words(value: Any, *, rounded: bool = False) -> str:
+    """A value or a list in brief. NumPy's types read as Python's, which a saved model has.
+
+    What was measured is `rounded` to three digits, or to a whole number if that has more.
+    """
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, list | tuple | np.ndarray):
+        items = [words(item, rounded=rounded) for item in value[:_LISTED]]
         more = [f"... ({len(value)} in all)"] if len(value) > _LISTED else []
-        return ", ".join([*map(words, value[:_LISTED]), *more])
+        return ("; " if any(", " in item for item in items) else ", ").join(items + more)
     if isinstance(value, float | np.floating):
         number = float(value)
-        return f"{number:.0f}" if number.is_integer() and abs(number) < 1e15 else f"{number:.6g}"
+        whole = number.is_integer() or (rounded and abs(number) >= 100)
+        return (
+            f"{number:.0f}" if whole and abs(number) < 1e15 else f"{number:.{3 if rounded else 6}g}"
+        )
     return str(value)
 
 

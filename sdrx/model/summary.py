@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,16 @@ _ALL_FEATURES, _FEW = 25, 10
 _ACROSS, _EIGENVALUES, _DOWN = 4, 6, 12
 _LINK_FACT = "score_coefficients"
 
-Facts = dict[str, tuple[tuple[str, ...], Array]]
+
+class _Fact(NamedTuple):
+    """A detail of a model, with any labels along its first dimension."""
+
+    dims: tuple[str, ...]
+    values: Array
+    labels: Sequence[Any] | None
+
+
+Facts = dict[str, _Fact]
 
 
 class Summary(str):
@@ -52,16 +62,17 @@ def summarize(model: Parameters) -> Summary:
 
 
 def _facts(model: Parameters) -> Facts:
-    """Each detail as its dimensions and an array."""
     found = {}
     for name, fact in model.details.items():
-        dims, values = fact[:2] if isinstance(fact, tuple) else ((), fact)
-        found[name] = (dims,) if isinstance(dims, str) else tuple(dims), np.asarray(values)
+        dims, values, *labels = fact if isinstance(fact, tuple) else ((), fact)
+        dims = (dims,) if isinstance(dims, str) else tuple(dims)
+        found[name] = _Fact(dims, np.asarray(values), labels[0] if labels else None)
     return found
 
 
 def _overview(model: Parameters) -> Section:
-    options = ", ".join(f"{name}={_option(value)}" for name, value in model.options.items())
+    given = {name: value for name, value in model.options.items() if value is not None}
+    options = ", ".join(f"{name}={_option(value)}" for name, value in given.items())
     count, features, target = model.n_components, str(len(model.kept)), model.y
     if len(model.kept) < model.x.size:
         features += f" of {model.x.size}"
@@ -125,34 +136,46 @@ def _features(model: Parameters, facts: Facts) -> Section:
         standard = values * model.deviation[:, None]
         key = "A score is the sum of dir * (x - mean); std is dir * sd(x), to compare predictors."
     title += _first(values.shape[1], model.n_components, " components")
-    rows = np.arange(len(values))
+    rows, which, listed = np.arange(len(values)), "features", standard
+    if model.selected is not None and 0 < model.selected.sum() < len(values):
+        rows, which, listed = rows[model.selected], "selected features", standard[model.selected]
     if len(rows) > _ALL_FEATURES:
-        rows = largest(standard, _FEW)
-        title += f": the {_FEW} of {len(values)} features with the largest std"
+        title += f": the {_FEW} of {len(rows)} {which} with the largest std"
+        rows = rows[largest(listed, _FEW)]
+    elif len(rows) < len(values):
+        title += f": the {which}"
     # What is only rounding would otherwise set the number of decimals.
     negligible = np.abs(standard[rows]) < 1e-10 * np.abs(standard[rows]).max(axis=0)
     raw = np.where(negligible & (model.deviation[rows, None] > 0), 0.0, values[rows])
     columns = [(f"{short} {i + 1}", column(v, comparable=False)) for i, v in enumerate(raw.T)]
     columns += [(f"std {i + 1}", column(v)) for i, v in enumerate(standard[rows].T)]
-    columns += [(name, column(v[rows])) for name, (dims, v) in facts.items() if dims == (FEATURE,)]
+    columns += [(name, column(fact.values[rows])) for name, fact in _along(facts, FEATURE).items()]
     names = [model.x.name_of(feature) for feature in model.kept[rows]]
     return Section(title=title, table=tabulate("", names, columns), sentences=[key])
 
 
+def _along(facts: Facts, dim: str) -> Facts:
+    return {name: fact for name, fact in facts.items() if fact.dims == (dim,)}
+
+
 def _tabled(facts: Facts) -> list[str]:
-    """The dimensions whose details make a table: the components, and any that several share."""
-    counts = Counter(dims[0] for dims, values in facts.values() if values.ndim == 1)
-    shared = [dim for dim, count in counts.items() if count > 1 and dim not in (FEATURE, COMPONENT)]
-    return [COMPONENT] * (COMPONENT in counts) + shared
+    """The dimensions that get a table: the components, and any with labels or several details."""
+    lists = [fact for fact in facts.values() if fact.values.ndim == 1]
+    counts = Counter(fact.dims[0] for fact in lists)
+    labelled = {fact.dims[0] for fact in lists if fact.labels is not None}
+    others = [dim for dim in counts if counts[dim] > 1 or dim in labelled]
+    others = [dim for dim in others if dim not in (FEATURE, COMPONENT)]
+    return [COMPONENT] * (COMPONENT in counts) + others
 
 
 def _table(model: Parameters, facts: Facts, dim: str) -> Section:
-    along = {name: values for name, (dims, values) in facts.items() if dims == (dim,)}
-    total = len(next(iter(along.values())))
-    names = [str(i + 1) for i in range(min(total, _DOWN))]
+    along = _along(facts, dim)
+    total = len(next(iter(along.values())).values)
+    labels = (fact.labels for fact in along.values() if fact.labels is not None)
+    names = [words(label) for label in next(labels, range(1, total + 1))[:_DOWN]]
     if dim == RESPONSE and model.y is not None:
         names = response_names(model.y, _DOWN)
-    columns = [(name, column(values[:_DOWN])) for name, values in along.items()]
+    columns = [(name, column(fact.values[:_DOWN])) for name, fact in along.items()]
     table = tabulate(dim, names, columns)
     return Section(title=f"By {dim}{_first(len(names), total)}", table=table if total else ())
 
@@ -171,8 +194,12 @@ def _link(model: Parameters, facts: Facts) -> Section | None:
         gives = "y" if target.levels is None else "the class and its probability"
         gives += " from the scores" + ", with intervals" * (model.errors is not None)
         return Section(title=title, sentences=[f"Predicts {gives}."])
+    if target.is_field:
+        return Section(
+            title=title, sentences=["Predicts every cell of y. response_patterns has the maps."]
+        )
     shown, names = min(model.n_components, _DOWN), response_names(target, _ACROSS)
-    values = np.vstack([stage.bias, facts[_LINK_FACT][1][:shown]])
+    values = np.vstack([stage.bias, facts[_LINK_FACT].values[:shown]])
     columns = [(name, column(values[:, j], comparable=False)) for j, name in enumerate(names)]
     title += _first(shown, model.n_components, " components")
     title += _first(len(names), target.cells, " responses")
@@ -185,12 +212,12 @@ def _details(model: Parameters, facts: Facts) -> Section:
     rank = model.details["rank"]
     idle = {"rank": rank, "max_rank": rank, "ridge": 0, "effective_samples": model.n_samples}
     values, shown = [], [(dim,) for dim in (FEATURE, *_tabled(facts))]
-    for name, (dims, array) in facts.items():
+    for name, (dims, array, _) in facts.items():
         if name == _LINK_FACT or dims in shown:
             continue
         if array.ndim > 1:
             sizes = ", ".join(f"{dim}: {n}" for dim, n in zip(dims, array.shape, strict=True))
             values.append((name, f"an array ({sizes}) in model.details"))
         elif array.size and not (name in idle and np.array_equal(array, idle[name])):
-            values.append((name, words(array)))
+            values.append((name, words(array, rounded=True)))
     return Section(title="Details", values=values)

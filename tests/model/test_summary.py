@@ -81,6 +81,21 @@ def test_details_go_where_their_dimensions_say(cars):
     assert "ridge" not in summary
 
 
+def test_details_keep_their_labels_and_are_rounded(cars):
+    model = sdrx.fit(cars[["a", "$x$"]], cars.mpg, method="pca")
+    extra = {"skill": ("candidate", np.array([0.5, 0.25]), ["line", "curve"])}
+    extra |= {"sizes": ("slice", [510.425, 96.8303]), "members": ("part", ["a, b", "c"])}
+    summary = altered(model, details={**parameters_of(model).details, **extra}).summary()
+    assert re.search(r"candidate +skill\n +line +0.5000\n +curve +0.2500", summary)
+    assert "510, 96.8\n" in summary and "a, b; c" in summary
+
+
+def test_only_the_selected_features_are_listed():
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 30))).add_prefix("v")
+    summary = sdrx.fit(x, x.v7 + x.v29, method="sir", n_components=1, select=2).summary()
+    assert re.findall(r"^  (v\d+) ", summary, re.MULTILINE) == ["v7", "v29"]
+
+
 def fits(cars):
     numeric, y = cars[["a", "$x$", "<b>"]], cars.mpg
     field = xr.DataArray(
