@@ -14,12 +14,16 @@ from typing import Any, NoReturn
 
 from sdrx import steps
 from sdrx.cli import commands
+from sdrx.cli.describing import default_of
 from sdrx.data.stamps import PERIODS
 from sdrx.errors import InputError, unknown
 from sdrx.pipeline.options import public_fields
+from sdrx.plugin.descriptions import descriptions
 from sdrx.plugin.method import DEFAULT_METHOD, option_fields
 from sdrx.plugin.registry import installed
 
+# What goes straight to the library has this before its name among the parsed arguments.
+_PASSED_ON = "="
 _WORDS = {"true": True, "false": False, "none": None}
 _NAMES: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME"}
 _STEP_FORMS = "anomalies:month, detrend, lags:0:3:6, ranks, splines"
@@ -57,9 +61,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     for name in ("fit", "cv", "transform", "predict", "show", "methods"):
         run = getattr(commands, name)
         text = inspect.getdoc(run)
-        found[run.__name__] = command = subparsers.add_parser(
-            run.__name__, help=text, description=text
-        )
+        found[name] = command = subparsers.add_parser(name, help=text, description=text)
         command.set_defaults(run=run)
         command.add_argument(
             "-v", "--verbose", action="count", default=0, help="log passes; twice, also tracebacks"
@@ -79,7 +81,9 @@ def parse(words: list[str]) -> argparse.Namespace:
         known = set(re.findall(r"--[a-z][a-z-]*\b", command.format_usage()))
         raise UsageError(str(unknown("option", flags[0], known)))
     arguments.options = dict(getattr(arguments, "option", ())) | {
-        key[1:]: value for key, value in vars(arguments).items() if key.startswith("=")
+        key.removeprefix(_PASSED_ON): value
+        for key, value in vars(arguments).items()
+        if key.startswith(_PASSED_ON)
     }
     return arguments
 
@@ -151,7 +155,7 @@ def _add_cv(parser: argparse.ArgumentParser, words: list[str]) -> None:
     add(
         "--n-components",
         "--n_components",
-        dest="=n_components",
+        dest=_PASSED_ON + "n_components",
         type=functools.partial(_value, "list[int]"),
         default=argparse.SUPPRESS,
         metavar="N,...",
@@ -187,7 +191,7 @@ def _add_fitting(parser: argparse.ArgumentParser, words: list[str]) -> None:
     passed_on: dict[str, Any] = {"default": argparse.SUPPRESS}
     add(
         "--select",
-        dest="=select",
+        dest=_PASSED_ON + "select",
         nargs="?",
         const=True,
         type=functools.partial(_value, "int"),
@@ -196,26 +200,42 @@ def _add_fitting(parser: argparse.ArgumentParser, words: list[str]) -> None:
         **passed_on,
     )
     listed: dict[str, Any] = passed_on | {"type": _steps, "metavar": "STEP,..."}
-    add("--steps", dest="=steps", help=f"some of {_STEP_FORMS}", **listed)
-    add("--y-steps", "--y_steps", dest="=y_steps", help="anomalies or detrend, for y", **listed)
+    add("--steps", dest=_PASSED_ON + "steps", help=f"some of {_STEP_FORMS}", **listed)
+    add(
+        "--y-steps",
+        "--y_steps",
+        dest=_PASSED_ON + "y_steps",
+        help="anomalies or detrend, for y",
+        **listed,
+    )
     for field in public_fields():
         _add_field(parser, field, _HELP.get(field.name, "see sdrx.fit"))
+    _add_method_options(parser, words)
+
+
+def _add_method_options(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    """If the words are for this parser's command: the options of the methods that they choose."""
     if words[:1] != parser.prog.split()[-1:]:
         return
     first = _Parser(prog=parser.prog, add_help=False)
     first.add_argument("-m", "--method", action="append", default=[])
-    for name in first.parse_known_args(words)[0].method:
+    for name in first.parse_known_args(words)[0].method or [DEFAULT_METHOD]:
         group = parser.add_argument_group(f"options of {name}".replace("%", "%%"))
-        for field in option_fields(installed().find(name)):
-            shown = "" if field.default is dataclasses.MISSING else f"default: {field.default!r}"
-            _add_field(group, field, shown.replace("%", "%%"))
+        method = installed().find(name)
+        for field in option_fields(method):
+            text = f"{descriptions(method).get(field.name, '')} {default_of(field)}"
+            _add_field(group, field, text.replace("%", "%%"))
 
 
 def _add_field(group: Any, field: dataclasses.Field[Any], text: str) -> None:
     """A flag that is passed on only if it is given, so that the defaults stay the library's."""
     flags = list(dict.fromkeys([f"--{field.name.replace('_', '-')}", f"--{field.name}"]))
     kind = field.type.__name__ if inspect.isclass(field.type) else str(field.type)
-    common: dict[str, Any] = {"dest": f"={field.name}", "default": argparse.SUPPRESS, "help": text}
+    common: dict[str, Any] = {
+        "dest": _PASSED_ON + field.name,
+        "default": argparse.SUPPRESS,
+        "help": text,
+    }
     if kind in ("bool", "bool | None"):
         common |= {"action": argparse.BooleanOptionalAction}
     else:

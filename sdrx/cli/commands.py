@@ -32,6 +32,8 @@ RESULTS = {
 }
 # `sdrx cv` prints at most so many scores.
 _LISTED = 1000
+# The arguments that mean nothing once the rows have been summed.
+_ABOUT_ROWS = ("x", "y", "y_from", "dim", "given", "drop", "blocks", "by", "align", "classes")
 
 
 def fit(arguments: Namespace) -> None:
@@ -45,7 +47,7 @@ def fit(arguments: Namespace) -> None:
     with ExitStack() as stack:
         inputs = Inputs(arguments, stack)
         parts = inputs.grids(paths)
-        if any("sdrx_format" in part.attrs for part in parts):
+        if _saved_by_sdrx(parts):
             data: dict[str, Any] = {"x": _statistics(paths, arguments)}
         else:
             data = inputs.for_fitting(paths, parts, y_paths)
@@ -71,7 +73,7 @@ def cv(arguments: Namespace) -> None:
     with ExitStack() as stack:
         inputs = Inputs(arguments, stack)
         parts = inputs.grids(paths)
-        if any("sdrx_format" in part.attrs for part in parts):
+        if _saved_by_sdrx(parts):
             raise InputError("sdrx cv holds rows out, so it takes data and not what sdrx saved.")
         data = inputs.for_fitting(paths, parts, y_paths)
         stack.enter_context(_running(arguments))
@@ -160,21 +162,13 @@ def _paths(arguments: Namespace) -> tuple[list[str], list[str]]:
     return paths, y_paths
 
 
+def _saved_by_sdrx(parts: list[xr.Dataset]) -> bool:
+    return any("sdrx_format" in part.attrs for part in parts)
+
+
 def _statistics(paths: list[str], arguments: Namespace) -> Statistics:
     """The sum of saved statistics."""
-    for name in (
-        "x",
-        "y",
-        "y_from",
-        "dim",
-        "given",
-        "drop",
-        "blocks",
-        "by",
-        "align",
-        "classes",
-        *WEIGHTS,
-    ):
+    for name in (*_ABOUT_ROWS, *WEIGHTS):
         if getattr(arguments, name):
             raise InputError(f"Saved statistics take no --{name.replace('_', '-')}. Leave it out.")
     loaded = [fitting.load(path) for path in paths]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import textwrap
+from typing import Any
 
 from sdrx.plugin.descriptions import descriptions, overview
 from sdrx.plugin.method import Method, Traits, option_fields
@@ -15,8 +16,7 @@ def describe(cls: type[Method]) -> str:
     """The method's docstring, its options as flags, and the traits that it has by default."""
     fields, options, traits = option_fields(cls), [], []
     for field in fields:
-        default = "" if field.default is dataclasses.MISSING else f"  (default: {field.default!r})"
-        flag = f"--{field.name.replace('_', '-')}{default}"
+        flag = f"--{field.name.replace('_', '-')}  {default_of(field)}".rstrip()
         options.append(_entry(flag, descriptions(cls).get(field.name, "")))
     # Traits may depend on the options, so they are known only if every option has a default.
     if not any(f.default is f.default_factory is dataclasses.MISSING for f in fields):
@@ -25,6 +25,10 @@ def describe(cls: type[Method]) -> str:
     lists = {"Options:": options, "Traits:": traits}
     parts = ["\n".join([title, *entries]) for title, entries in lists.items() if entries]
     return "\n\n".join([overview(cls), *parts])
+
+
+def default_of(field: dataclasses.Field[Any]) -> str:
+    return "" if field.default is dataclasses.MISSING else f"(default: {field.default!r})"
 
 
 def _entry(heading: str, text: str) -> str:

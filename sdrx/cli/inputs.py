@@ -20,7 +20,8 @@ from sdrx.errors import InputError, unknown
 
 #: The arguments that name one variable each, which is then no predictor.
 WEIGHTS = ("sample_weight", "repeats", "feature_weight", "response_weight")
-GROUPS = ("blocks", "folds")
+# Those that may name a label by which samples belong together.
+_GROUPS = ("blocks", "folds")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +111,7 @@ class Inputs:
         arguments, given = self.arguments, vars(self.arguments)
         x_names, y_names = arguments.x or [], arguments.y or []
         weights = {role: given[role] for role in WEIGHTS if given[role] is not None}
-        groups = {role: given[role] for role in GROUPS if _is_name(role, given.get(role))}
+        groups = {role: given[role] for role in _GROUPS if _is_name(role, given.get(role))}
         beside_x = [*weights.values(), *arguments.given, *([] if y_paths else y_names)]
         _check_roles(x_names, y_names, y_paths, [*x_names, *y_names, *beside_x], arguments.drop)
 

@@ -51,7 +51,10 @@ def write(results: xr.Dataset, samples: Sequence[Hashable], path: str) -> None:
         return
     with check_destination(path).replaced() as fresh:
         frames = _frames(results, samples)
-        _write_csv(frames, fresh, path) if kind == "CSV" else _write_parquet(frames, fresh)
+        if kind == "CSV":
+            _write_csv(frames, fresh, path)
+        else:
+            _write_parquet(frames, fresh)
 
 
 def _write_grid(results: xr.Dataset, path: str) -> None:

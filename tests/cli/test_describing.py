@@ -1,5 +1,8 @@
 from dataclasses import dataclass
 
+import pytest
+
+from sdrx.cli.arguments import parse
 from sdrx.cli.describing import describe
 from sdrx.plugin import Method, Traits
 from sdrx.plugin.descriptions import descriptions
@@ -56,3 +59,11 @@ def test_a_method_is_shown_with_its_flags_and_traits():
 
 def test_an_option_may_lack_a_default_and_a_description():
     assert describe(Demanding).endswith("\n  --centre")
+
+
+def test_the_default_method_has_its_flags_and_help_describes_them(capsys):
+    words = ["fit", "table.csv", "-o", "model.nc"]
+    assert parse([*words, "--among", "linear,pls"]).options == {"among": ("linear", "pls")}
+    with pytest.raises(SystemExit):
+        parse([*words, "-m", "sir", "--help"])
+    assert "How many slices of y" in " ".join(capsys.readouterr().out.split())
