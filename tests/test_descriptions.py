@@ -17,9 +17,7 @@ from sdrx.plugin.method import option_fields
 from sdrx.sklearn import SDR
 
 DOCS = Path(__file__).parents[1] / "docs"
-FAMILIES = ("sdrx_plugins.forward", "sdrx_plugins.kernel")
 METHODS = [type(sdrx.method(name)) for name in sdrx.methods()]
-METHODS = [cls for cls in METHODS if not cls.__module__.startswith(FAMILIES)]
 
 
 def exported(*modules):
@@ -40,7 +38,6 @@ RECORDS = [
     cls
     for cls in exported(sdrx.plugin, sdrx.steps, sdrx.testing)
     if dataclasses.is_dataclass(cls) and cls not in OPAQUE
-    if cls.__module__ != "sdrx.plugin.finishing"
 ]
 FUNCTIONS = [
     function
