@@ -21,6 +21,10 @@ _POWERS = np.linspace(0, 1, 5)
 _TEMPERATURES = np.append(0, np.geomspace(1e-2, 1e3, 121))
 # Evidence that shows no skill still ranks the samples, and decides between equal base rates.
 _FAINT = 1e-3
+#: Held-out rows may also show that a penalised fit is too timid, by up to this factor.
+BOLDEST = 3.0
+# However well n rows were told apart, so much of one more might have been of any class.
+_DOUBT = 0.5
 
 
 def errors_of(
@@ -145,8 +149,8 @@ def evidence_in(logits: Array, prior: Array) -> Array:
 def temperature_of(evidence: Array, classes: Array, share: Array, prior: Array, n: float) -> float:
     """The multiple of the evidence with the least log loss, less what chance would give."""
     seen = prior > 0
-    # As in Platt (1999), n right answers are taken to show an error rate of 1 / (n + 1).
-    targets = ((classes[:, None] == np.flatnonzero(seen)) * n + prior[seen]) / (n + 1)
+    # As in Platt (1999), doubt keeps the multiple finite when every answer is right.
+    targets = hedge(prior[seen], n)(1.0 * (classes[:, None] == np.flatnonzero(seen)))
     evidence, base = evidence[:, seen], np.log(prior[seen])
 
     @functools.cache
@@ -159,6 +163,25 @@ def temperature_of(evidence: Array, classes: Array, share: Array, prior: Array, 
     best = bisect.bisect_left(steps, True, key=lambda step: loss(step + 1) >= loss(step))
     gain = 2 * n * (loss(0) - loss(best))
     return max(float(_TEMPERATURES[best] * (1 - 1 / max(gain, 1))), _FAINT)
+
+
+def hedge(prior: Array, n: float) -> Affine:
+    """Mixes a little of the base rates into probabilities that n rows have vouched for.
+
+    It bounds what one odd sample can cost, however far out its logits are.
+    """
+    doubt = _DOUBT / (n + _DOUBT)
+    return Affine((1 - doubt) * np.eye(len(prior)), doubt * prior)
+
+
+def tempered_losses(evidence: Array, classes: Array, share: Array, prior: Array, n: float) -> Array:
+    """The log loss of each held-out row, once these rows have tempered and hedged the evidence.
+
+    The rows are worth n independent ones, and `share` adds up to 1.
+    """
+    power = min(temperature_of(evidence, classes, share, prior, n), BOLDEST)
+    probability = hedge(prior, n)(Softmax()(np.log(prior + 1e-300) + power * evidence))
+    return np.asarray(-np.log(probability[np.arange(len(classes)), classes.astype(np.intp)]))
 
 
 def tempered(chain: Chain, power: float, *, prior: Array, base: Array) -> Chain:

@@ -7,6 +7,7 @@ from sdrx.engine import iterations
 from sdrx.errors import InputError, check_choice, check_count, check_number, warn
 from sdrx.numerics import Array
 from sdrx.numerics.anchors import Rows, covering_rows, farthest_points, pivots
+from sdrx.numerics.calibration import tempered_losses
 from sdrx.numerics.curves import ramps, ranks
 from sdrx.numerics.hashing import uniform
 from sdrx.numerics.kernels import kernel_tiles
@@ -147,6 +148,7 @@ __all__ = [
     "set_aside",
     "smooth",
     "stackable",
+    "tempered_losses",
     "uniform",
     "variance_weights",
     "warn",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from sdrx.numerics import Array
+from sdrx.numerics.calibration import evidence_in, logits_of
 from sdrx.numerics.stages import Chain, Predictor, run
 
 
@@ -33,3 +34,9 @@ class Trial:
         """The responses, or each class's probability."""
         assert self.predictor is not None, "the fit has no link"
         return run((*self.scores, *self.predictor.chain), columns)
+
+    def evidence(self, columns: Array, prior: Array) -> Array:
+        """What the fit adds to the logits of `prior`, the classes' rates in its training rows."""
+        assert self.predictor is not None, "the fit has no link"
+        chain = (*self.scores, *logits_of(self.predictor.chain, len(prior)))
+        return evidence_in(run(chain, columns), prior)

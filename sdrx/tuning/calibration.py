@@ -12,7 +12,7 @@ from sdrx.data.table import Block
 from sdrx.numerics import Array, calibration
 from sdrx.numerics.intervals import Errors, Reach
 from sdrx.numerics.linalg import solve_covariance
-from sdrx.numerics.stages import Affine
+from sdrx.numerics.stages import Affine, Chain
 from sdrx.pipeline.links import base_rates
 from sdrx.pipeline.options import SAMPLES_PER_FEATURE
 from sdrx.pipeline.solve import Fit
@@ -33,8 +33,6 @@ ROWS_PER_PARAMETER = 20
 # About how many numbers a smooth link fits, once its ridge is counted.
 _SMOOTH_PARAMETERS = 40
 _RESPONSES_AT_ONCE = 256
-# Held-out rows may also show that a penalised fit is too timid, by up to this factor.
-_BOLDEST = 2.0
 
 
 def calibrated(fit: Fit) -> Fit:
@@ -42,11 +40,12 @@ def calibrated(fit: Fit) -> Fit:
     if fit.predictor is None:
         return fit
     if fit.problem.response.n_classes:
-        folds, prior = list(unseen(fit)), base_rates(fit.scores)
-        power, base = _held_out_power(fit, folds) if folds else (_power_from_moments(fit), prior)
-        if power == 1:
-            return fit
-        chain = calibration.tempered(fit.predictor.chain, power, prior=prior, base=base)
+        folds, chain = list(unseen(fit)), fit.predictor.chain
+        if folds:
+            chain = _tempered_by(folds, fit, chain)
+        elif (power := _power_from_moments(fit)) < 1:
+            prior = base_rates(fit.scores)
+            chain = calibration.tempered(chain, power, prior=prior, base=prior)
         return replace(fit, predictor=replace(fit.predictor, chain=chain))
     if fit.problem.table is None:
         return replace(fit, errors=_errors_from_moments(fit))
@@ -94,8 +93,8 @@ def usual_distance(scatter: Array | float) -> Array:
     return np.asarray(1 + 3 * np.sqrt(2) * scatter)
 
 
-def _held_out_power(fit: Fit, folds: list[tuple[Fit, Predicted]]) -> tuple[float, Array]:
-    """What the fit's evidence is to be multiplied by, and the rates that it is to be added to.
+def _tempered_by(folds: list[tuple[Fit, Predicted]], fit: Fit, chain: Chain) -> Chain:
+    """The fit's chain, with probabilities as bold as the held-out rows bear out.
 
     Each fit's evidence is put on the scale of its own training rows', which varies.
     """
@@ -117,7 +116,8 @@ def _held_out_power(fit: Fit, folds: list[tuple[Fit, Predicted]]) -> tuple[float
     power = calibration.temperature_of(evidence, rows.y[:, 0], share, prior, n) / usual(fit)
     # Long runs of one class say little of its rate, so each gets up to one more independent row.
     base = n * prior + (prior > 0) * (1 - n / len(rows)) * fit.problem.blocks.ordered
-    return min(power, _BOLDEST), base / base.sum()
+    base, power = base / base.sum(), min(power, calibration.BOLDEST)
+    return (*calibration.tempered(chain, power, prior=prior, base=base), calibration.hedge(base, n))
 
 
 def _power_from_moments(fit: Fit) -> float:

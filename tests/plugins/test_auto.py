@@ -7,11 +7,14 @@ import pandas as pd
 import pytest
 import xarray as xr
 from sklearn.datasets import load_breast_cancer, load_wine, make_friedman1
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import BayesianRidge, LogisticRegression
 from sklearn.metrics import log_loss, r2_score
+from sklearn.tree import DecisionTreeRegressor
 
 import sdrx
-from sdrx_plugins.forward import auto, auto_kernel, auto_ridge
+from sdrx.plugin import run
+from sdrx_plugins.forward import auto, auto_kernel, auto_ridge, auto_rules
 from sdrx_plugins.forward.auto_race import Race
 from tests.support import Counted
 
@@ -119,7 +122,7 @@ def test_several_responses_keep_their_units():
 def test_classes_in_rings_are_told_apart():
     x = normal(1400, 3)
     y = np.array(list("abc"))[np.digitize((x**2).sum(axis=1), [1.5, 3.5])]
-    model = sdrx.fit(x[:400], y[:400], among=["linear", "surface"])
+    model = sdrx.fit(x[:400], y[:400], among=["linear", "surface", "rules"])
     assert log_loss(y[400:], model.predict_proba(x[400:])) < 0.3
 
 
@@ -193,7 +196,7 @@ def test_a_lucky_rival_does_not_win_on_few_rows():
         assert race.choice == choice
 
 
-@pytest.mark.parametrize("among", ["linear", "surface"])
+@pytest.mark.parametrize("among", ["linear", "surface", "rules"])
 def test_classes_that_are_noise_get_about_their_base_rates(among):
     y = np.random.default_rng(2).integers(3, size=1120)
     model = sdrx.fit(normal(120, 8), y[:120], classes=True, among=among)
@@ -294,3 +297,68 @@ def test_a_bootstrap_takes_the_best_model_that_has_directions_and_selects_again(
     for options in ({"among": "curves"}, {"steps": [sdrx.steps.Ranks()]}):
         with pytest.raises(sdrx.InputError, match="no directions"):
             sdrx.bootstrap(x, y, **options)
+
+
+def boxes(n, seed):
+    """Classes by sharp rules, one of which takes three features, with 3% of them swapped."""
+    x = normal(n, 8, seed=seed)
+    y = (x[:, 0] > 0.3) & (x[:, 1] < 0.5) & (x[:, 2] > -0.8) | (x[:, 0] < 0) & (x[:, 3] > 0.6)
+    return x, y ^ (np.random.default_rng(seed + 1).random(n) < 0.03)
+
+
+def test_sharp_rules_are_predicted_as_well_as_by_boosted_trees_and_saved(tmp_path):
+    (x, y), (new, truth) = boxes(800, 0), boxes(4000, 2)
+    model = sdrx.fit(x, y, among=["linear", "curves", "rules"])
+    peer = HistGradientBoostingClassifier(max_iter=50).fit(x, y)
+    assert (chosen(model), model.n_components) == ("rules", 1)
+    own, other = (log_loss(truth, fit.predict_proba(new)) for fit in (model, peer))
+    assert own < 1.03 * other
+    model.save(tmp_path / "model.nc")
+    again = sdrx.load(tmp_path / "model.nc")
+    xr.testing.assert_allclose(again.predict_proba(new), model.predict_proba(new))
+    with pytest.raises(sdrx.InputError, match="Leave out among="):
+        sdrx.fit(x, x[:, 0], among="rules")
+
+
+def test_rules_from_a_sample_are_refitted_to_every_row(monkeypatch):
+    monkeypatch.setattr(auto_ridge, "RULE_ROWS", 300)
+    monkeypatch.setattr(auto_ridge, "ROWS", 300)
+    (x, y), (new, truth) = boxes(4000, 0), boxes(4000, 2)
+    few, every = (sdrx.fit(x[:n], y[:n], among="rules").predict_proba(new) for n in (300, None))
+    assert log_loss(truth, every) < 0.9 * log_loss(truth, few)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_tree_splits_as_scikit_learns_does(monkeypatch, classes):
+    for name, value in {"_JITTER": 0, "_RIDGE": 1e-9, "_DEPTH": 3}.items():
+        monkeypatch.setattr(auto_rules, name, value)
+    x = np.round(3 * normal(500, 4))
+    y = np.eye(classes)[np.argmax(x[:, :classes] * x[:, 3:] + 5 * normal(500, classes, seed=1), 1)]
+    bins, pulls = auto_rules._Bins.of(x), np.stack([y.T, np.ones(y.T.shape)])
+    rules, leaf = auto_rules._tree(bins, 100 * pulls, np.random.default_rng(0))
+    peer = DecisionTreeRegressor(max_depth=3, random_state=0).fit(x, y).apply(x)
+    np.testing.assert_array_equal(leaf[:, None] == leaf, peer[:, None] == peer)
+    np.testing.assert_array_equal(run(bins.chain(rules), x), np.eye(len(rules))[leaf])
+
+
+@pytest.mark.parametrize("related", [False, True])
+def test_rules_where_no_single_split_gains(related):
+    x = 1.0 * (np.arange(64)[:, None] // [1, 2] % 2)
+    y = x[:, 0] != x[:, 1] if related else np.arange(64) // 4 % 2 == 1
+    found = sdrx.fit(x, y, among="rules", blocks=False).predict_proba(x).values[:, 1]
+    np.testing.assert_allclose(found, y if related else 0.5, atol=0.05)
+
+
+def test_a_handicap_is_held_against_a_simpler_rival_too():
+    loss = normal(100) ** 2
+    for gain, choice in ((0.0, "plain"), (0.04, "sparse")):
+        race = Race(inflation=1.0, negligible=0.0, handicaps={"sparse": 0.03})
+        race.add_fold({"sparse": loss - gain, "plain": loss}, np.ones(100))
+        assert race.choice == choice
+
+
+def test_one_wild_sample_costs_little_where_classes_separate():
+    x = normal(30, 3) + 4 * (np.arange(30)[:, None] % 2)
+    model = sdrx.fit(x, np.arange(30) % 2, classes=True, among="linear", blocks=False)
+    clear, wild = model.predict_proba(np.array([[0.0, 0, 0], [100, 100, 100]])).values[:, 0]
+    assert clear > 0.97 and wild > 0.1 / 30

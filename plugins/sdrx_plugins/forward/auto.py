@@ -41,14 +41,13 @@ from sdrx_plugins.forward.auto_chosen import (
     on_features,
     selection,
 )
+from sdrx_plugins.forward.auto_losses import LogLosses, SquaredErrors
 from sdrx_plugins.forward.auto_race import Race
 from sdrx_plugins.forward.auto_ridge import ROWS as FITTED_ROWS
 
 _FOLDS = 5
 # The rows that the candidates are compared on. So many held-out rows then settle it.
 _ROWS, _ENOUGH = 2**12, 2400
-# No one row costs more than this probability would, since a rare class may miss a training set.
-_LEAST_PROBABILITY = 1e-6
 # One lucky row can save this much log loss in all. And mean squares this small are rounding.
 _LUCK, _ROUNDING = 3.0, 1e-6
 
@@ -58,13 +57,13 @@ class Auto(Method):
     """The simplest of several models that predicts held-out samples about as well as any.
 
     They run from a linear model of a few features, through `pls` and `mave`, to a smooth surface
-    over curves of the features.
+    over curves of the features, and for classes a sum of rules.
 
     Parameters
     ----------
     among
-        The candidates to consider, by default all: "linear", "pls", "mave", "curves" and "surface".
-        All but "pls" have a twin on the selected features alone, such as "sparse linear".
+        The candidates to consider, by default all: "linear", "pls", "mave", "curves", "surface" and
+        "rules". All but "pls" and "rules" have a twin on the selected features, as "sparse linear".
     """
 
     name = "auto"
@@ -134,38 +133,48 @@ def _race(
     problem: Problem, rivals: list[Candidate], rows: Block, pool: FeaturePool | None
 ) -> Race[Candidate] | None:
     """The rivals' held-out losses, or None if the rows are too few to hold any out."""
-    race = Race(
-        inflation=max(1.0, len(rows) / problem.n),
-        negligible=_LUCK / problem.n if problem.response.n_classes else _ROUNDING,
+    inflation, luck = max(1.0, len(rows) / problem.n), _LUCK / problem.n
+    if problem.response.n_classes:
+        handicaps = {rival: luck * rival.liberties for rival in rivals}
+        race = Race(inflation=inflation, negligible=_ROUNDING, handicaps=handicaps, running=rivals)
+    else:
         # A log likelihood is n / 2 times the log of a mean square.
-        chance=0.0 if problem.response.n_classes else 2 * _LUCK / problem.n,
-        running=rivals,
-    )
+        race = Race(inflation=inflation, negligible=_ROUNDING, chance=2 * luck, running=rivals)
+    judge = _judge(problem, inflation)
     few = None
     for train, test in iterations(problem.splits(rows, _FOLDS), "fold"):
         sparse = [rival.sparse for rival in race.running]
         # Once only sparse rivals are left, a selection that saw these rows favours none of them.
         if pool is not None and any(sparse) and (few is None or not all(sparse)):
             few = pool.with_features(rows, selection(pool.only(rows[train])))
-        if losses := _fold(problem, race, rows, few or rows, train, test):
+        if losses := _fold(judge, race, rows, few or rows, train, test):
             race.add_fold(losses, rows.w[test])
         if len(race.running) == 1 or len(race.weight) >= _ENOUGH * race.inflation:
             break
     return race if race.losses else None
 
 
+def _judge(problem: Problem, inflation: float) -> LogLosses | SquaredErrors:
+    return LogLosses(problem, inflation) if problem.response.n_classes else SquaredErrors(problem)
+
+
 def _fold(
-    problem: Problem, race: Race[Candidate], rows: Block, few: Block, train: Array, test: Array
+    judge: LogLosses | SquaredErrors,
+    race: Race[Candidate],
+    rows: Block,
+    few: Block,
+    train: Array,
+    test: Array,
 ) -> dict[Candidate, Array]:
     """The losses of each rival that can be fitted. `few` is the rows with the selected features."""
-    losses: dict[Candidate, Array] = {}
+    problem, losses = judge.problem, dict[Candidate, Array]()
     for rival in race.running:
         if not race.losses and _past_its_best(rival, losses, rows.w[test]):
             continue
         own = few if rival.sparse and few.x.size else rows
         with contextlib.suppress(InputError):
             trial = rival.or_linear(problem, own.x.shape[1]).fit(problem, own[train])
-            losses[rival] = _losses(problem, trial.predict(own.x[test]), own.y[test])
+            losses[rival] = judge.with_fold(rival, trial, own[train], own[test])
     return losses
 
 
@@ -173,15 +182,6 @@ def _past_its_best(rival: Candidate, losses: dict[Candidate, Array], weight: Arr
     """Whether the last component that was added to this kind of model did not help."""
     fewer = [float(weight @ own) for other, own in losses.items() if other.name == rival.name]
     return len(fewer) > 1 and fewer[-1] >= fewer[-2]
-
-
-def _losses(problem: Problem, predicted: Array, y: Array) -> Array:
-    """Each row's log loss, or its squared error in the standard responses."""
-    if problem.response.n_classes:
-        probability = predicted[np.arange(len(y)), y[:, 0].astype(np.intp)]
-        return np.asarray(-np.log(np.maximum(probability, _LEAST_PROBABILITY)))
-    standard = problem.standard_y()
-    return np.asarray(((standard(predicted) - standard(y)) ** 2).mean(axis=1))
 
 
 def _first_that_fits(
@@ -207,18 +207,16 @@ def _report(
         return [f"{chosen}, with no comparison."], {"chosen": str(choice)}
     # Rivals that left early saw fewer rows, so each is placed by its gap to the choice on those.
     loss = np.array([race.loss(choice) + race.excess(rival, choice)[0] for rival in race.losses])
-    if problem.response.n_classes:
-        rates = problem.moments(Responses()).mean
-        words, score, no_skill = "log loss", loss, float(-rates @ np.log(rates + 1e-300))
-    else:
-        words, score, no_skill = "R^2", 1 - loss, 1.0
+    words, score = ("log loss", loss) if problem.response.n_classes else ("R^2", 1 - loss)
     notes = [
         f"{chosen}: the simplest candidate that did about as well as any, on "
         f"{len(race.weight)} held-out samples."
     ]
     ranked = [f"{list(race.losses)[at]} {score[at]:.3f}" for at in np.argsort(loss, kind="stable")]
     notes.append(f"Held-out {words}: {', '.join(ranked)}.")
-    if race.loss(choice) >= no_skill:
+    if race.loss(choice) >= _judge(problem, race.inflation).no_skill - race.handicaps.get(
+        choice, 0
+    ):
         notes.append("It did no better than ignoring x, so its components may be noise.")
     scores = xr.DataArray(score, {"candidate": [str(rival) for rival in race.losses]})
     return notes, {"chosen": str(choice), "held_out_score": scores}

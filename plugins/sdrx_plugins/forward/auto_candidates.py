@@ -24,6 +24,7 @@ NAMES = (
     "curves",
     "sparse surface",
     "surface",
+    "rules",
 )
 #: Those whose scores are linear in x.
 LINEAR_NAMES = NAMES[:5]
@@ -50,6 +51,11 @@ class Candidate:
     def kind(self) -> str:
         return self.name.split()[-1]
 
+    @property
+    def liberties(self) -> int:
+        """Of selecting features and of bending, how many it takes. Each is a chance to be lucky."""
+        return self.sparse + (self.kind not in ("linear", "pls"))
+
     def fit(
         self, problem: Problem, rows: Block | None = None, features: Array | None = None
     ) -> Trial:
@@ -68,6 +74,8 @@ class Candidate:
 
     def suits(self, problem: Problem, columns: int) -> bool:
         """Whether it may be fitted to so many columns."""
+        if self.kind == "rules" and not problem.response.n_classes:
+            return False
         large = columns > _MOST_COLUMNS or problem.response.size > _MOST_RESPONSES
         return self.kind in ("linear", "pls") or not (large or problem.n_rows < _FEWEST_ROWS)
 

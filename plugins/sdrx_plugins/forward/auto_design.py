@@ -1,4 +1,4 @@
-"""The columns that a penalised regression is linear in: x, curves of each feature, and bumps."""
+"""The columns that a penalised regression is linear in: x, curves, bumps and rules."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ from sdrx.plugin import (
     Curves,
     Gaussian,
     covering_rows,
+    joined,
     prior_root,
     ramps,
     run,
 )
 from sdrx_plugins.forward.auto_kernel import ROWS, learn_scales
+from sdrx_plugins.forward.auto_rules import learn_rules
 
 _RAMPS = 5
 # A ramp's coefficient is expected to be so many times that of a standardised feature.
@@ -31,6 +33,8 @@ _FIRST_REACH, _EVEN = 2.0, 0.3
 _ROUGH_RIDGE = 0.05
 # A value this small passes through a Gaussian stage without moving its bumps.
 _UNSEEN = 1e-5
+# Logits this small are rounding.
+_NO_EFFECT = 1e-9
 _TILE = 2048
 
 
@@ -38,7 +42,7 @@ _TILE = 2048
 class Design:
     """Columns of x. With `root`, their coefficients are independent and of equal variance."""
 
-    #: Gives the ramps and then x; or nothing, for x alone.
+    #: Gives the ramps and then x, or the rules. It is empty for x alone.
     bend: Chain = ()
     #: From the bent columns to the kernel's inputs, and the landmarks among those.
     inputs: Array | None = None
@@ -55,7 +59,7 @@ class Design:
     def times(self, matrix: Array) -> Chain:
         """The chain that gives the columns times a matrix."""
         if self.inputs is None or self.landmarks is None:
-            return (*self.bend, Affine(matrix))
+            return joined(self.bend, (Affine(matrix),))
         (m, k), d = self.landmarks.shape, matrix.shape[1]
         small = _UNSEEN / max(np.abs(matrix[m:]).max(), 1.0)
         return (
@@ -108,6 +112,17 @@ def surface_of(rows: Block, y: Array, worth: float) -> Design:
     landmarks = points[covering_rows(points, np.eye(points.shape[1]), count)]
     root = block_diag(prior_root(landmarks), np.diag(unit * scales.curves))
     return Design(bend=(curves,), inputs=inputs, landmarks=landmarks, root=root)
+
+
+def rules_of(rows: Block, n: float, seed: int, *, refit: bool) -> Design:
+    """The logits that boosted rules add up to. To `refit` the rules, a column for each."""
+    chain, logits = learn_rules(rows, n, seed)
+    contrasts = logits - logits.mean(axis=1, keepdims=True)
+    if np.abs(contrasts).max() < _NO_EFFECT:
+        return Design(bend=chain, root=np.eye(len(logits)))
+    if refit:
+        return Design(bend=chain, root=np.diag(np.linalg.norm(contrasts, axis=1) ** 0.5))
+    return Design(bend=(*chain, Affine(contrasts)), root=np.eye(logits.shape[1]))
 
 
 def _shares(columns: Array, feature: Array, y: Array, weight: Array) -> Array:

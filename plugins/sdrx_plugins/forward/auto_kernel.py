@@ -11,7 +11,7 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from sdrx.plugin import Array, Gaussian, minimize
 
@@ -60,13 +60,18 @@ def learn_scales(
         value, gradient = 0.0, np.zeros(len(logs))
         for rows in groups:
             u, bent = inputs[rows] * reach, curves[rows] * height[owner]
-            kernel, own = size**2 * Gaussian(u)(u), deviation**2 * noise[rows]
-            cost, pull = _likelihood(kernel + bent @ bent.T, own + _LEAST_NOISE, y[rows])
+            kernel, own = Gaussian(u)(u), deviation**2 * noise[rows]
+            kernel *= size**2
+            covariance = bent @ bent.T
+            covariance += kernel
+            covariance[np.diag_indices(len(rows))] += own + _LEAST_NOISE
+            cost, pull = _likelihood(covariance, y[rows])
             kernel *= pull
-            by_input = 2 * ((kernel @ u) * u).sum(axis=0) - 2 * kernel.sum(axis=0) @ u**2
+            totals = kernel.sum(axis=0) + kernel.sum(axis=1)
+            by_input = 2 * ((kernel @ u) * u).sum(axis=0) - totals @ u**2
             by_curve = 2 * np.bincount(owner, ((pull @ bent) * bent).sum(axis=0))
             value += cost
-            gradient += np.r_[by_input, by_curve, 2 * kernel.sum(), 2 * pull.diagonal() @ own]
+            gradient += np.r_[by_input, by_curve, totals.sum(), 2 * pull.diagonal() @ own]
         shared = (np.bincount(family, logs - guess) / sizes)[family]
         prior = (logs - guess - shared) / _OWN_VARIANCE
         prior += shared / _SHARED_VARIANCE / np.repeat(sizes, sizes)
@@ -86,14 +91,20 @@ def learn_scales(
     return Scales(inputs=reach, curves=height[owner] / size)
 
 
-def _likelihood(signal: Array, noise: Array, y: Array) -> tuple[float, Array]:
-    """Minus the log likelihood of the columns of y, and its gradient in their covariance."""
-    root = np.linalg.cholesky(signal + np.diag(noise))
-    lower = lapack.dpotri(root, lower=True)[0]
-    inverse = lower + lower.T - np.diag(lower.diagonal())
-    solved, q = inverse @ y, y.shape[1]
+def _likelihood(covariance: Array, y: Array) -> tuple[float, Array]:
+    """Minus the log likelihood of the columns of y, and its gradient in their covariance.
+
+    The gradient is right only for symmetric changes. It takes the covariance's memory.
+    """
+    root, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+    if failed:
+        return np.inf, np.zeros_like(covariance)
+    solved, q = lapack.dpotrs(root, y, lower=True)[0], y.shape[1]
     cost = np.vdot(y, solved) / 2 + q * np.log(root.diagonal()).sum()
-    return float(cost), (q * inverse - solved @ solved.T) / 2
+    # One triangle of the inverse, with half its diagonal, acts as half the inverse.
+    half = lapack.dpotri(root, lower=True, overwrite_c=True)[0]
+    half[np.diag_indices(len(y))] /= 2
+    return float(cost), blas.dgemm(-0.5, solved, solved, q, half, trans_b=True, overwrite_c=True).T
 
 
 def _neighbourhoods(points: Array, rows: Array) -> list[Array]:

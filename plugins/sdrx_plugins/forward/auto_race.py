@@ -30,15 +30,19 @@ class Race(Generic[Rival]):
     negligible: float
     #: The share of the best loss that luck could save. It widens the margin if the rows are few.
     chance: float = 0.0
+    #: What is held against a rival, since its freedom could have saved so much by luck.
+    handicaps: dict[Rival, float] = field(default_factory=dict)
     running: list[Rival] = field(default_factory=list)
     losses: dict[Rival, Array] = field(default_factory=dict)
     weight: Array = field(default_factory=lambda: np.zeros(0))
 
     def add_fold(self, losses: dict[Rival, Array], weight: Array) -> None:
-        """Record a fold. A rival with no losses in it is out, and so are those clearly behind."""
+        """Record a fold, from its rows' weights and the losses on all the rows so far.
+
+        A rival with no losses is out, and so are those that are clearly behind.
+        """
         self.weight = np.append(self.weight, weight)
-        for rival, own in losses.items():
-            self.losses[rival] = np.append(self.losses.get(rival, []), own)
+        self.losses |= losses
         self.running = list(losses)
         choice = self.choice
         simpler = self.running[: self.running.index(choice)]
@@ -46,7 +50,7 @@ class Race(Generic[Rival]):
         clear = _CLEAR + _FEW_ROWS / len(self.weight)
 
         def in_reach(rival: Rival) -> bool:
-            excess, error = self.excess(rival, choice)
+            excess, error = self._behind(rival, choice)
             return excess - clear * error <= (least if rival in simpler else -least)
 
         self.running = [rival for rival in self.running if rival == choice or in_reach(rival)]
@@ -54,8 +58,8 @@ class Race(Generic[Rival]):
     @property
     def choice(self) -> Rival:
         """The simplest rival that ties with the best."""
-        best = min(self.running, key=self.loss)
-        gaps = {rival: self.excess(rival, best) for rival in self.running}
+        best = min(self.running, key=lambda rival: self.loss(rival) + self._handicap(rival))
+        gaps = {rival: self._behind(rival, best) for rival in self.running}
         return next(
             rival for rival, (gap, error) in gaps.items() if gap <= self._margin(best, error)
         )
@@ -72,6 +76,14 @@ class Race(Generic[Rival]):
         share = self.weight[:rows] / self.weight[:rows].sum()
         mean = float(share @ gaps)
         return mean, float(np.linalg.norm(share * (gaps - mean)) * self.inflation**0.5)
+
+    def _handicap(self, rival: Rival) -> float:
+        return self.handicaps.get(rival, 0.0)
+
+    def _behind(self, rival: Rival, other: Rival) -> tuple[float, float]:
+        """As `excess`, with their handicaps."""
+        gap, error = self.excess(rival, other)
+        return gap + self._handicap(rival) - self._handicap(other), error
 
     def _margin(self, best: Rival, error: float) -> float:
         loss = self.loss(best)

@@ -25,8 +25,9 @@ from sdrx.plugin import (
     Softmax,
     Traits,
 )
-from sdrx_plugins.forward.auto_design import Design, curves_of, surface_of, tiles
+from sdrx_plugins.forward.auto_design import Design, curves_of, rules_of, surface_of, tiles
 from sdrx_plugins.forward.auto_logistic import Logistic
+from sdrx_plugins.forward.auto_rules import ROWS as RULE_ROWS
 
 #: The rows in memory, which a design is learned on and a logistic fit starts from.
 ROWS = 2**13
@@ -42,7 +43,7 @@ class Ridge(Method):
 
     name = "ridge"
 
-    #: "linear", "curves" or "surface".
+    #: "linear", "curves", "surface" or, for classes, "rules".
     shape: str = "linear"
 
     @property
@@ -99,6 +100,11 @@ class Ridge(Method):
     def _design(self, problem: Problem, rows: Block, y: Array) -> Design:
         if self.shape == "curves":
             return curves_of(rows)
+        if self.shape == "rules":
+            rows = problem.sample(RULE_ROWS)
+            # A refit to the rows that chose the rules would only undo the boosting's caution.
+            refit = len(rows) < problem.n_rows
+            return rules_of(rows, min(problem.n, len(rows)), problem.seed, refit=refit)
         # The indicators of classes add up to one, so together they tell less than their number.
         classes = problem.response.n_classes
         y = np.linalg.svd(y, full_matrices=False)[0][:, : classes - 1] if classes else y

@@ -1,0 +1,56 @@
+"""What `auto`'s candidates lose on held-out rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sdrx.plugin import Array, Block, Problem, Responses, Trial, tempered_losses
+from sdrx_plugins.forward.auto_candidates import Candidate
+
+
+@dataclass(frozen=True)
+class SquaredErrors:
+    """In the standard responses."""
+
+    problem: Problem
+    _so_far: dict[Candidate, Array] = field(default_factory=dict)
+
+    #: The loss of a model that ignores x.
+    no_skill = 1.0
+
+    def with_fold(self, rival: Candidate, trial: Trial, train: Block, test: Block) -> Array:
+        """The rival's loss on each row that has been held out, now with those of one more fold."""
+        standard = self.problem.standard_y()
+        errors = ((standard(trial.predict(test.x)) - standard(test.y)) ** 2).mean(axis=1)
+        self._so_far[rival] = np.append(self._so_far.get(rival, []), errors)
+        return self._so_far[rival]
+
+
+@dataclass(frozen=True)
+class LogLosses:
+    """Of probabilities that are tempered as the winner's will be, so that timidity is no fault."""
+
+    problem: Problem
+    #: How many rows are worth one independent row.
+    inflation: float
+    _so_far: dict[Candidate, list[tuple[Array, Array, Array]]] = field(default_factory=dict)
+
+    @property
+    def no_skill(self) -> float:
+        """The loss of a model that ignores x."""
+        return float(-self._rates @ np.log(self._rates + 1e-300))
+
+    def with_fold(self, rival: Candidate, trial: Trial, train: Block, test: Block) -> Array:
+        """The rival's loss on each row that has been held out, now with those of one more fold."""
+        trained = np.bincount(train.y[:, 0].astype(np.intp), train.w, len(self._rates))
+        folds = self._so_far.setdefault(rival, [])
+        folds.append((trial.evidence(test.x, trained / trained.sum()), test.y[:, 0], test.w))
+        evidence, classes, weight = map(np.concatenate, zip(*folds, strict=True))
+        n = max(len(weight) / self.inflation, 2.0)
+        return tempered_losses(evidence, classes, weight / weight.sum(), self._rates, n)
+
+    @property
+    def _rates(self) -> Array:
+        return self.problem.moments(Responses()).mean
