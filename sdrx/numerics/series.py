@@ -30,6 +30,8 @@ _LOST_TIMES = 5
 _PERSISTENCES = 1 - np.geomspace(1, 0.01, 12)
 # Lags are taken in rounds that start at these. The last has all the rest, from a transform.
 _ROUNDS = 1, 9, 25, 49
+# A sum whose terms are still above this after a round would outlast the others, and skips them.
+_SLOW = 0.25
 
 
 def some_columns(values: Array, count: int) -> Array:
@@ -81,7 +83,7 @@ class Autocorrelation:
     def each(self, sets: Array, lags: range) -> Array:
         """(sets, columns, lags)"""
         products = _lag_products(picked(self._lines, sets), lags, self._size)
-        return np.asarray(products / picked(self.squares, sets)[..., None] * self._taper[lags])
+        return self._tapered(products / picked(self.squares, sets)[..., None], lags)
 
     def mean(self, sets: Array, lags: range, weight: Array | None = None) -> Array:
         """(sets, 1, lags): over the columns, which may have a `weight` in each of the sets."""
@@ -89,7 +91,10 @@ class Autocorrelation:
         weight = np.ones(squares.shape) if weight is None else weight
         mixing = (weight / weight.sum(axis=-1, keepdims=True) / squares)[:, None]
         products = _lag_products(picked(self._lines, sets), lags, self._size, mixing)
-        return np.asarray(products * self._taper[lags])
+        return self._tapered(products, lags)
+
+    def _tapered(self, values: Array, lags: range) -> Array:
+        return np.asarray(values * self._taper[lags.start : lags.stop])
 
 
 def _padded_lines(values: Array, axis: int) -> Array:
@@ -133,14 +138,24 @@ def correlation_time(
 
     `products` gives them as (sets, columns, lags), for the sets whose sums have not yet ended.
     """
-    time, lasts = np.ones((len(sets), columns)), np.ones((len(sets), columns, 1), bool)
+    time = np.ones((len(sets), columns))
+    # Each sum's latest term, or 0 once it has ended.
+    latest = np.full((len(sets), columns), _SLOW)
+
+    def add(among: Array, lags: range) -> None:
+        if len(at := np.flatnonzero(among)):
+            values = products(sets[at], lags)
+            values *= np.logical_and.accumulate(
+                (values > 1e-3) & (latest[at, :, None] > 0), axis=-1
+            )
+            time[at] += 2 * values.sum(axis=-1)
+            latest[at] = values[..., -1] if lags.stop < size else 0
+
     for start, stop in itertools.pairwise([*(lag for lag in _ROUNDS if lag < size), size]):
-        if not len(at := np.flatnonzero(lasts.any(axis=(1, 2)))):
+        add(latest.max(axis=1, initial=0) > _SLOW, range(start, size))
+        add(latest.max(axis=1, initial=0) > 0, range(start, stop))
+        if not latest.any():
             break
-        values = products(sets[at], range(start, stop))
-        positive = np.logical_and.accumulate((values > 1e-3) & lasts[at], axis=-1)
-        time[at] += 2 * np.vecdot(values, positive)
-        lasts[at] = positive[..., -1:]
     return time
 
 
