@@ -43,6 +43,7 @@ from sdrx.numerics.stages import (
     joined,
     run,
 )
+from sdrx.plugin.bulk import without_wild_rows
 from sdrx.plugin.estimate import Estimate
 from sdrx.plugin.features import OriginalFeatures
 from sdrx.plugin.finishing import Finished, Guess, Refined, Sampled, finish
@@ -153,4 +154,5 @@ __all__ = [
     "variance_weights",
     "warn",
     "weighted_tests",
+    "without_wild_rows",
 ]

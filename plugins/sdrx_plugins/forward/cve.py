@@ -9,16 +9,12 @@ import numpy as np
 
 from sdrx.plugin import (
     Array,
-    Estimate,
     InputError,
     Optimum,
-    Problem,
-    Refined,
     Rows,
     minimize_subspace,
     orthonormal,
 )
-from sdrx_plugins.forward.bulk import bulk_whitener
 from sdrx_plugins.forward.descent import (
     SAMPLE_ROUNDS,
     LocalMethod,
@@ -68,14 +64,6 @@ class CVE(LocalMethod):
         super().__post_init__()
         if not isinstance(self.weighted, bool | np.bool_):
             raise InputError(f"weighted must be True or False, not {self.weighted!r}.")
-
-    def fit(self, problem: Problem) -> Estimate:
-        # The trend within a window is part of this loss, so it depends on the shape of the window.
-        whitener = bulk_whitener(Refined.rows_of(problem))
-        if whitener is None:
-            return super().fit(problem)
-        found = super().fit(problem.projected(whitener).with_components(problem.n_components))
-        return replace(found, basis=whitener @ found.basis)
 
     def settle(self, scope: Scope, basis: Array) -> tuple[Scope, Round]:
         # The objective has many local minima, and MAVE finds the way to a good one.

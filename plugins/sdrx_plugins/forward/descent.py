@@ -28,6 +28,7 @@ from sdrx.plugin import (
     eigen,
     iterations,
     orthonormal,
+    without_wild_rows,
 )
 from sdrx_plugins.forward.large import fit_large, search_rows
 from sdrx_plugins.forward.local import Fits, Neighborhood, bandwidth_for, local_sums
@@ -196,6 +197,7 @@ class LocalMethod(Method):
         """The eigenvalues that go with a basis for large data, if the method has any."""
         return None
 
+    @without_wild_rows
     def fit(self, problem: Problem) -> Estimate:
         if problem.n_rows > search_rows(problem):
             return self._fit_large(problem)

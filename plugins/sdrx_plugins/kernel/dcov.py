@@ -25,6 +25,7 @@ from sdrx.plugin import (
     eigen,
     minimize,
     minimize_subspace,
+    without_wild_rows,
 )
 from sdrx_plugins.forward.large import search_rows
 from sdrx_plugins.forward.sharpening import reshaped
@@ -57,6 +58,7 @@ class DCOV(Method):
     def needs(self, response: Response) -> Sequence[Need[Any]]:
         return [*moment_needs(response), Sampled()]
 
+    @without_wild_rows
     def fit(self, problem: Problem) -> Estimate:
         responses, sample = problem.standard_y(), Refined.rows_of(problem)[:EXACT_ROWS]
         starts = [local_start(problem, "central"), *moment_starts(problem)]

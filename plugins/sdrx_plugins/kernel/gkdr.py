@@ -23,6 +23,7 @@ from sdrx.plugin import (
     Sampled,
     Surface,
     Traits,
+    without_wild_rows,
 )
 from sdrx_plugins.forward.large import search_rows
 from sdrx_plugins.forward.sharpening import sharpened
@@ -49,6 +50,7 @@ class GKDR(Method):
     def needs(self, response: Response) -> Sequence[Need[Any]]:
         return [Sampled()]
 
+    @without_wild_rows
     def fit(self, problem: Problem) -> Estimate:
         stream = Stream.of(problem, of_y(working_responses(problem, "central", tails=True)))
         # Where it is affordable, several landmarks for each term of a quadratic in x.

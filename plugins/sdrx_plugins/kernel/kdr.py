@@ -24,6 +24,7 @@ from sdrx.plugin import (
     eigen,
     inverse_root,
     orthonormal,
+    without_wild_rows,
 )
 from sdrx_plugins.forward.large import fit_large, search_rows
 from sdrx_plugins.forward.targets import working_responses
@@ -72,6 +73,7 @@ class KDR(Method):
     def needs(self, response: Response) -> Sequence[Need[Any]]:
         return [*moment_needs(response), Sampled()]
 
+    @without_wild_rows
     def fit(self, problem: Problem) -> Estimate:
         responses = working_responses(problem, "central", tails=True)
         if problem.n_rows <= search_rows(problem):

@@ -27,6 +27,7 @@ from sdrx.plugin import (
     Surface,
     Traits,
     iterations,
+    without_wild_rows,
 )
 from sdrx_plugins.forward.large import fit_large, search_rows
 from sdrx_plugins.kernel.landmarks import Stream, of_y
@@ -56,6 +57,7 @@ class LSR(Method):
     def needs(self, response: Response) -> Sequence[Need[Any]]:
         return [*moment_needs(response), Sampled()]
 
+    @without_wild_rows
     def fit(self, problem: Problem) -> Estimate:
         centre, scale = _centre_and_scale(problem)
         standard_y = functools.partial(_standard, centre, scale)
