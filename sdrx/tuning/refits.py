@@ -30,6 +30,8 @@ from sdrx.plugin.needs import plans_for
 MOST_ROWS = 10_000
 # A sample holds at most this many values, unless that leaves too few rows for the features.
 _SAMPLE_VALUES = 2**22
+# It holds at most so many values of y, unless that leaves fewer than so many rows.
+_Y_VALUES, _FEWEST_ROWS = 2**24, 1000
 _COUNT_GIVEN = Options(n_components=1)
 
 
@@ -53,7 +55,8 @@ class Sample:
         statistics, whole = problem.statistics, required(problem.table)
         table = with_gaps(whole)
         width = len(statistics.features)
-        most = max(min(most, _SAMPLE_VALUES // width), 10 * width)
+        room_for_y = max(_Y_VALUES // max(problem.response.size, 1), _FEWEST_ROWS)
+        most = max(min(most, _SAMPLE_VALUES // width, room_for_y), 10 * width)
         if problem.n_rows <= most:
             block = table.gather()
         elif problem.blocks.ordered:
