@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from sdrx import engine
-from sdrx.data import folds
+from sdrx.data.blocks import Blocks
 from sdrx.data.filled import with_gaps
 from sdrx.data.table import Block, Table, required
 from sdrx.errors import InputError, MethodError, quiet
@@ -22,6 +22,7 @@ from sdrx.pipeline.routes import prepare
 from sdrx.pipeline.solve import on_features, solve
 from sdrx.plugin import Method, Problem
 from sdrx.tuning.choice import Choice
+from sdrx.tuning.heldout_folds import Sides, far_apart, interleaved, short_stretches
 from sdrx.tuning.heldout_gains import Fold, FoldRound, helps, score_columns
 from sdrx.tuning.heldout_losses import density_loss, prediction_loss
 from sdrx.tuning.refits import Sample, at_most, settled_labels
@@ -59,30 +60,35 @@ def by_cross_validation(
     takes to tell.
     """
     rows = Sample.of(problem, _MOST_ROWS)
+    row = rows.block.row
     count = 5 if len(rows) <= 2000 else 3 if len(rows) <= 20_000 else 2
-    blocks, row = problem.blocks.spaced(), rows.block.row
-    count = min(count, len(np.unique(blocks.cell(row))))
-    splits = folds.of_count(count, rows.table, blocks, seed=options.seed)
+    count = min(count, len(np.unique(problem.blocks.cell(row))))
     table = _unlearned(rows)
     scored = np.asarray(~np.isnan(rows.block.y).any(axis=1))
     loss = prediction_loss(rows, method) if method.traits.needs_y else density_loss(rows)
 
-    def fold(number: int, share: float) -> Fold:
-        picks = functools.partial(_thinned, splits.rows_in(splits.training(number)), share, options)
+    def fold(sides: Sides, share: float) -> Fold:
+        picks = functools.partial(_thinned, sides.training, share, options)
         scores = _fold_scores(rows, table, picks, method, options, most)
-        train, test = picks(row) & scored, splits.rows_in(splits.held_out(number))(row) & scored
+        train, test = picks(row) & scored, sides.held_out(row) & scored
         return Fold(train=train, test=test, loss=lambda k: loss(scores(k), train, test))
 
-    def round_on(share: float) -> FoldRound:
-        each = [fold(number, share) for number in range(count)]
-        return FoldRound(
-            rows, [own for own in each if own.test.any()], share, stop_early=stop_early
-        )
+    def rounds_of(splits: list[Sides], blocks: Blocks) -> list[FoldRound]:
+        def round_on(share: float) -> FoldRound:
+            each = [fold(sides, share) for sides in splits]
+            tested = [own for own in each if own.test.any()]
+            return FoldRound(rows, blocks, tested, share, stop_early=stop_early)
 
-    rounds, selected = [round_on(1.0)], 0
-    if stop_early and (share := _first_share(rows, rounds[0])) < 0.5:
-        rounds.insert(0, round_on(share))
+        whole = round_on(1.0)
+        share = _first_share(rows, whole) if stop_early else 1.0
+        return [round_on(share), whole] if share < 0.5 else [whole]
+
+    first = further = rounds_of(far_apart(rows, count, options.seed), problem.blocks)
+    if method.traits.needs_y and (short := short_stretches(problem)):
+        further = rounds_of(interleaved(short, count, options.seed), short)
+    selected = 0
     for k in engine.iterations(range(1, most + 1), "dimension"):
+        rounds = further if selected else first
         if helps(rounds, k, over=selected):
             selected = k
         if k - selected >= _PATIENCE:

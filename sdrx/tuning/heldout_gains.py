@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sdrx.data.blocks import Blocks
 from sdrx.numerics import Array
 from sdrx.tuning.refits import Sample
 
@@ -58,10 +59,12 @@ class FoldRound:
     """Folds that train on a `share` of their training rows. Each fit is made when first needed."""
 
     def __init__(
-        self, rows: Sample, folds: Sequence[Fold], share: float, *, stop_early: bool
+        self, rows: Sample, blocks: Blocks, folds: Sequence[Fold], share: float, *, stop_early: bool
     ) -> None:
         self.rows, self.folds, self.share, self._stop_early = rows, folds, share, stop_early
         self.scored = np.logical_or.reduce([fold.test for fold in folds])
+        row = rows.block.row
+        self._unit = np.arange(len(row)) if blocks.kind == "rows" else blocks.numbers(row)
         self._losses: dict[int, list[Array]] = {}
 
     def done(self, k: int) -> int:
@@ -83,13 +86,11 @@ class FoldRound:
         rows, at = self.rows, self._tested(count)
         values = self.losses(over, count) - self.losses(k, count)
         share, seen = rows.block.w[at] / rows.block.w[at].sum(), len(at) / self.scored.sum()
-        parts = share * (values - share @ values)
-        if rows.problem.blocks.kind != "rows":
-            parts = np.bincount(rows.problem.blocks.numbers(rows.block.row)[at], parts)
+        parts = np.bincount(self._unit[at], share * (values - share @ values))
         return Gain(
             mean=float(share @ values),
             error=float(np.linalg.norm(parts)),
-            freedom=max(1, seen * min(rows.units, rows.problem.n) - 1),
+            freedom=max(1, seen * min(self._unit.max() + 1, rows.problem.n) - 1),
             seen=seen,
         )
 
@@ -137,8 +138,8 @@ def score_columns(rounds: Sequence[FoldRound], selected: int, *, last: int) -> d
     """
 
     def shared(k: int) -> tuple[FoldRound, int]:
-        own = next(own for own in reversed(rounds) if own.done(k) and own.done(selected))
-        return own, min(own.done(k), own.done(selected))
+        own = next((r for r in reversed(rounds) if r.done(k) and r.done(selected)), rounds[0])
+        return own, max(min(own.done(k), own.done(selected)), 1)
 
     whole = rounds[-1]
     # No components take no fit, so they can be scored on every fold.
