@@ -1,4 +1,4 @@
-"""Quasi-Newton descent, on free arrays and on subspaces."""
+"""Quasi-Newton descent, on free arrays and on subspaces; and the parts of a Gauss-Newton step."""
 
 from __future__ import annotations
 
@@ -134,3 +134,33 @@ def minimize_subspace(
         negligible=negligible,
     )
     return replace(found, point=orthonormal(found.point))
+
+
+def conjugate_gradients(
+    times: Callable[[Array], Array], target: Array, inverse: Array, *, steps: int, tolerance: float
+) -> Array:
+    """Solve `times(step) = target`, where `times` is linear, symmetric and positive definite.
+
+    `target @ inverse` should be near the answer. It ends once the residual's squared length, in
+    that metric, has fallen to the share `tolerance`.
+    """
+    step, residual, direction = np.zeros_like(target), target, target @ inverse
+    first = size = np.vdot(residual, direction)
+    for _ in range(steps):
+        if size <= tolerance * first:
+            break
+        image = times(direction)
+        length = size / np.vdot(direction, image)
+        step, residual = step + length * direction, residual - length * image
+        scaled = residual @ inverse
+        size, before = np.vdot(residual, scaled), size
+        direction = scaled + size / before * direction
+    return step
+
+
+def secant_gain(gain: float, ratio: float) -> float:
+    """What to multiply a step by: more for steps that creep, and less for those that swing.
+
+    `gain` multiplied the step before, and the new one is `ratio` times that one, along it.
+    """
+    return min(max(gain / max(1 - ratio, 0.1), 0.3), 2.0)

@@ -18,6 +18,7 @@ from sdrx.numerics.anchors import Rows
 from sdrx.numerics.landmarks import landmark_kernel
 from sdrx.numerics.linalg import orthonormal
 from sdrx.numerics.links import Cover, Link, ScoredRows, support
+from sdrx.numerics.optimize import conjugate_gradients
 from sdrx.numerics.smoothing import sample_size
 
 #: From each link's values and the responses, all as (columns, rows), to each link's working
@@ -206,7 +207,7 @@ class Linearized:
 
     @property
     def dispersion(self) -> float:
-        """The mean of |step|^2, as `size` measures it, for each parameter's sampling error."""
+        """The `size` that the sampling error of one parameter has, on average."""
         # With no noise at all, rounding takes its place.
         return float(self.variance / (self.outer.trace() + 1e-300) + 1e-10 / self.n)
 
@@ -236,7 +237,6 @@ class Linearized:
         (p, d), prior = basis.shape, _PRIOR_ROWS * basis.size
         damping = self.dispersion * share * p / _PRIOR_ANGLE**2 + 1e-7 * self.outer.trace()
         inverse = np.linalg.inv(self.outer + damping * np.eye(d))
-
         normal = prior * self.covariance + (0 if unseen is None else self.n * unseen)
 
         def curvature(step: Array) -> Array:
@@ -244,19 +244,8 @@ class Linearized:
             image = (self.n * own + normal @ step @ self.outer) / (self.n + prior)
             return np.asarray(image - basis @ (basis.T @ image) + damping * step)
 
-        step, residual = np.zeros_like(score), score - basis @ (basis.T @ score)
-        direction = residual @ inverse
-        first = size = np.vdot(residual, direction)
-        for _ in range(30):
-            if size <= 1e-4 * share * first:
-                break
-            image = curvature(direction)
-            length = size / np.vdot(direction, image)
-            step, residual = step + length * direction, residual - length * image
-            scaled = residual @ inverse
-            size, before = np.vdot(residual, scaled), size
-            direction = scaled + size / before * direction
-        return step
+        target = score - basis @ (basis.T @ score)
+        return conjugate_gradients(curvature, target, inverse, steps=30, tolerance=1e-4 * share)
 
     def doubt(self, step: Array) -> float:
         """The size of the error that the sample's curvature leaves in a step for other rows."""

@@ -30,7 +30,13 @@ from sdrx.numerics.linalg import (
     inverse_root,
     orthonormal,
 )
-from sdrx.numerics.optimize import Optimum, minimize, minimize_subspace
+from sdrx.numerics.optimize import (
+    Optimum,
+    conjugate_gradients,
+    minimize,
+    minimize_subspace,
+    secant_gain,
+)
 from sdrx.numerics.smoothing import smooth
 from sdrx.numerics.stages import (
     Activation,
@@ -121,6 +127,7 @@ __all__ = [
     "check_slices",
     "choose_landmarks",
     "complement",
+    "conjugate_gradients",
     "covering_rows",
     "diagonal",
     "distance",
@@ -145,6 +152,7 @@ __all__ = [
     "ramps",
     "ranks",
     "run",
+    "secant_gain",
     "select_features",
     "set_aside",
     "smooth",

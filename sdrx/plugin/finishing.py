@@ -20,6 +20,7 @@ from sdrx.numerics import Array
 from sdrx.numerics.anchors import Rows
 from sdrx.numerics.landmarks import Surface
 from sdrx.numerics.linalg import distance, eigen, orthonormal
+from sdrx.numerics.optimize import secant_gain
 from sdrx.numerics.scoring import (
     IndexModel,
     Linearized,
@@ -40,7 +41,7 @@ PASSES, STEPS = 2, 10
 _SHAPE_ROWS = 2**14
 # They are chosen again if steps turn the basis so far, or leave under this share of the residual.
 _FAR, _LEFT = 0.2, 0.8
-# A second pass is made if the first may have missed by so many standard errors.
+# Another step or pass is made if the last may have missed by so many standard errors.
 _MISS = 0.5
 
 
@@ -180,7 +181,10 @@ class Refined:
 
     @classmethod
     def of(cls, problem: Problem, guess: Guess, searched: int = 0) -> Refined:
-        """If the guess `searched` many rows to find a weak signal, no step is taken on fewer."""
+        """Take steps from the guess on the sample.
+
+        If it `searched` many rows to find a weak signal, no step is taken on fewer.
+        """
         block = cls.rows_of(problem)
         sample = Rows(
             x=block.x.astype(np.float32), y=guess.responses(block.y), w=block.w / block.w.mean()
@@ -188,6 +192,7 @@ class Refined:
         # Uneven weights make a row worth less.
         few = max(int(_SHAPE_ROWS * len(block) / sample_size(sample.w)), 2 * searched)
         model, steps = _first_model(guess, sample, few), 0
+        # Steps go on part of the sample, then on all, and on all again if that changed the links.
         for size in (max(few, 50 * guess.basis.size), len(block), len(block)):
             last, step, rate, taken = _descend(model, sample[:size], problem.covariance)
             before, model, steps = model, last.model.turned(step), steps + taken
@@ -217,22 +222,23 @@ class Refined:
         return float(self.last.widest_error * np.sqrt(len(self.sample.w) / rows))
 
     def finished(self) -> Finished:
-        """The second half."""
+        """The second half of `finish`: one or two passes, unless the sample is all the rows."""
         problem, last, step, passes = self.problem, self.last, self.step, 0
         share, (p, d) = len(self.sample.w) / problem.n_rows, last.model.basis.shape
-        left = self.rate**2 * last.size(step)
-        for passes in iterations(range(1, PASSES + 1), "round") if share < 1 and d < p else ():
+        miss = self.rate**2 * last.size(step)
+        most = PASSES if share < 1 and d < p else 0
+        for passes in iterations(range(1, most + 1), "round"):
             if passes > 1:
                 model = last.model.turned(step).refitted(self.sample)
                 last = Linearized.of(model, self.sample, problem.covariance)
             unseen = unseen_covariance(self.sample, problem.covariance)
             step = last.step(self._score(last), share, unseen)
-            left = last.doubt(step) + self.rate**2 * last.size(step)
-            if last.errors(left, share) <= _MISS:
+            miss = last.doubt(step) + self.rate**2 * last.size(step)
+            if last.errors(miss, share) <= _MISS:
                 break
         model = last.model.turned(step)
         slopes, turn = eigen(last.outer)
-        remaining = last.errors(left, share * problem.blocks.inflation)
+        remaining = last.errors(miss, share * problem.blocks.inflation)
         surfaces = [link.surface for link in model.links]
         return Finished(
             guess=self.guess,
@@ -243,7 +249,7 @@ class Refined:
             steps=self.steps,
             passes=passes,
             remaining=remaining,
-            converged=bool(remaining < 3 or left < 1e-4 * last.outer.trace()),
+            converged=bool(remaining < 3 or miss < 1e-4 * last.outer.trace()),
         )
 
     def _score(self, last: Linearized) -> Array:
@@ -280,17 +286,20 @@ def _first_model(guess: Guess, sample: Rows, count: int) -> IndexModel:
 def _descend(
     model: IndexModel, rows: Rows, covariance: Array
 ) -> tuple[Linearized, Array, float, int]:
-    """Steps on rows in memory, until the next is well within their sampling error."""
+    """Steps on rows in memory, until the next is well within their sampling error.
+
+    Gives a `Refined`'s `last`, `step`, `rate` and `steps`.
+    """
     gain, rate, before = 1.0, 0.0, None
     for number in iterations(range(1, STEPS + 1), "round"):  # noqa: B007
         last = Linearized.of(model.refitted(rows), rows, covariance)
         step = last.step(last.score)
         if before is not None:
-            # A secant rule lengthens steps that creep, and shortens those that swing.
             ratio = np.vdot(step @ last.outer, before) / np.vdot(before @ last.outer, before)
+            # This is the ratio that steps without the gain would have had.
             rate = min(abs(1 - (1 - ratio) / gain), 1.0)
-            gain = min(max(gain / max(1 - ratio, 0.1), 0.3), 2.0)
-        if last.errors(last.size(step)) <= 0.5:
+            gain = secant_gain(gain, float(ratio))
+        if last.errors(last.size(step)) <= _MISS:
             break
         model, before = last.model.turned(gain * step), step
     return last, step, rate, number

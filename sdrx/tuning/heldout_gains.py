@@ -96,20 +96,22 @@ class FoldRound:
 
     def verdict(self, k: int, over: int) -> tuple[bool, float]:
         """Whether k components clearly help; and the least gain that they lack, if positive."""
-        rows, last = self.rows, len(self.folds)
+        last = len(self.folds)
         for count in range(1 if self._stop_early else last, last + 1):
             gain, explained = self.gain(k, over, count), self.gain(over, 0, count).mean
-            # A spare component can mend the error in the others: about p / n of their gain.
-            mending, mending_here = (
-                max(explained * min(rows.problem.p / size, 0.02), 1e-9)
-                for size in (len(rows), self.share * len(rows))
-            )
-            needed = max(gain.margin(_LEVEL) * math.sqrt(gain.seen), mending)
-            lack = needed - gain.mean - gain.margin(_HOPE) * math.sqrt(1 - gain.seen)
+            mending_here = self._mending(explained, self.share * len(self.rows))
+            # What all the folds together must gain, and the most that they may yet.
+            by_chance = gain.margin(_LEVEL) * math.sqrt(gain.seen)
+            needed = max(by_chance, self._mending(explained, len(self.rows)))
+            lack = needed - (gain.mean + gain.margin(_HOPE) * math.sqrt(1 - gain.seen))
             sure = gain.mean - gain.margin(_EARLY_LEVEL) > mending_here
             if gain.seen >= _LEAST_SEEN and gain.freedom > 1 and (sure or lack > 0):
                 break
         return lack < 0 and gain.mean > mending_here, lack
+
+    def _mending(self, explained: float, size: float) -> float:
+        """What a spare component gains by mending the others' error, in a fit to so many rows."""
+        return max(explained * min(self.rows.problem.p / size, 0.02), 1e-9)
 
     def may_miss(self, k: int) -> float:
         """The most that a direction past the k-th could gain, and yet elude these fits."""

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import sdrx
-import sdrx_plugins.kernel.landmarks
 from sdrx.testing import parametrize_with_checks
 from tests.plugins.few_rows import keep_few_rows
 from tests.reference import acceptance, models
@@ -16,7 +15,6 @@ VARIANTS = [sdrx.method("kdr", objective=name) for name in ("determinant", "hsic
 @pytest.fixture
 def small_sample(monkeypatch):
     """Make a few thousand rows too many to keep."""
-    monkeypatch.setattr(sdrx_plugins.kernel.landmarks, "SAMPLE_ROWS", (1000, 1000))
     keep_few_rows(monkeypatch, 1000)
 
 

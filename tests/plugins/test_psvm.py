@@ -7,7 +7,8 @@ from sklearn.datasets import load_diabetes, load_wine
 from sklearn.svm import SVC
 
 import sdrx
-from sdrx_plugins.kernel import landmarks, psvm_hinge
+from sdrx_plugins.kernel import psvm_hinge
+from tests.plugins.few_rows import keep_few_rows
 from tests.reference import models
 from tests.support import assert_same_scores
 
@@ -52,7 +53,7 @@ def test_squares_solve_a_ridge_regression():
 def test_steps_on_all_rows_finish_the_fit_of_a_sample(monkeypatch):
     x, y, _ = models.draw("rational", 0, n=12_000, p=5)
     whole = sdrx.fit(x, y, method="psvm", n_components=2)
-    monkeypatch.setattr(landmarks, "SAMPLE_ROWS", (3000, 3000))
+    keep_few_rows(monkeypatch, 3000)
     lazy = xr.DataArray(x, dims=["sample", "feature"]).chunk(sample=5000)
     parts = sdrx.fit(lazy, y, method="psvm", n_components=2)
     assert_same_scores(whole.transform(x), parts.transform(lazy), 0.015)

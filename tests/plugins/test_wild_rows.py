@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import sdrx
+from tests.plugins.few_rows import keep_few_rows
 
 TRUTH = np.array([[1.0, 1.0, 0.0, 0.0]]).T
 
@@ -28,7 +29,7 @@ def test_the_fit_is_that_of_the_other_rows(name):
 
 
 def test_a_wild_row_outside_the_sample_is_found(monkeypatch):
-    monkeypatch.setattr("sdrx.plugin.finishing.finishing_rows", lambda rows, width: 200)
+    keep_few_rows(monkeypatch, 200, 500)
     x, y = draw(2000)
     x[0, 0] = 98765.4
     model = sdrx.fit(x, y, method="mave", n_components=1)

@@ -103,7 +103,7 @@ class CVE(LocalMethod):
         fits = fits_along(scope, window)
         share, loss, factors = _terms(window, self.weighted, fits.mass, fits.level, fits.variance)
         fits = replace(fits, share=share)
-        slope = scope.total(functools.partial(_steadied_gradient, window, fits, factors))
+        slope = _steadied_gradient(window, fits, factors, scope.sample)
         # The trend within a window is part of this loss, and adds curvature that MAVE's lacks.
         trend = max(loss - fits.loss, 0.0)
         return replace(gauss_newton(scope, window, fits, slope, trend), loss=loss)
@@ -139,10 +139,8 @@ def exact_objective(
     rows: Rows, bandwidth: float, weighted: bool, basis: Array
 ) -> tuple[float, Array]:
     """The mean local variance with every row as an anchor, and its gradient."""
-    window, powers = (
-        Neighborhood(anchors=rows, basis=basis, bandwidth=bandwidth, quartic=True),
-        _powers(rows),
-    )
+    window = Neighborhood(anchors=rows, basis=basis, bandwidth=bandwidth, quartic=True)
+    powers = _powers(rows)
     sums = sum((np.dot(tile, powers[part]) for part, tile in window.tiles(rows.x)), np.zeros(1))
     mass, level = sums[:, 0], sums[:, 1:-1] / sums[:, :1]
     variance = sums[:, -1] / mass - np.einsum("jq,jq->j", level, level)
@@ -176,7 +174,7 @@ def _terms(
 
 
 def _steadied_gradient(window: Neighborhood, fits: Fits, factors: Array, rows: Rows) -> Array:
-    """These rows' part of the gradient, without the noise that comes from having few anchors.
+    """The loss's gradient, without the noise that comes from having few anchors.
 
     Local means stand in for the anchors' own x. And a row's own squared residual is taken out: its
     terms cancel when anchors are everywhere, since the row then counts once wherever it moves.
@@ -198,7 +196,7 @@ def _steadied_gradient(window: Neighborhood, fits: Fits, factors: Array, rows: R
 def _gradient(
     window: Neighborhood, factors: Array, powers: Array, centres: Array, x: Array
 ) -> Array:
-    """Some rows' part of the loss's gradient in the basis, if the anchors' x were `centres`."""
+    """The loss's gradient in the basis, if the anchors' x were `centres`."""
     single = factors.astype(np.float32)
     points, anchors = (_with_ones(window.place(z)) for z in (x, window.anchors.x))
     by_row, by_anchor = np.empty(points.shape), np.zeros(anchors.shape)

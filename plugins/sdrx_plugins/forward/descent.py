@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from sdrx.plugin import (
     eigen,
     iterations,
     orthonormal,
+    secant_gain,
     without_wild_rows,
 )
 from sdrx_plugins.forward.large import fit_large, search_rows
@@ -35,9 +36,7 @@ from sdrx_plugins.forward.local import Fits, Neighborhood, bandwidth_for, local_
 from sdrx_plugins.forward.start import START_ANCHORS, start
 from sdrx_plugins.forward.targets import SUBSPACES, tamed, working_responses
 
-T = TypeVar("T")
-
-#: The most rounds.
+#: The most rounds of local fits.
 SAMPLE_ROUNDS = 12
 # They end when one moves the basis by so few standard errors.
 _SETTLED = 0.2
@@ -47,7 +46,7 @@ _ANCHOR_SUMS, _ALL_SUMS = 2**18, 2**22
 
 @dataclass(frozen=True, kw_only=True)
 class Scope:
-    """The rows that a round adds up, and how closely it looks at them."""
+    """The rows that the local fits use, and how closely they look at them."""
 
     sample: Rows
     #: The sum of the weights, which is the effective sample size.
@@ -58,10 +57,6 @@ class Scope:
     whitening: Array | None = None
     #: The bandwidth's ratio to the usual one.
     narrowing: float = 1.0
-
-    def total(self, function: Callable[[Rows], T]) -> T:
-        """A function of the rows."""
-        return function(self.sample)
 
     def plan(self, d: int) -> tuple[Rows, float]:
         """The anchors, and the bandwidth. Every row should be near an anchor, and the reverse."""
@@ -81,12 +76,13 @@ class Round:
     loss: float
     #: The scale of the errors; see `Fits.noise`.
     noise: float
-    #: That matrix's eigenvalues, if the slopes were found along every direction.
+    #: If the slopes were found along every direction, the eigenvalues of their outer product.
     spectrum: Array | None = None
     #: How far the round moved the basis: in rough standard errors, and in radians. Each direction
     #: counts by its squared slope, so one along which y is flat may wander freely.
     movement: float = 0.0
     angle: float = 0.0
+    #: How many rounds it took to get here.
     number: int = 1
 
     @property
@@ -112,9 +108,7 @@ def descend(step: Step, scope: Scope, basis: Array, rounds: int) -> Round:
         if movement <= _SETTLED:
             break
         if before is not None:
-            # A secant rule lengthens steps that creep, and shortens those that swing.
-            ratio = np.vdot(move, before) / np.vdot(before, before)
-            gain = min(max(gain / max(1 - ratio, 0.1), 0.3), 2.0)
+            gain = secant_gain(gain, float(np.vdot(move, before) / np.vdot(before, before)))
         basis, before = orthonormal(basis + gain * move), move
     return found
 

@@ -1,4 +1,4 @@
-"""How an iterative method fits more rows than it can search: on a few, and then by `finish`."""
+"""How an iterative method fits more rows than it can search: on a few, and then finished on all."""
 
 from __future__ import annotations
 

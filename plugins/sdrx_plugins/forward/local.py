@@ -1,4 +1,4 @@
-"""Local linear fits at a few anchors, from sums that add over blocks of rows."""
+"""Local linear fits at a few anchors, from kernel-weighted sums over rows in memory."""
 
 from __future__ import annotations
 

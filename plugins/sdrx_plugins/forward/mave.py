@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdrx.plugin import Array, orthonormal
+from sdrx.plugin import Array, conjugate_gradients, orthonormal
 from sdrx_plugins.forward.descent import LocalMethod, Round, Scope
 from sdrx_plugins.forward.local import RIDGE, Fits, Neighborhood, local_sums
 
@@ -85,17 +85,10 @@ def gauss_newton(
 
 
 def _solve(v: Array, weights: Array, outer: Array, target: Array, damping: float) -> Array:
-    """Conjugate gradients on the Gauss-Newton equations, which are near `step @ outer = target`."""
+    """Solve the Gauss-Newton equations, which are near `step @ outer = target`."""
     inverse = np.linalg.inv(outer + damping * np.eye(len(outer)))
-    step, residual, direction = np.zeros_like(target), target, target @ inverse
-    first = size = np.vdot(residual, direction)
-    for _ in range(20):
-        if size <= 1e-3 * first:
-            break
-        image = v.T @ np.einsum("iab,ib->ia", weights, v @ direction) + damping * direction
-        length = size / np.vdot(direction, image)
-        step, residual = step + length * direction, residual - length * image
-        scaled = residual @ inverse
-        size, before = np.vdot(residual, scaled), size
-        direction = scaled + size / before * direction
-    return step
+
+    def curvature(step: Array) -> Array:
+        return np.asarray(v.T @ np.einsum("iab,ib->ia", weights, v @ step) + damping * step)
+
+    return conjugate_gradients(curvature, target, inverse, steps=20, tolerance=1e-3)

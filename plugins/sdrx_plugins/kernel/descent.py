@@ -74,7 +74,7 @@ def descend(objective: SpanCriterion, rows: Rows, basis: Array) -> Optimum:
     return found
 
 
-def finish(objective: SpanCriterion, stream: Stream, rows: Rows, found: Optimum) -> Optimum:
+def on_every_row(objective: SpanCriterion, stream: Stream, rows: Rows, found: Optimum) -> Optimum:
     """Go from the minimum on a sample of the rows to the minimum on all of them.
 
     Each step minimises the sample's objective, tilted to have the gradient of the whole (Jordan,

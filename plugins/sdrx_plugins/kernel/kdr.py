@@ -34,7 +34,7 @@ from sdrx_plugins.kernel.landmarks import Stream, of_y
 from sdrx_plugins.kernel.search import Evidence, Kernels, by_share, settle
 from sdrx_plugins.kernel.starts import local_start, moment_needs, moment_starts, trial_size
 
-# The ridge on that kernel in the determinant, as a share of its trace.
+# The ridge on y's kernel in the determinant, as a share of its trace.
 _RESPONSE_RIDGE = 1e-3
 # HSIC involves no regression to choose a bandwidth by. This one is in standard deviations.
 _HSIC_BANDWIDTH = 1.0

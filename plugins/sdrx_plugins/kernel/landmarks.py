@@ -29,9 +29,6 @@ from sdrx.plugin import (
 #: scatter's, it gives the features' rows.
 Criterion: TypeAlias = Callable[[Array, Array], tuple[float, Array, Array]]
 
-#: The fewest and the most rows that are kept in memory. Wider data keeps fewer.
-SAMPLE_ROWS = 2**13, 2**15
-
 
 @dataclass(frozen=True, kw_only=True)
 class Stream:
@@ -60,11 +57,6 @@ def of_y(function: Callable[[Array], Array]) -> Callable[[Block], Array]:
 
 def _of_y(function: Callable[[Array], Array], block: Block) -> Array:
     return function(block.y)
-
-
-def sample_of(problem: Problem) -> Block:
-    """The rows that are kept in memory: all of them, if there are few enough."""
-    return problem.sample(int(np.clip(2**23 // problem.p, *SAMPLE_ROWS)))
 
 
 def median_distance(points: Array) -> float:

@@ -8,13 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdrx.plugin import (
-    Array,
-    Surface,
-    complement,
-    landmark_kernel,
-    orthonormal,
-)
+from sdrx.plugin import Array, Surface, complement, landmark_kernel, orthonormal
 from sdrx_plugins.kernel.lsr_noise import Noise
 from sdrx_plugins.kernel.search import PRECISION
 
@@ -63,10 +57,10 @@ class LocationScale:
             jacobians.append(np.column_stack([turn, features, np.ones(len(x))]))
         return values, jacobians
 
-    def prior(self) -> tuple[Array, Array]:
-        """The prior precision of the parameters, and their present values."""
+    def prior(self) -> Array:
+        """The prior precision of the parameters."""
         size = self._places[-1][-1] + 1
-        precision, point = np.zeros((size, size)), np.zeros(size)
+        precision = np.zeros((size, size))
         for surface, variance, at in zip(self.surfaces, self.variances, self._places, strict=True):
             metric, free = self.basis.T @ surface.matrix, len(at) - len(surface.coefficients) - 1
             across = np.eye(self._others.shape[1])
@@ -76,8 +70,7 @@ class LocationScale:
             precision[np.ix_(own, own)] = (
                 surface.ridge * landmark_kernel(surface.centres) / variance
             )
-            point[own] = surface.coefficients[: len(own), 0]
-        return precision, point
+        return precision
 
     def information(self, jacobians: Sequence[Array], weights: Sequence[Array]) -> Array:
         """The Fisher information of some rows, given their weight for each surface."""
@@ -90,7 +83,7 @@ class LocationScale:
     def leverages(self, x: Array, weights: Sequence[Array]) -> list[Array]:
         """How far each row pulls mu and eta towards itself, through the span as well."""
         weights = [w / variance for w, variance in zip(weights, self.variances, strict=True)]
-        total = self.prior()[0]
+        total = self.prior()
         for part in _parts(len(x)):
             total += self.information(self.linearised(x[part])[1], [w[part] for w in weights])
         inverse = np.linalg.inv(_steadied(total))

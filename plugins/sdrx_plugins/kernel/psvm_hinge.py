@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sdrx.plugin import Array, Block, Optimum, Problem, minimize
-from sdrx_plugins.kernel.landmarks import sample_of
+from sdrx_plugins.forward.large import search_rows
 
 #: The hinge's corner is a parabola over these widths of the margin in turn. The last is the loss.
 WIDTHS = 2.0, 0.5, 0.1
@@ -26,7 +26,7 @@ Sides = Callable[[Array], Array]
 
 def hinge_planes(problem: Problem, sides: Sides, cost: float) -> Optimum:
     """The planes, from a sample and then from every row. `sides` takes y to columns of 0 and 1."""
-    sample = sample_of(problem)
+    sample = problem.sample(search_rows(problem))
     x, sign, weight = _with_ones(sample.x), 2 * sides(sample.y) - 1, sample.w / sample.w.sum()
     planes = np.zeros((problem.p + 1, sign.shape[1]))
     on_sample, penalty = functools.partial(_loss, x, sign, weight), _penalty(problem, cost)

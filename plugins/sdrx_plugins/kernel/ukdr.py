@@ -21,9 +21,10 @@ from sdrx.plugin import (
     prior_root,
     run,
 )
+from sdrx_plugins.forward.large import search_rows
 from sdrx_plugins.kernel import criteria
-from sdrx_plugins.kernel.descent import SpanCriterion, descend, finish
-from sdrx_plugins.kernel.landmarks import Stream, median_distance, sample_of
+from sdrx_plugins.kernel.descent import SpanCriterion, descend, on_every_row
+from sdrx_plugins.kernel.landmarks import Stream, median_distance
 from sdrx_plugins.kernel.search import Evidence, by_share
 
 # The kernel on all of x is made on so many landmarks, and then cut to its leading features.
@@ -47,14 +48,14 @@ class UKDR(Method):
     traits = Traits(needs_y=False, whitens=False)
 
     def fit(self, problem: Problem) -> Estimate:
-        d, sample = problem.n_components, sample_of(problem)
+        d, sample = problem.n_components, problem.sample(search_rows(problem))
         stream = Stream.of(problem, functools.partial(_of_x, kernel_features(sample)))
         rows, start = stream.prepare(sample), eigen(problem.covariance)[1][:, :d]
         bandwidth = median_distance(rows.x @ start)
         objective = SpanCriterion(
             criterion=criteria.trace, metric=1 / bandwidth, ridge=_RIDGE * rows.w.sum()
         )
-        found = finish(objective, stream, rows, descend(objective, rows, start))
+        found = on_every_row(objective, stream, rows, descend(objective, rows, start))
         task = Evidence.of(rows, d)
         basis, share = by_share([task], [task.surface(found.point / bandwidth, objective.ridge)])
         details = {"share": ("component", share), "bandwidth": bandwidth}
