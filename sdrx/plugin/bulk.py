@@ -83,8 +83,10 @@ class _Bulk:
     def of(cls, problem: Problem) -> _Bulk | None:
         """From the sample. None if that shows no sign of a wild row, in it or elsewhere."""
         rows = Refined.rows_of(problem)
-        suspect = _suspects(rows.x, rows.w)
-        if not suspect.any() and not _lacks_variance(problem, rows):
+        suspect, complete = _suspects(rows.x, rows.w), len(rows) == problem.n_rows
+        if complete and not suspect.any():
+            return None
+        if not _lacks_variance(problem, rows.x, rows.w * ~suspect, complete=complete):
             return None
         for _ in range(_ROUNDS):
             bulk = cls._fitted(rows[~suspect], problem.total_weight)
@@ -122,11 +124,12 @@ def _suspects(x: Array, w: Array) -> Array:
     return np.asarray(far & (squares * w > _LEVERAGE * w.sum()))
 
 
-def _lacks_variance(problem: Problem, rows: Block) -> bool:
-    """Whether, along some direction, a sample has under half of what chance would leave it."""
-    if len(rows) == problem.n_rows:
-        return False
-    share = rows.w / rows.w.sum()
-    scaled = (rows.x - share @ rows.x) * np.sqrt(share)[:, None]
-    least = max(1 - np.sqrt(problem.p / sample_size(rows.w)), 0) ** 2 / 2
-    return bool(np.linalg.eigvalsh(scaled.T @ scaled - least * problem.covariance)[0] < 0)
+def _lacks_variance(problem: Problem, x: Array, w: Array, *, complete: bool) -> bool:
+    """Whether these rows have under half of x's variance along some direction.
+
+    Unless they are `complete` but for the suspects, that is half of what chance could leave them.
+    """
+    share = w / w.sum()
+    scaled = (x - share @ x) * np.sqrt(share)[:, None]
+    by_chance = 1 if complete else max(1 - np.sqrt(problem.p / sample_size(w)), 0) ** 2
+    return bool(np.linalg.eigvalsh(scaled.T @ scaled - by_chance / 2 * problem.covariance)[0] < 0)
