@@ -16,6 +16,7 @@ from sdrx.plugin import Method, Problem
 from sdrx.tuning import asymptotic
 from sdrx.tuning.choice import Choice, crowded
 from sdrx.tuning.heldout_dimension import by_cross_validation, by_own_folds
+from sdrx.tuning.heldout_folds import short_stretches
 from sdrx.tuning.ladle import by_ladle
 from sdrx.tuning.permutation import by_permutation
 from sdrx.tuning.relation import trend_p_value
@@ -60,6 +61,8 @@ def choose(
     by_default, criterion = criterion is None, criterion or _default(problem, method)
     _check(problem, method, criterion, spectral)
     first_level = level or (_FIRST_LEVEL if by_default else LEVEL)
+    trend = functools.cache(functools.partial(trend_p_value, problem))
+    trusts_trend = by_default and sees_trend(method)
     if criterion in asymptotic.NEEDS:
         levels = np.full(most, level or (_FURTHER_LEVEL if by_default else LEVEL))
         levels[0] = first_level
@@ -74,14 +77,17 @@ def choose(
         bound = _bound(problem, method, most) if by_default else most
         # The folds of a moment method cost too little to be worth sparing.
         stop_early = by_default and method.traits.needs_y and not method.traits.moments
-        choice = by_cross_validation(problem, method, options, bound, stop_early=stop_early)
+        # Long stretches may miss a first component that a trend shows, and so end the search.
+        plain = trusts_trend and short_stretches(problem) is not None and trend() <= first_level
+        choice = by_cross_validation(
+            problem, method, options, bound, least=int(plain), stop_early=stop_early
+        )
     if choice.selected == most < limit and given is None:
         warn(f"{criterion} chose {most} components, the most it considered. Raise n_components.")
-    if by_default and not choice.selected and sees_trend(method):
+    if trusts_trend and not choice.selected:
         # A test of many slices, or a few held-out folds, can miss what a straight line shows.
-        p_value = trend_p_value(problem)
-        facts = {**choice.facts, "trend_p_value": p_value}
-        choice = replace(choice, selected=int(p_value <= first_level), facts=facts)
+        facts = {**choice.facts, "trend_p_value": trend()}
+        choice = replace(choice, selected=int(trend() <= first_level), facts=facts)
     return criterion, choice
 
 

@@ -52,9 +52,15 @@ def by_own_folds(problem: Problem, method: Method, options: Options, level: floa
 
 
 def by_cross_validation(
-    problem: Problem, method: Method, options: Options, most: int, *, stop_early: bool = False
+    problem: Problem,
+    method: Method,
+    options: Options,
+    most: int,
+    *,
+    least: int = 0,
+    stop_early: bool = False,
 ) -> Choice:
-    """Refit in each fold, and keep adding components while they clearly help.
+    """Refit in each fold, and keep adding components to the `least` while they clearly help.
 
     With `stop_early`, each number of components gets only the folds, and the training rows, that it
     takes to tell.
@@ -86,14 +92,15 @@ def by_cross_validation(
     first = further = rounds_of(far_apart(rows, count, options.seed), problem.blocks)
     if method.traits.needs_y and (short := short_stretches(problem)):
         further = rounds_of(interleaved(short, count, options.seed), short)
-    selected = 0
-    for k in engine.iterations(range(1, most + 1), "dimension"):
+    selected = last = least
+    rounds = further if selected else first
+    for last in engine.iterations(range(least + 1, most + 1), "dimension"):
         rounds = further if selected else first
-        if helps(rounds, k, over=selected):
-            selected = k
-        if k - selected >= _PATIENCE:
+        if helps(rounds, last, over=selected):
+            selected = last
+        if last - selected >= _PATIENCE:
             break
-    columns = score_columns(rounds, selected, last=k)
+    columns = score_columns(rounds, selected, last=last)
     return Choice(selected=selected, columns=columns, facts={"folds": count, **rows.facts()})
 
 

@@ -1,0 +1,38 @@
+"""The rows that choose the dimension: short stretches of a series, and samples of a wide y."""
+
+import numpy as np
+import xarray as xr
+
+import sdrx
+from sdrx.data.blocks import Blocks
+from sdrx.tuning import refits
+from sdrx.tuning.heldout_folds import interleaved
+
+
+def test_short_stretches_hold_out_each_row_once_and_keep_their_gap():
+    row, blocks = np.arange(500), Blocks(kind="stretches", shape=(500,), length=(18,), gap=(3,))
+    folds = interleaved(blocks, 3, seed=0)
+    assert (sum(fold.held_out(row).astype(int) for fold in folds) == 1).all()
+    for fold in folds:
+        apart = np.abs(row[:, None] - row[fold.held_out(row)]).min(axis=1)
+        np.testing.assert_array_equal(fold.training(row), apart > 3)
+
+
+def test_a_seasonal_direction_counts_although_it_does_not_extrapolate():
+    rng, season = np.random.default_rng(0), np.linspace(0, 1, 600)
+    x = xr.DataArray(rng.standard_normal((600, 4)), dims=("time", "feature"))
+    x[:, 3] = season + 0.02 * x[:, 3]
+    y = x[:, 0] * (2 + np.cos(12 * season)) + 0.3 * rng.standard_normal(600)
+    options = {"method": "mave", "n_components": 2}
+    assert sdrx.select_dimension(x, y, **options).selected == 2
+    # A length that is given stands.
+    assert sdrx.select_dimension(x, y, block_length=66, **options).selected == 1
+
+
+def test_a_wide_y_limits_the_rows_that_are_held(monkeypatch):
+    monkeypatch.setattr(refits, "_Y_VALUES", 40 * 1200)
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((3000, 3))
+    y = x[:, :1] * rng.standard_normal(40) + rng.standard_normal((3000, 40))
+    found = sdrx.select_dimension(x, y, method="mca", criterion="cv")
+    assert found.selected == 1 and found.attrs["samples_used"] == 1200
