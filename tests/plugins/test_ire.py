@@ -109,3 +109,11 @@ def test_refusals():
     x = np.random.default_rng(0).standard_normal((5000, 21))
     with pytest.raises(sdrx.InputError, match="at most 2000"):
         sdrx.fit(x, x[:, 0], method="ire", slices=100)
+
+
+def test_many_classes_make_no_matrix_of_contrasts(monkeypatch):
+    monkeypatch.delattr("sdrx_plugins.inverse.ire_means.independent_contrasts")
+    classes = np.arange(3000) // 5
+    x = np.random.default_rng(0).standard_normal((3000, 4)) + np.outer(classes % 3, [1, 0, 0, 0])
+    model = sdrx.fit(x, classes.astype(str), method="ire", n_components=1)
+    assert sdrx.subspace_distance(model, np.eye(4, 1)) < 0.15

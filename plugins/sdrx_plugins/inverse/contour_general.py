@@ -28,10 +28,10 @@ def general_contours(problem: Problem, fraction: float) -> tuple[Array, dict[str
     kept = variance <= limit * (1 + 1e-7)
     steps = (rows.x[first[kept]] - rows.x[second[kept]]) * np.sqrt(weight[kept])[:, None]
     covariance = np.atleast_2d(np.cov(rows.x.T, aweights=rows.w, bias=True))
-    share = float(weight[kept].sum() / cumulative[-1])
-    details = {"rows_used": len(rows), "pairs_examined": len(first), "pair_fraction": share}
+    kept_share = float(weight[kept].sum() / cumulative[-1])
+    details = {"rows_used": len(rows), "pairs_examined": len(first), "pair_fraction": kept_share}
     note = (
-        f"Contours: the {share:.1%} of {len(first)} pairs along which y varies least, among "
+        f"Contours: the {kept_share:.1%} of {len(first)} pairs along which y varies least, among "
         f"{len(rows)} of the {problem.n_rows} rows."
     )
     return 2 * covariance - steps.T @ steps / weight[kept].sum(), details, note

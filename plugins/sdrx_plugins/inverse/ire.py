@@ -64,10 +64,13 @@ class IRE(Method):
         return len(problem.moments(Slices(self.slices)).fraction) - 1
 
     def fit(self, problem: Problem) -> Estimate:
-        slices, means = problem.moments(Slices(self.slices)), Means.of(problem, self.slices)
+        slices, means = (
+            problem.moments(Slices(self.slices)),
+            Means(problem=problem, slices=self.slices),
+        )
         details, d = slice_details(slices), problem.n_components
         unweighted = np.linalg.svd(slices.factor, full_matrices=False)[0]
-        if d >= min(means.cross.shape):
+        if d >= min(means.shape):
             # These components reproduce the means, whatever their weights.
             return Estimate(basis=unweighted, details={"discrepancy": 0.0, **details})
         if means.shortage:
@@ -85,10 +88,12 @@ class IRE(Method):
         )
 
     def _dimensions(self, problem: Problem, count: int) -> list[ChiSquare]:
-        return dimension_tests(Means.of(problem, self.slices), count, self.reweight)
+        return dimension_tests(Means(problem=problem, slices=self.slices), count, self.reweight)
 
     def _coordinates(self, problem: Problem, spans: Sequence[Array]) -> list[ChiSquare]:
-        return marginal_tests(Means.of(problem, self.slices), spans)
+        return marginal_tests(Means(problem=problem, slices=self.slices), spans)
 
     def _given(self, problem: Problem, spans: Sequence[Array], d: int) -> list[ChiSquare]:
-        return conditional_tests(Means.of(problem, self.slices), spans, d, self.reweight)
+        return conditional_tests(
+            Means(problem=problem, slices=self.slices), spans, d, self.reweight
+        )

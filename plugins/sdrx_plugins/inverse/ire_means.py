@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sdrx.plugin import Array, Block, InputError, Optimum, Problem, variance_weights
+from sdrx.plugin import Array, Block, InputError, Optimum, Problem, Slices, variance_weights
 from sdrx_plugins.inverse.ire_discrepancy import Discrepancy
 from sdrx_plugins.inverse.slicing import independent_contrasts
 
@@ -23,23 +24,22 @@ class Means:
     """The means of f x', for centred and uncorrelated functions f of the slice."""
 
     problem: Problem
-    functions: Callable[[Block], Array]
-    #: (slices - 1, p)
-    cross: Array
+    slices: int | Sequence[float]
 
-    @classmethod
-    def of(cls, problem: Problem, slices: int | Sequence[float]) -> Means:
-        functions, cross = independent_contrasts(problem, slices)
-        return cls(problem=problem, functions=functions, cross=cross.T)
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of functions and of coordinates."""
+        return self.problem.moments(Slices(self.slices)).contrasts, self.problem.p
 
     @property
     def shortage(self) -> str:
         """Why their covariance cannot be estimated, if it cannot."""
-        needed = _SAMPLES_PER_MEAN * self.cross.size
+        count = math.prod(self.shape)
+        needed = _SAMPLES_PER_MEAN * count
         if self.problem.n >= needed:
             return ""
         return (
-            f"weighting {self.cross.size} means takes {needed} independent samples, and there are "
+            f"weighting {count} means takes {needed} independent samples, and there are "
             f"{self.problem.n:.0f}"
         )
 
@@ -50,19 +50,21 @@ class Means:
 
         With `parts`, each is for the means of f (x @ part)' alone. None is all of x, in either.
         """
-        if self.cross.size > _MOST_MEANS:
+        if (count := math.prod(self.shape)) > _MOST_MEANS:
             raise InputError(
-                f"ire takes at most {_MOST_MEANS} for p x (slices - 1), not {self.cross.size}. Use "
+                f"ire takes at most {_MOST_MEANS} for p x (slices - 1), not {count}. Use "
                 "fewer slices, max_rank, or sir."
             )
-        terms = []
+        # This is quadratic in the slices, so it waits until they are known to be few.
+        functions, by_coordinate = independent_contrasts(self.problem, self.slices)
+        cross, terms = by_coordinate.T, []
         for basis, part in zip(bases, parts or [None] * len(bases), strict=True):
-            fitted = self.cross if basis is None else self.cross @ basis @ basis.T
-            mean = self.cross - fitted @ self.problem.covariance
+            fitted = cross if basis is None else cross @ basis @ basis.T
+            mean = cross - fitted @ self.problem.covariance
             terms.append(_Terms(fitted=fitted, part=part, mean=_along(mean, part)))
-        total, *sums = self.problem.reduce(functools.partial(_scatters, self.functions, terms))
+        total, *sums = self.problem.reduce(functools.partial(_scatters, functions, terms))
         return [
-            Discrepancy.of(_along(self.cross, own.part), scatter / total)
+            Discrepancy.of(_along(cross, own.part), scatter / total)
             for own, scatter in zip(terms, sums, strict=True)
         ]
 

@@ -21,7 +21,7 @@ _ASSUMES = "predictors whose means are linear in the true scores"
 def dimension_tests(means: Means, count: int, reweight: bool) -> list[ChiSquare]:
     """That the dimension is 0, 1, ..., count - 1."""
     _check(means)
-    h, p = means.cross.shape
+    h, p = means.shape
     values = [means.discrepancies([np.empty((p, 0))])[0].at_zero]
     values += [fit.value for fit in means.minima(range(1, count), reweight)]
     return [_test(means, value, value, (p - d) * (h - d)) for d, value in enumerate(values)]
@@ -43,7 +43,7 @@ def conditional_tests(
 ) -> list[ChiSquare]:
     """For each span, that the d directions are orthogonal to it. Each takes a pass."""
     _check(means)
-    most = min(len(means.cross), means.problem.p - max(span.shape[1] for span in spans))
+    most = min(means.shape[0], means.problem.p - max(span.shape[1] for span in spans))
     if d > most:
         raise InputError(
             f"n_components must be at most {most} here, not {d}: the slices, and the predictors "

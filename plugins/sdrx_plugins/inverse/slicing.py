@@ -48,14 +48,7 @@ def mean_square(slices: SliceMoments, matrices: Array) -> Array:
 
 def slice_contrasts(problem: Problem, slices: int | Sequence[float]) -> Callable[[Block], Array]:
     """Gives each row's slice indicators, less their stratum's fractions and over their roots."""
-    found = problem.moments(Slices(slices))
-    slicer = problem.response.slicer(slices)
-    return functools.partial(
-        _contrasts,
-        slicer,
-        found.number,
-        (np.eye(len(found.number)) - found.pooling) / np.sqrt(found.fraction),
-    )
+    return _by_slice(problem, slices, _contrasts(problem.moments(Slices(slices))))
 
 
 def independent_contrasts(
@@ -68,17 +61,25 @@ def independent_contrasts(
     found = problem.moments(Slices(slices))
     in_stratum = found.stratum[:, None] == np.unique(found.stratum)
     axes = complement(np.sqrt(found.fraction)[:, None] * in_stratum)
-    return functools.partial(_combined, slice_contrasts(problem, slices), axes), found.factor @ axes
+    return _by_slice(problem, slices, _contrasts(found) @ axes), found.factor @ axes
 
 
-def _combined(functions: Callable[[Block], Array], axes: Array, block: Block) -> Array:
-    return np.asarray(functions(block) @ axes)
+def _contrasts(slices: SliceMoments) -> Array:
+    return np.asarray((np.eye(len(slices.number)) - slices.pooling) / np.sqrt(slices.fraction))
 
 
-def _contrasts(
-    slicer: Callable[[Array], Array], number: Array, contrasts: Array, block: Block
+def _by_slice(
+    problem: Problem, slices: int | Sequence[float], values: Array
+) -> Callable[[Block], Array]:
+    """Gives each sample the row of `values` for its slice."""
+    number = problem.moments(Slices(slices)).number
+    return functools.partial(_looked_up, problem.response.slicer(slices), number, values)
+
+
+def _looked_up(
+    slicer: Callable[[Array], Array], number: Array, values: Array, block: Block
 ) -> Array:
-    return np.asarray(contrasts[np.searchsorted(number, slicer(block.y)).clip(max=len(number) - 1)])
+    return np.asarray(values[np.searchsorted(number, slicer(block.y)).clip(max=len(number) - 1)])
 
 
 @dataclass(frozen=True, kw_only=True)
