@@ -27,8 +27,8 @@ from sdrx.engine.parcels import Parcel, deliver, unchanged
 from sdrx.engine.progress import current, logger
 from sdrx.numerics import Array
 
-# Chunks that must be joined, to give whole rows or whole columns, are cut to about this size.
-_JOINED_BYTES = 2**27
+# Chunks that must be made whole rows or whole columns are cut to about this size.
+_WHOLE_BYTES = 2**27
 # Turning row chunks into column chunks holds all of them at once, so it goes a slab at a time.
 _SLAB_BYTES = 2**30
 # An in-memory array up to this size goes whole to every worker, with the task.
@@ -170,32 +170,32 @@ def _layouts(task: Task, arrays: Sequence[Any]) -> Iterator[tuple[list[Any], int
     else:
         held = math.prod([*lead.shape[:axes], *map(max, lead.chunks[axes:])]) * lead.dtype.itemsize
         if held <= _SLAB_BYTES or lead.ndim == axes or math.prod(lead.numblocks[:axes]) == 1:
-            yield [_joined(lead, range(axes))], 0
+            yield [_whole_along(lead, range(axes))], 0
             return
         step = max(1, lead.shape[axes] * _SLAB_BYTES // (lead.size * lead.dtype.itemsize))
         for start in range(0, lead.shape[axes], step):
             slab = lead[(slice(None),) * axes + (slice(start, start + step),)]
-            yield [_joined(slab, range(axes))], start
+            yield [_whole_along(slab, range(axes))], start
 
 
 def _in_rows(arrays: Sequence[Any], axes: int) -> Iterator[tuple[Any, tuple[Any, ...]]]:
-    """Each array and its chunks of whole rows, which follow the largest. It has them, if lazy."""
-    lead = max(arrays, key=lambda array: isinstance(array, da.Array) * (1 + array.size))
-    samples = _joined(lead, range(axes, lead.ndim)).chunks[:axes]
+    """Each array, rechunked if it is lazy, and its chunks: whole rows, as the largest has them."""
+    lead = max(arrays, key=lambda array: (isinstance(array, da.Array), array.size))
+    samples = _whole_along(lead, range(axes, lead.ndim)).chunks[:axes]
     for array in arrays:
         chunks = (*samples, *((size,) for size in array.shape[axes:]))
         yield _chunked(array, chunks, carry=True), chunks
 
 
-def _joined(array: Any, whole: range) -> Any:
+def _whole_along(array: Any, whole: range) -> Any:
     """The array with one chunk along the `whole` axes, and smaller ones elsewhere to make room."""
     if all(array.numblocks[axis] == 1 for axis in whole):
         return array
     chunks = [(array.shape[i],) if i in whole else sizes for i, sizes in enumerate(array.chunks)]
     for axis in range(array.ndim):
         size = math.prod(map(max, chunks)) * array.dtype.itemsize
-        if axis not in whole and size > _JOINED_BYTES:
-            step = max(1, max(chunks[axis]) * _JOINED_BYTES // size)
+        if axis not in whole and size > _WHOLE_BYTES:
+            step = max(1, max(chunks[axis]) * _WHOLE_BYTES // size)
             chunks[axis] = tuple(
                 min(step, length - start)
                 for length in chunks[axis]

@@ -130,7 +130,7 @@ def test_spans_read_only_the_chunks_that_they_meet():
 
 def test_row_chunks_of_wide_data_turn_into_columns_a_slab_at_a_time(monkeypatch):
     monkeypatch.setattr(graphs, "_SLAB_BYTES", 20_000)
-    monkeypatch.setattr(graphs, "_JOINED_BYTES", 8_000)
+    monkeypatch.setattr(graphs, "_WHOLE_BYTES", 8_000)
     found = sdrx.fit(da.from_array(X.T, (2, 1600)), method="pca")
     np.testing.assert_allclose(found.basis, sdrx.fit(X.T, method="pca").basis, atol=1e-10)
 

@@ -63,7 +63,7 @@ def test_two_passes_chunked_on_any_axis(chunks):
 
 def test_large_row_chunks_are_turned_a_slab_at_a_time(monkeypatch):
     monkeypatch.setattr(graphs, "_SLAB_BYTES", X.nbytes // 3)
-    monkeypatch.setattr(graphs, "_JOINED_BYTES", X.nbytes // 10)
+    monkeypatch.setattr(graphs, "_WHOLE_BYTES", X.nbytes // 10)
     model = sdrx.fit(da.from_array(X, chunks=(5, -1)), Y, method="sir")
     np.testing.assert_allclose(model.basis, sdrx.fit(X, Y, method="sir").basis, atol=1e-9)
 

@@ -10,6 +10,8 @@ from sdrx.plugin import InputError, Method, check_count
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkMethod(Method):
+    """A method that trains networks."""
+
     width: int = 32
     max_steps: int = 20_000
 

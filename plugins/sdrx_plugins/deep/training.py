@@ -130,8 +130,11 @@ class Trainer:
 
         def run(rate: Array) -> tuple[list[Network], float]:
             nonlocal flat, state
-            turn = (self._steps + np.arange(ROUND)[:, None]) // half_epoch % 2 == [1, 0]
-            rates = rate[:, None] * (turn | (not alternate))
+            # A column for the first network, and one for the others.
+            rates = np.column_stack([rate, rate])
+            if alternate:
+                firsts_turn = (self._steps + np.arange(ROUND)) // half_epoch % 2 == 1
+                rates *= np.column_stack([firsts_turn, ~firsts_turn])
             flat, state, mean, loss = descent.descend(
                 self._loss,
                 shapes,
