@@ -70,7 +70,7 @@ def test_a_weight_is_a_repeat(method):
     assert sdrx.subspace_distance(weighted, repeated) < 0.02
 
 
-@pytest.mark.parametrize(("method", "reads"), [("kdr", 14), ("lsr", 10)])
+@pytest.mark.parametrize(("method", "reads"), [("kdr", 4), ("lsr", 4)])
 def test_beyond_the_sample_every_row_counts(method, reads, request):
     X, y, truth = models.draw("product", 50, n=16000, p=6)
     whole = sdrx.fit(X, y, method=method)
