@@ -13,6 +13,8 @@ from sdrx.numerics import Array
 
 # How many terms of each kind are looked at closely in a step.
 _CANDIDATES = 6
+# Of all the pairs, so many have their correlation with the residual worked out.
+_SHORTLIST = 256
 # The search goes so many steps past its best total, and tries all pairs at every so many.
 _PATIENCE, _PAIRS_EVERY = 6, 3
 # A term that is nearly worth its cost often opens the way to others.
@@ -20,6 +22,9 @@ _OPTIMISM = 0.7
 # Products are of values held within this, so that a few wild ones make no term.
 _WILDEST = 4.0
 _RIDGES = np.geomspace(1e-6, 1e3, 19)
+
+#: One column, or two to be multiplied, in ascending order.
+Term = tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,11 +70,18 @@ def forward_terms(
     squares /= np.sqrt(np.einsum("ij,ij->j", squares, squares)) + 1e-3
     basis, residual = root[:, None], root * (target - root**2 @ target)
     floor, columns, total = 1e-12 * (residual @ residual) + 1e-300, list[int](), 0.0
-    best, path = (0.0, 0, 0), dict[tuple[int, ...], Array]()
+    best, path = (0.0, 0, 0), dict[Term, Array]()
     for step in range(min(2 * most, int(n / 3))):
         pull = (root * residual).astype(np.float32)
         partners = [*known, *columns]
-        terms = _candidates(tame, squares, pull, partners, step % _PAIRS_EVERY == 0)
+        # The share of its cost that is held against each candidate.
+        charged = dict.fromkeys(_candidates(tame, squares, pull, partners), _OPTIMISM)
+        if step % _PAIRS_EVERY == 0:
+            leading, closest = _pairs(tame, pull)
+            charged |= dict.fromkeys(leading, _OPTIMISM)
+            # The best of so many pairs always looks promising, so it must be worth its whole cost.
+            charged.setdefault(closest, 1.0)
+        terms = list(charged)
         raw = root[:, None] * np.column_stack(
             [x[:, t[0]] if len(t) == 1 else tame[:, t[0]] * tame[:, t[1]] for t in terms]
         )
@@ -82,7 +94,8 @@ def forward_terms(
         new = np.array([len(set(term).difference(partners)) for term in terms])
         old = np.array([len(set(term)) for term in terms]) - new
         costs = math.log(n) + 1.6 * math.log(among) * new + 0.8 * math.log(1 + len(partners)) * old
-        chosen = int(np.argmax(np.where(np.isfinite(left), gains - _OPTIMISM * costs, -np.inf)))
+        promise = gains - costs * list(charged.values())
+        chosen = int(np.argmax(np.where(np.isfinite(left), promise, -np.inf)))
         if not np.isfinite(left[chosen]):
             break
         unit = values[:, chosen] / math.sqrt(left[chosen])
@@ -105,8 +118,8 @@ def forward_terms(
 
 
 def _pruned(
-    path: dict[tuple[int, ...], Array], root: Array, y: Array, needed: float, known: Sequence[int]
-) -> dict[tuple[int, ...], Array]:
+    path: dict[Term, Array], root: Array, y: Array, needed: float, known: Sequence[int]
+) -> dict[Term, Array]:
     """The terms less those of any column that fails a test which allows for uneven noise.
 
     Noise that grows with one column passes for that column times another. The test is Wald's,
@@ -136,23 +149,35 @@ def _uneven(steepness: Array, residual: Array, root: Array) -> float:
     return max(float(there / (residual @ residual + 1e-300)), 1.0)
 
 
-def _candidates(
-    x: Array, squares: Array, pull: Array, partners: list[int], all_pairs: bool
-) -> list[tuple[int, ...]]:
-    """The terms of each kind that have the largest products with the residual."""
+def _candidates(x: Array, squares: Array, pull: Array, partners: list[int]) -> list[Term]:
+    """The columns, squares and products with a partner that go most with the residual."""
     p = x.shape[1]
-    terms: list[tuple[int, ...]] = [(j,) for j in (*_largest(pull @ x), *partners)]
+    terms: list[Term] = [(j,) for j in (*_largest(pull @ x), *partners)]
     terms += [(j, j) for j in _largest(pull @ squares)]
     if partners:
         products = (x[:, partners].T * pull) @ x
         terms += [(partners[at // p], at % p) for at in _largest(products)]
         own = products[:, partners]
         terms += [(partners[at // len(own)], partners[at % len(own)]) for at in _largest(own)]
-    if all_pairs:
-        products = np.abs((x.T * pull) @ x)
-        rows = _largest(products.max(axis=1), 2 * _CANDIDATES)
-        terms += [(rows[at // p], at % p) for at in _largest(products[rows], 2 * _CANDIDATES)]
-    return list(dict.fromkeys(tuple(sorted(term)) for term in terms))
+    return [tuple(sorted(term)) for term in terms]
+
+
+def _pairs(x: Array, pull: Array) -> tuple[list[Term], Term]:
+    """The products that covary most with the residual, and the one that correlates most.
+
+    Products with wild values have large covariances by chance, and can crowd out a true one.
+    """
+    covariances = np.abs((x.T * pull) @ x)
+
+    def largest(count: int) -> Array:
+        rows = np.array(_largest(covariances.max(axis=1), count))
+        at, second = np.divmod(_largest(covariances[rows], count), x.shape[1])
+        return np.sort([rows[at], second], axis=0)
+
+    first, second = shortlist = largest(_SHORTLIST)
+    correlations = covariances[first, second] / ((x[:, first] * x[:, second]).std(axis=0) + 1e-6)
+    leading = [tuple(pair) for pair in largest(2 * _CANDIDATES).T.tolist()]
+    return leading, tuple(shortlist[:, correlations.argmax()].tolist())
 
 
 def _largest(values: Array, count: int = _CANDIDATES) -> list[int]:

@@ -18,6 +18,8 @@ from sdrx.numerics.stages import run
 from sdrx.plugin.pool import MARGIN, FeaturePool, merged
 
 _ROUNDS, _ADDED_AT_ONCE = 5, 3
+# A method is blind to something if it leaves so many times the mean square that the terms leave.
+_BLIND = 1.25
 # From so many rows for each feature, the method itself is tried on all of them.
 _ROWS_FOR_ALL = 10
 
@@ -70,10 +72,17 @@ def _polished(
     """Adds and drops features by their worth to the method's own scores and a smooth link."""
     y, seen = pool.rows.y[:, 0], [set(chosen)]
     by_terms = pool.mean_square(pool.left(y, terms))
+    last_good = None
     for _ in range(_ROUNDS):
         u = scores(replace(pool.rows, x=pool.rows.x[:, chosen]))
         link = functools.partial(run, smooth(u, y[:, None], pool.rows.w, pool.n))
         fitted, steps = link(u)[:, 0], 1e-4 * u.std(axis=0)
+        # A method that is blind to what the terms found has no say against them.
+        sees = pool.mean_square(y - fitted) < _BLIND * by_terms
+        if last_good and not sees and set(last_good).difference(chosen):
+            # In a product each factor can stand in for the other's scale, so tests underrate both.
+            return last_good
+        last_good = chosen if sees else None
         slopes = np.hstack([link(u + step) - fitted[:, None] for step in np.diag(steps)]) / steps
         worth = link_tests(
             pool.rows.x,
@@ -87,8 +96,6 @@ def _polished(
         )
         needed = 2 * math.log(pool.among) + 1 + 2 * u.shape[1]
         added = [j for j in np.argsort(-worth).tolist() if j not in chosen and worth[j] > needed]
-        # A method that is blind to what the terms found has no say against them.
-        sees = pool.mean_square(y - fitted) < 1.25 * by_terms
         weak = [j for j in chosen if sees and not added and worth[j] < needed and len(chosen) > 1]
         dropped = sorted(weak, key=lambda j: worth[j])[: (len(weak) + 1) // 2]
         chosen = [j for j in chosen if j not in dropped] + added[:_ADDED_AT_ONCE]

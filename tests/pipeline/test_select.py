@@ -12,6 +12,7 @@ from sdrx.plugin import pool
 from sdrx.steps import Ranks, Splines
 from tests.reference import more_models
 from tests.reference.dependent import KINDS, fitted, spectra
+from tests.reference.sparse import correlated
 
 
 def normal(n, p, seed=0):
@@ -203,3 +204,12 @@ def test_splines_fit_an_additive_truth(select, tmp_path):
 def test_refusals(options, message):
     with pytest.raises(sdrx.InputError, match=message):
         sdrx.fit(*sparse(), **{"method": "sir"} | options)
+
+
+@pytest.mark.parametrize(("rho", "n", "noise", "seed"), [(0.5, 150, 0.5, 2), (0.0, 100, 1.0, 0)])
+def test_a_pure_product_is_found_among_a_thousand_and_keeps_both_factors(rho, n, noise, seed):
+    rng = np.random.default_rng(seed)
+    x = correlated(rng, n, 1000, rho)
+    y = x[:, 7] * x[:, 20] + noise * rng.standard_normal(n)
+    found = chosen(sdrx.fit(x, y, method="mave", n_components=2, select=True))
+    assert {7, 20} <= set(found) and len(found) <= 3
