@@ -177,9 +177,10 @@ def hedge(prior: Array, n: float) -> Affine:
 def tempered_losses(evidence: Array, classes: Array, share: Array, prior: Array, n: float) -> Array:
     """The log loss of each held-out row, once these rows have tempered and hedged the evidence.
 
-    The rows are worth n independent ones, and `share` adds up to 1.
+    They stand for n independent rows, and `share` adds up to 1. The evidence is never silenced:
+    on a few rows, that would make all models look the same, and their differences certain.
     """
-    power = min(temperature_of(evidence, classes, share, prior, n), BOLDEST)
+    power = np.clip(temperature_of(evidence, classes, share, prior, n), 1 / BOLDEST, BOLDEST)
     probability = hedge(prior, n)(Softmax()(np.log(prior + 1e-300) + power * evidence))
     return np.asarray(-np.log(probability[np.arange(len(classes)), classes.astype(np.intp)]))
 

@@ -1,7 +1,8 @@
 """`auto` beside LightGBM, a linear model and `mave` on tables, and beside `pls` on fields.
 
 SDRX_TABLES may name a folder of further tables, as CSV files whose response is the column `y`.
-Each score is the mean over some random quarters that were held out.
+Each score is the mean over some random quarters that were held out. The error is the standard error
+of the gap between `auto` and the better of LightGBM and the linear model.
 """
 
 import os
@@ -10,11 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import sem
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss, r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 import sdrx
 from tests.benchmarks.harness import peer, row, table
@@ -47,18 +50,21 @@ def tables():
 
 
 def held_out(fit, x, y, seeds):
-    """The mean R^2 or log loss, and the least seconds for a fit."""
+    """The R^2 or log loss of each split, and the mean CPU seconds for a fit on one thread."""
     scores, times = [], []
     for seed in range(seeds):
         test, train = np.split(np.random.default_rng(seed).permutation(len(y)), [len(y) // 4])
-        start = time.perf_counter()
-        model = fit(x.iloc[train].reset_index(drop=True), y[train])
-        times.append(time.perf_counter() - start)
+        with threadpool_limits(1):
+            start = time.process_time()
+            model = fit(x.iloc[train].reset_index(drop=True), y[train])
+            times.append(time.process_time() - start)
         if y.dtype.kind in "iuf":
             scores.append(r2_score(y[test], model.predict(x.iloc[test])))
         else:
-            scores.append(log_loss(y[test], model.predict_proba(x.iloc[test])))
-    return float(np.mean(scores)), min(times)
+            classes = np.unique(y[train])
+            test = test[np.isin(y[test], classes)]
+            scores.append(log_loss(y[test], model.predict_proba(x.iloc[test]), labels=classes))
+    return np.array(scores), np.mean(times)
 
 
 def mave(x, y):
@@ -69,24 +75,27 @@ def compare(name, x, y, lightgbm, seeds):
     numeric, coded = y.dtype.kind in "iuf", pd.get_dummies(x, dtype=float)
     linear = RidgeCV(np.logspace(-3, 4, 15)) if numeric else LogisticRegression(max_iter=1000)
     own, seconds = held_out(sdrx.fit, x, y, seeds)
+    peers = [held_out(make_pipeline(StandardScaler(), linear).fit, coded, y, seeds)[0]]
     trees = tree_seconds = np.nan
     if lightgbm:
-        boosted = (lightgbm.LGBMRegressor if numeric else lightgbm.LGBMClassifier)(verbose=-1)
-        trees, tree_seconds = held_out(boosted.fit, coded, y, seeds)
-    line = held_out(make_pipeline(StandardScaler(), linear).fit, coded, y, seeds)[0]
-    scores = own, trees, line, held_out(mave, x, y, seeds)[0]
-    row(name, len(y), "R^2" if numeric else "log loss", *scores, seconds, seconds / tree_seconds)
+        kind = lightgbm.LGBMRegressor if numeric else lightgbm.LGBMClassifier
+        trees, tree_seconds = held_out(kind(verbose=-1, n_jobs=1).fit, coded, y, seeds)
+        peers.append(trees)
+    error = sem(own - (max if numeric else min)(peers, key=np.mean))
+    scores = map(np.mean, (own, trees, peers[0], held_out(mave, x, y, seeds)[0]))
+    measure = "R^2" if numeric else "log loss"
+    row(name, len(y), measure, *scores, error, seconds, seconds / tree_seconds)
 
 
-def main(most_seeds=5):
+def main(most_seeds=10):
     lightgbm = peer("lightgbm")
-    methods = "auto", "LightGBM", "linear", "mave"
-    table("Tables", "table", "rows", "score", *methods, "auto's seconds", "in LightGBM fits")
+    columns = "auto", "LightGBM", "linear", "mave", "error", "auto's seconds", "in LightGBM fits"
+    table("Tables", "table", "rows", "score", *columns)
     for name, x, y in tables():
-        compare(name, x, y, lightgbm, min(most_seeds, 5 if len(y) < 2000 else 2))
+        compare(name, x, y, lightgbm, min(most_seeds, 10 if len(y) < 2000 else 2))
     table("Held-out R^2 on real fields", "field", "auto", "pls")
     for name, source in (fields.TUNED_ON | fields.FRESH).items():
-        row(name, *fields.skills(fields.load(*source), ["auto", "pls"], 0.5, most_seeds))
+        row(name, *fields.skills(fields.load(*source), ["auto", "pls"], 0.5, min(most_seeds, 5)))
 
 
 if __name__ == "__main__":

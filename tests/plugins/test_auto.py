@@ -349,6 +349,13 @@ def test_rules_where_no_single_split_gains(related):
     np.testing.assert_allclose(found, y if related else 0.5, atol=0.05)
 
 
+def test_coin_flips_are_called_noise():
+    model = sdrx.fit(normal(100, 5), normal(100, seed=1) > 0, among=["linear", "curves", "rules"])
+    assert chosen(model) == "linear" and "no better than ignoring x" in str(model.notes)
+    # One fold without skill does not end the race.
+    assert "on 20 held-out samples" not in str(model.notes)
+
+
 def test_a_handicap_is_held_against_a_simpler_rival_too():
     loss = normal(100) ** 2
     for gain, choice in ((0.0, "plain"), (0.04, "sparse")):

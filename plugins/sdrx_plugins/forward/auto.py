@@ -140,7 +140,7 @@ def _race(
     else:
         # A log likelihood is n / 2 times the log of a mean square.
         race = Race(inflation=inflation, negligible=_ROUNDING, chance=2 * luck, running=rivals)
-    judge = _judge(problem, inflation)
+    judge = _judge(problem)
     few = None
     for train, test in iterations(problem.splits(rows, _FOLDS), "fold"):
         sparse = [rival.sparse for rival in race.running]
@@ -154,8 +154,8 @@ def _race(
     return race if race.losses else None
 
 
-def _judge(problem: Problem, inflation: float) -> LogLosses | SquaredErrors:
-    return LogLosses(problem, inflation) if problem.response.n_classes else SquaredErrors(problem)
+def _judge(problem: Problem) -> LogLosses | SquaredErrors:
+    return LogLosses(problem) if problem.response.n_classes else SquaredErrors(problem)
 
 
 def _fold(
@@ -214,9 +214,7 @@ def _report(
     ]
     ranked = [f"{list(race.losses)[at]} {score[at]:.3f}" for at in np.argsort(loss, kind="stable")]
     notes.append(f"Held-out {words}: {', '.join(ranked)}.")
-    if race.loss(choice) >= _judge(problem, race.inflation).no_skill - race.handicaps.get(
-        choice, 0
-    ):
+    if race.loss(choice) >= _judge(problem).no_skill:
         notes.append("It did no better than ignoring x, so its components may be noise.")
     scores = xr.DataArray(score, {"candidate": [str(rival) for rival in race.losses]})
     return notes, {"chosen": str(choice), "held_out_score": scores}

@@ -33,14 +33,12 @@ class LogLosses:
     """Of probabilities that are tempered as the winner's will be, so that timidity is no fault."""
 
     problem: Problem
-    #: How many rows are worth one independent row.
-    inflation: float
     _so_far: dict[Candidate, list[tuple[Array, Array, Array]]] = field(default_factory=dict)
 
     @property
     def no_skill(self) -> float:
-        """The loss of a model that ignores x."""
-        return float(-self._rates @ np.log(self._rates + 1e-300))
+        """The loss of a model that ignores x, less what tempering could gain on noise."""
+        return float(-self._rates @ np.log(self._rates + 1e-300)) - 1 / self.problem.n
 
     def with_fold(self, rival: Candidate, trial: Trial, train: Block, test: Block) -> Array:
         """The rival's loss on each row that has been held out, now with those of one more fold."""
@@ -48,8 +46,9 @@ class LogLosses:
         folds = self._so_far.setdefault(rival, [])
         folds.append((trial.evidence(test.x, trained / trained.sum()), test.y[:, 0], test.w))
         evidence, classes, weight = map(np.concatenate, zip(*folds, strict=True))
-        n = max(len(weight) / self.inflation, 2.0)
-        return tempered_losses(evidence, classes, weight / weight.sum(), self._rates, n)
+        return tempered_losses(
+            evidence, classes, weight / weight.sum(), self._rates, self.problem.n
+        )
 
     @property
     def _rates(self) -> Array:

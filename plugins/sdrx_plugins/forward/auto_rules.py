@@ -10,7 +10,9 @@ from sdrx.plugin import Activation, Affine, Array, Block, Chain, Curves, Softmax
 
 #: The rows that the rules are learned on.
 ROWS = 2**15
-_TREES, _DEPTH, _BINS = 30, 5, 32
+_TREES, _DEPTH = 30, 5
+# A feature is cut into bins of about so many rows, and into a number of bins between these.
+_BIN_ROWS, _FEWEST_BINS, _MOST_BINS = 16, 32, 256
 # Each tree takes this share of a Newton step, under this ridge.
 _STEP, _RIDGE = 0.3, 1.0
 # A split must gain so much deviance.
@@ -59,11 +61,12 @@ class _Bins:
     @classmethod
     def of(cls, x: Array) -> _Bins:
         of_values, feature, gaps = np.empty(x.T.shape, np.intp), list[int](), []
+        count = np.clip(len(x) // _BIN_ROWS, _FEWEST_BINS, _MOST_BINS)
         for at, column in enumerate(x.T):
             values = np.unique(column)
             tops = values
-            if len(values) > _BINS:
-                shares = np.arange(1, _BINS + 1) / _BINS
+            if len(values) > count:
+                shares = np.arange(1, count + 1) / count
                 tops = np.unique(np.quantile(column, shares, method="lower"))
             following = np.append(values, np.inf)[np.searchsorted(values, tops) + 1]
             of_values[at] = len(feature) + np.searchsorted(tops, column)
