@@ -141,7 +141,7 @@ def rising_with_y(signs: Array, correlation: Array, n: Array | float) -> Array:
 
 def size_note(n: float, within: str | None) -> str:
     """Why the samples are worth n: they depend on each other `within` blocks, or have weights."""
-    note = f"the effective sample size is {n:.6g}."
+    note = f"the effective sample size is {round(n, 1):.10g}."
     if within is None:
         return f"With the sample weights, {note}"
     return f"The samples depend on each other within {within}, so {note}"
@@ -152,8 +152,14 @@ def _coordinate_notes(fit: Fit) -> list[str]:
     problem, projection, traits = fit.problem, fit.problem.projection, fit.method.traits
     n, p, notes = problem.n, problem.n_features, []
     asked = fit.options.ridge is not None or fit.options.max_rank is not None
-    if n != problem.n_rows:
-        notes.append(size_note(n, None if problem.blocks.inflation == 1 else problem.blocks.kind))
+    if problem.blocks.inflation != 1:
+        notes.append(size_note(n, problem.blocks.kind))
+    elif problem.statistics.n != problem.n_rows:
+        notes.append(size_note(n, None))
+    if problem.ties is not None:
+        notes.append(
+            f"Degrees of freedom lost, as anomalies lose them: {problem.ties.count}."
+        )
     if idle := len(projection.kept) - p:
         notes.append(f"Features given weight 0, as constant or unweighted: {idle}.")
     notes += regularization_notes(fit)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from sdrx.data.projection import Shrinkage
+from sdrx.data.ties import tie_count
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import EPS
 from sdrx.pipeline.options import SAMPLES_PER_FEATURE, Options
@@ -43,11 +44,14 @@ def shrinkage(
     if sliced and method.traits.shrinks and not problem.response.n_classes:
         explained = (1 - _SLICING) * explained + _SLICING / max(n - 1, rank)
     usual = p / n * fade
-    ridge = _likeliest_ridge(usual, relative, explained, n)
+    ties = tie_count(values, explained, rows=problem.n_rows, features=p)
+    free = min(n, problem.n_rows - ties)
+    spanned = slice(problem.n_rows - ties - 1)
+    ridge = _likeliest_ridge(usual, relative[spanned], explained[spanned], free)
     if problem.n < n:
         # Smooth features explain smooth noise too. So the ridge falls no lower than it would for
         # as many components as the rows are worth, with what the rest explain taken as noise.
-        few = int(min(max(problem.n, _FEWEST_COMPONENTS), n))
+        few = int(min(max(problem.n, _FEWEST_COMPONENTS), free))
         ridge = max(ridge, _likeliest_ridge(usual, relative[:few], explained[:few], few))
     if method.traits.shrinks or not method.traits.reducible:
         return Shrinkage(ridge=ridge)

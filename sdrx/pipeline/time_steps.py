@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -151,13 +151,13 @@ class _Record:
         """Categories are left as they are."""
         return all(field.levels is None for field in self.layout.fields)
 
-    def relearned(self, rows: Block, picks: Callable[[Array], Array]) -> Block:
-        """Stepped rows in memory, less what the steps learned from those that are not picked.
+    def relearned(self, rows: Block, train: Array) -> Block:
+        """Stepped rows in memory, less what the steps learned from any but those to `train` on.
 
-        That is itself a baseline, so one fitted to the picked rows takes it out, with no read.
+        That is itself a baseline, so one fitted to the training rows takes it out, with no read.
         `rows.x` may be any linear function of columns that were stepped.
         """
-        clock, weight = self.clock.within(self.window), rows.w * picks(rows.row)
+        clock, weight = self.clock.within(self.window), rows.w * train
 
         def again(values: Array, steps: Sequence[TimeStep]) -> Array:
             for run in _runs(steps):

@@ -5,16 +5,16 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response, as_columns
-from sdrx.data.scan import Plan
+from sdrx.data.scan import Plan, scan
 from sdrx.data.statistics import BY_CLASS, FOLDS, Statistics
-from sdrx.data.table import Block
+from sdrx.data.table import Block, Table
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.cross_moments import CrossMoments
@@ -23,6 +23,10 @@ from sdrx.numerics.slicing import slice_count
 from sdrx.plugin.response_products import with_classes, with_responses
 
 T_co = TypeVar("T_co", covariant=True)
+
+#: With fewer rows than this for each feature, folds must keep neighbours apart even if no label
+#: shows that they are neighbours.
+FEW_ROWS_A_FEATURE = 10
 
 
 class Need(abc.ABC, Generic[T_co]):
@@ -310,7 +314,7 @@ class Folds(Need[list[tuple[Joint, Joint]]]):
     """For each fold, the moments of the other rows and its own, both about the others' mean.
 
     y is what `Responses` gives, and x is standardised on the other rows. The folds do not depend
-    on the order of the rows, and are contiguous for a time series.
+    on the order of independent rows, and are contiguous for a time series.
 
     Parameters
     ----------
@@ -336,9 +340,26 @@ class Folds(Need[list[tuple[Joint, Joint]]]):
     def read(
         self, found: Statistics, first: Statistics, projection: Projection, response: Response
     ) -> list[tuple[Joint, Joint]]:
+        used = np.flatnonzero(found.groups[self.key(response)].weight)
+        return [
+            self._split(found, fold, used[used != fold], projection, response)
+            for fold in (used.tolist() if len(used) > 1 else ())
+        ]
+
+    def of_rows(
+        self, rows: Block, train: Array, test: Array, projection: Projection, response: Response
+    ) -> tuple[Joint, Joint]:
+        # One fold that was chosen after the first pass, from masks of some rows in memory.
+        plans, key = self.plans(response), self.key(response)
+        plans[key] = replace(plans[key], labels=functools.partial(_among, rows.row[test]), size=2)
+        found = scan(plans, Table.of_block(rows[train | test]))[0]
+        return self._split(found, 1, np.array([0]), projection, response)
+
+    def _split(
+        self, found: Statistics, fold: int, rest: Array, projection: Projection, response: Response
+    ) -> tuple[Joint, Joint]:
         key = self.key(response)
         groups = found.groups[key]
-        used = np.flatnonzero(groups.weight)
 
         def pooled(folds: Array) -> tuple[Moments, Any]:
             """Those of x with any columns beside it; and those by class, or with many responses."""
@@ -362,13 +383,9 @@ class Folds(Need[list[tuple[Joint, Joint]]]):
                 xy, yy = with_classes(with_y, share, origin, own)
             return Joint(fraction, own.covariance(second), xy, yy)
 
-        splits = []
-        for fold in used if len(used) > 1 else ():
-            train, test = pooled(used[used != fold]), pooled(np.array([fold]))
-            own = projection.standardized_on(covariance := train[0].covariance())
-            held_out = joint(test, train, test[0].covariance(), own)
-            splits.append((joint(train, train, covariance, own), held_out))
-        return splits
+        train, test = pooled(rest), pooled(np.array([fold]))
+        own = projection.standardized_on(covariance := train[0].covariance())
+        return joint(train, train, covariance, own), joint(test, train, test[0].covariance(), own)
 
 
 def response_cross(found: Statistics, projection: Projection) -> Array:
@@ -402,6 +419,10 @@ def _centres(groups: Moments, number: Array, first: Statistics) -> Array:
 
 def _of_y(function: Callable[[Array], Array], block: Block) -> Array:
     return function(block.y)
+
+
+def _among(row: Array, block: Block) -> Array:
+    return np.isin(block.row, row).astype(np.uint8)
 
 
 def _above(centre: float, block: Block) -> Array:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar, cast
 
 import numpy as np
 import xarray as xr
 
-from sdrx.data.blocks import Blocks
+from sdrx.data.blocks import Blocks, labelled_blocks
 from sdrx.data.dataset import labelled_dataset
 from sdrx.data.dependence import find_blocks
 from sdrx.data.folds import masks_of
@@ -22,10 +22,19 @@ from sdrx.data.sampling import Draw, batches, sample, sample_seed
 from sdrx.data.scan import scan
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table, read_only, required
+from sdrx.data.ties import Ties
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Chain, run
 from sdrx.plugin.features import OriginalFeatures
-from sdrx.plugin.needs import RESPONSES, FeatureMoments, Need, plans_for
+from sdrx.plugin.needs import (
+    FEW_ROWS_A_FEATURE,
+    RESPONSES,
+    FeatureMoments,
+    Folds,
+    Joint,
+    Need,
+    plans_for,
+)
 from sdrx.plugin.passes import in_working_coordinates, reduce_blocks, reduce_pairs, to_working
 from sdrx.plugin.trial import Trial
 
@@ -91,7 +100,13 @@ class Problem:
     def n(self) -> float:
         """The effective sample size: how many independent, unweighted rows would tell as much."""
         n = self.statistics.n
-        return max(n / self.blocks.inflation, min(n, 3.0))
+        free = 1 if self.ties is None else 1 - self.ties.count / self.n_rows
+        return max(n * free / self.blocks.inflation, min(n, 3.0))
+
+    @property
+    def rows_in_hand(self) -> bool:
+        # Whether the first pass kept every row.
+        return self.drawn is not None and len(self.drawn) == self.n_rows
 
     @property
     def n_rows(self) -> int:
@@ -201,9 +216,32 @@ class Problem:
 
     def moments(self, need: Need[T]) -> T:
         """A statistic. It costs a pass unless it is among the method's `needs`, or was read."""
+        if isinstance(need, Folds) and (folds := self._folds_by_blocks(need)):
+            return cast(T, folds)
         return need.read(
             self.statistics_with(need), self.statistics, self.projection, self.response
         )
+
+    def _folds_by_blocks(self, need: Folds) -> list[tuple[Joint, Joint]]:
+        # The first pass deals out folds before it knows how the rows depend on each other. With
+        # many features that matters, so the rows are dealt again, if they are in memory.
+        if self.projection.principal is not None:
+            again = self.blocks.kind != "rows" or self.ties is not None
+            rows = required(self.table).gather() if again else None
+        elif self.n_rows < FEW_ROWS_A_FEATURE * self.n_features and self.rows_in_hand:
+            assert self.drawn is not None
+            unlabelled = self.blocks.kind != labelled_blocks(self.labels).kind
+            x = self.drawn.x.take(self.statistics.features, axis=1)
+            rows = replace(self.drawn, x=x) if unlabelled else None
+        else:
+            rows = None
+        if rows is None:
+            return []
+        rows = rows[~np.isnan(rows.y).any(axis=1)]
+        return [
+            need.of_rows(self.untied(rows, train), train, test, self.projection, self.response)
+            for train, test in masks_of(rows, self.blocks, 0, need.count)
+        ]
 
     def reduce(self, function: Callable[[Block], T]) -> T:
         """One pass: the sum of `function` over blocks of all the rows.
@@ -268,6 +306,28 @@ class Problem:
         Rows that belong together stay on one side, with any gap that they need between the sides.
         """
         return masks_of(rows, self.blocks, self.seed, count, bool(self.response.n_classes))
+
+    def untied(self, rows: Block, train: Array) -> Block:
+        """The rows for one of the `splits`, with any anomalies taken about its training means.
+
+        Anomalies sum to zero, so with many features those of the training rows would give the
+        others away. `rows.x` must be linear in the features.
+        """
+        return rows if self.ties is None else self.ties.untied(rows, train)
+
+    @property
+    def ties(self) -> Ties | None:
+        # What ties the rows of wide data to each other, if they are anomalies or the like.
+        if "ties" not in self._of_rows:
+            scores, ties = self.projection.principal, None
+            numeric = self.response.size and not self.response.n_classes
+            if numeric and scores and self.projection.exact:
+                rows = self.response.rows().gather()
+                if rows and len(rows) == len(scores):
+                    ties = Ties.of(replace(scores, y=rows.y), features=self.n_features)
+            self._of_rows["ties"] = ties
+        found: Ties | None = self._of_rows["ties"]
+        return found
 
     def fit_other(
         self,

@@ -18,7 +18,16 @@ from sdrx.numerics import Array
 from sdrx.numerics.linalg import diagonal
 from sdrx.numerics.slicing import edges_of_sorted
 from sdrx.numerics.stacks import has_ties, picked
-from sdrx.plugin.needs import FeatureMoments, Folds, Joint, Need, Responses, SliceMoments, Slices
+from sdrx.plugin.needs import (
+    FEW_ROWS_A_FEATURE,
+    FeatureMoments,
+    Folds,
+    Joint,
+    Need,
+    Responses,
+    SliceMoments,
+    Slices,
+)
 
 # With fewer independent rows, folds are not dealt out by the rank of y.
 _FEWEST_DEALT = 32
@@ -195,7 +204,8 @@ class StackedProblem:
         rows, everyone = np.unique_counts(fold).counts, np.arange(len(stack))
         bounds = (0, *np.cumsum(rows).tolist())
         if labelled_blocks(self.labels).kind == "rows":
-            self.aside[...] |= has_ties(stack.ascending) | (len(row) < _FEWEST_DEALT)
+            few = len(row) < max(_FEWEST_DEALT, FEW_ROWS_A_FEATURE * self.p)
+            self.aside[...] |= has_ties(stack.ascending) | few
             at = np.argsort(stack.observed)[..., np.argsort(fold, kind="stable")]
             x, y = (
                 np.take_along_axis(own, at, -1) for own in (stack.x_of(everyone), stack.observed)

@@ -22,7 +22,6 @@ from sdrx.tuning.held_out import (
     Predicted,
     held_out,
     on_own_rows,
-    rows_in_hand,
     worth,
     worth_by_errors,
 )
@@ -55,10 +54,13 @@ def calibrated(fit: Fit) -> Fit:
 
 def _parameters(fit: Fit) -> float:
     """About how many numbers were fitted to y."""
+    view = fit.problem.projection
+    # The direction that stands for the minor components was itself fitted to y.
+    width = fit.problem.p if view.ridge_of_rest is None else view.rank
     if _is_linear(fit):
-        return fit.problem.p
+        return width
     inner = sum(stage.matrix.size for stage in fit.embedding if isinstance(stage, Affine))
-    return float(fit.weights.shape[1] * fit.problem.p + inner + _SMOOTH_PARAMETERS)
+    return float(fit.weights.shape[1] * width + inner + _SMOOTH_PARAMETERS)
 
 
 def _is_linear(fit: Fit) -> bool:
@@ -69,7 +71,7 @@ def unseen(fit: Fit) -> Iterator[tuple[Fit, Predicted]]:
     """As `held_out`, but nothing where the rows are enough for a formula to serve."""
     problem = fit.problem
     # A fit that has read large data once is not to read it again while the formula is sound.
-    one_read = fit.method.traits.moments and _is_linear(fit) and not rows_in_hand(problem)
+    one_read = fit.method.traits.moments and _is_linear(fit) and not problem.rows_in_hand
     enough = SAMPLES_PER_FEATURE if one_read else ROWS_PER_PARAMETER
     if problem.table is not None and worth(fit) < enough * _parameters(fit):
         yield from held_out(fit)

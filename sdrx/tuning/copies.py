@@ -11,7 +11,6 @@ from sdrx.data.response import Response
 from sdrx.data.table import Table, required
 from sdrx.pipeline.solve import Fit
 from sdrx.plugin import Method, Problem
-from sdrx.tuning.held_out import rows_in_hand
 
 
 def on_copy(fit: Fit) -> Fit | None:
@@ -19,7 +18,7 @@ def on_copy(fit: Fit) -> Fit | None:
     problem, table, samples = fit.problem, required(fit.problem.table), fit.problem.labels.samples
     small = table.size * (table.width + problem.response.size) <= MOST_HELD
     plain = table.history is None and not fit.embedding and fit.estimate.settled is None
-    if not (small and plain and rows_in_hand(problem) and _is_fixed(fit.method)):
+    if not (small and plain and problem.rows_in_hand and _is_fixed(fit.method)):
         return None
     assert samples is not None
     rows, coords = copy.deepcopy((problem.drawn, samples.coords.detached()))

@@ -13,7 +13,7 @@ from sdrx.data.dependence import inflation_of
 from sdrx.data.labels import Labels
 from sdrx.data.projection import Projection
 from sdrx.data.sampling import DRAWN_ROWS
-from sdrx.data.table import Block, History, Table, required
+from sdrx.data.table import Block, Table, required
 from sdrx.errors import InputError, quiet
 from sdrx.numerics import Array
 from sdrx.numerics.calibration import logits_of
@@ -25,7 +25,7 @@ from sdrx.pipeline.links import labelled_statistics
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.prepared import fittable, plain_labels
 from sdrx.pipeline.solve import Fit, on_features
-from sdrx.plugin import Method, Problem
+from sdrx.plugin import Method
 from sdrx.tuning.refits import at_most, settled_labels
 
 FOLDS = 5
@@ -98,8 +98,8 @@ class _Source:
     options: Options
     #: The projection whose principal scores the table holds, if it does.
     within: Projection | None = None
-    #: The time steps that the table's rows have been through, if it holds them in memory.
-    history: History | None = None
+    #: If the table holds anomalies in memory, takes them about the rows that a mask picks.
+    relearned: Callable[[Block, Array], Block] | None = None
 
     @classmethod
     def of(cls, fit: Fit) -> _Source:
@@ -110,7 +110,7 @@ class _Source:
         sees_features = problem.features_seen if needed is None else len(needed) > 0
         within, history = None, whole.history
         has_scores = projection.principal is not None and projection.exact and not sees_features
-        in_memory = has_scores or (needed is None and rows_in_hand(problem))
+        in_memory = has_scores or (needed is None and problem.rows_in_hand)
         if history is not None and not (in_memory and history.steps_every_column):
             table, history = whole, None
         elif has_scores:
@@ -119,20 +119,23 @@ class _Source:
             table = fittable(problem, problem.features.table_of(needed))
             labels = plain_labels(problem, len(needed))
             options = replace(options, standardize=False)
-        elif rows_in_hand(problem) and problem.drawn is not None:
+        elif problem.rows_in_hand and problem.drawn is not None:
             table = Table.of_block(problem.drawn)
         else:
             table = problem.original_rows()
         labels = replace(labels, block_length=None, independent=problem.blocks.kind == "rows")
-        return cls(labels=labels, table=table, options=options, within=within, history=history)
+        source = cls(labels=labels, table=table, options=options, within=within)
+        if history is not None:
+            return replace(source, relearned=history.relearned)
+        return replace(source, relearned=problem.untied) if within and problem.ties else source
 
     def learned_on(self, picks: Callable[[Array], Array]) -> Table:
-        """All the rows, after time steps that have seen only those which are picked."""
-        if self.history is None:
+        """All the rows, with any anomalies and trends learned from those that are picked."""
+        if self.relearned is None:
             return self.table.learned_on(picks)
         rows = self.table.gather()
         assert rows is not None
-        return Table.of_block(self.history.relearned(rows, picks))
+        return Table.of_block(self.relearned(rows, picks(rows.row)))
 
     def fitted(self, method: Method, rows: Table) -> Fit:
         with quiet():
@@ -165,11 +168,6 @@ def worth_by_errors(fit: Fit, rows: Block, errors: Array) -> float:
         return worth(fit, rows)
     inflation = inflation_of(blocks, rows.row, errors, errors).mean()
     return max(2.0, min(worth(fit, rows), len(rows) / float(inflation)))
-
-
-def rows_in_hand(problem: Problem) -> bool:
-    """Whether the first pass kept every row."""
-    return problem.drawn is not None and len(problem.drawn) == problem.n_rows
 
 
 def _splits(fit: Fit, table: Table) -> folds.Splits | None:
