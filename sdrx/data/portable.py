@@ -61,5 +61,5 @@ def plain_values(variable: xr.Variable) -> Any:
     elif isinstance(labels.dtype, pd.PeriodDtype):
         labels = labels.dt.to_timestamp()
     elif labels.dtype.kind == "O" and not any(hasattr(item, "calendar") for item in labels[:1]):
-        labels = labels.astype(object).fillna("").map(str).astype(object)
+        labels = labels.astype(object).map(str).astype(object).mask(labels.isna(), "")
     return labels.to_numpy().reshape(variable.shape)

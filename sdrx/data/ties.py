@@ -13,7 +13,7 @@ import numpy as np
 from sdrx.data.table import Block
 from sdrx.numerics import Array
 from sdrx.numerics.cross_moments import centred
-from sdrx.numerics.series import some_columns
+from sdrx.numerics.series import some_columns, standard_columns
 
 # An eigenvalue of x is nothing if it is below this share of the middle one.
 _NOTHING = 1e-6
@@ -38,6 +38,14 @@ def tie_count(values: Array, explained: Array, *, rows: int, features: int) -> i
     return most - rank if along_ties < _SHARED * explained[rank // 2 : rank].mean() else 0
 
 
+def copies_among(rows: Block) -> int:
+    """How many rows repeat another's x and y, but for the rounding of principal scores."""
+    values = np.nan_to_num(np.hstack([some_columns(rows.y, _RESPONSES), rows.x]))
+    values = standard_columns(values)
+    mixed = values @ np.random.default_rng(0).random(values.shape[1])
+    return int(np.sum(np.diff(np.sort(mixed)) < 1e-9))
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Ties:
     """Columns on which the weighted regression of x and y is zero, the constant among them."""
@@ -58,6 +66,9 @@ class Ties:
         explained = (cross**2 / variance[varies]).mean(axis=1) / values
         if not (count := tie_count(values, explained, rows=len(scores), features=features)):
             return None
+        if copies_among(scores):
+            # Copies of a row are tied too, but `Blocks` keeps those together.
+            return None
         rank, root = len(scores) - 1 - count, np.sqrt(share)[:, None]
         beyond_x = np.linalg.qr(scores.x[:, :rank] * root, "complete").Q[:, rank:]
         return cls(row=scores.row, design=beyond_x / root)
@@ -71,7 +82,7 @@ class Ties:
         """Some rows less their regression on those to `train` on, which frees the others."""
         design = self.design[np.searchsorted(self.row, rows.row)]
         values, root = np.hstack([rows.x, rows.y]), np.sqrt(rows.w * train)[:, None]
-        # A tie among held-out rows alone, as between copies of one, is left as it is.
+        # A tie among held-out rows alone is left as it is.
         values = values - design @ np.linalg.lstsq(design * root, values * root, rcond=1e-3)[0]
         x, y = np.split(values, [rows.x.shape[1]], axis=1)
         return replace(rows, x=x, y=y)

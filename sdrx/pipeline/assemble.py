@@ -157,9 +157,7 @@ def _coordinate_notes(fit: Fit) -> list[str]:
     elif problem.statistics.n != problem.n_rows:
         notes.append(size_note(n, None))
     if problem.ties is not None:
-        notes.append(
-            f"Degrees of freedom lost, as anomalies lose them: {problem.ties.count}."
-        )
+        notes.append(f"Degrees of freedom lost, as anomalies lose them: {problem.ties.count}.")
     if idle := len(projection.kept) - p:
         notes.append(f"Features given weight 0, as constant or unweighted: {idle}.")
     notes += regularization_notes(fit)

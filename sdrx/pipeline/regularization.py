@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from sdrx.data.projection import Shrinkage
-from sdrx.data.ties import tie_count
+from sdrx.data.table import required
+from sdrx.data.ties import copies_among, tie_count
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import EPS
 from sdrx.pipeline.options import SAMPLES_PER_FEATURE, Options
@@ -41,12 +42,11 @@ def shrinkage(
     fade, relative = 1 - n / (SAMPLES_PER_FEATURE * p), values * p / problem.total_variance
     explained = (signal_along(problem, vectors)[:rank] ** 2).sum(axis=1) / values
     sliced = any(isinstance(need, Slices) for need in method.needs(problem.response))
+    rows = _free_rows(problem, values, explained)
     if sliced and method.traits.shrinks and not problem.response.n_classes:
         explained = (1 - _SLICING) * explained + _SLICING / max(n - 1, rank)
     usual = p / n * fade
-    ties = tie_count(values, explained, rows=problem.n_rows, features=p)
-    free = min(n, problem.n_rows - ties)
-    spanned = slice(problem.n_rows - ties - 1)
+    free, spanned = min(n, rows), slice(rows - 1)
     ridge = _likeliest_ridge(usual, relative[spanned], explained[spanned], free)
     if problem.n < n:
         # Smooth features explain smooth noise too. So the ridge falls no lower than it would for
@@ -62,6 +62,17 @@ def shrinkage(
     share, rest = (relative / (relative + ridge))[keep:], explained[keep:]
     joins = rest @ share < 2 * (rest @ share**2)
     return Shrinkage(keep=keep, ridge_of_rest=ridge if joins else None)
+
+
+def _free_rows(problem: Problem, values: Array, explained: Array) -> int:
+    """How many rows could show noise. Copies and tied rows are fitted exactly whatever it is."""
+    rows, p = max(problem.n_rows, round(problem.statistics.n)), problem.n_features
+    if len(values) < rows - 1 and explained.sum() > 1 - np.sqrt(EPS):
+        held = problem.drawn if problem.rows_in_hand else None
+        if problem.projection.principal is not None:
+            held = required(problem.table).gather()
+        rows = problem.n_rows - (copies_among(held) if held else 0)
+    return rows - tie_count(values, explained, rows=rows, features=p)
 
 
 def _likeliest_ridge(usual: float, values: Array, explained: Array, n: float) -> float:

@@ -101,7 +101,7 @@ class Problem:
         """The effective sample size: how many independent, unweighted rows would tell as much."""
         n = self.statistics.n
         free = 1 if self.ties is None else 1 - self.ties.count / self.n_rows
-        return max(n * free / self.blocks.inflation, min(n, 3.0))
+        return max(n * min(free, 1 / self.blocks.inflation), min(n, 3.0))
 
     @property
     def rows_in_hand(self) -> bool:

@@ -101,7 +101,7 @@ def test_a_dataset_on_two_grids_comes_back_as_one(tmp_path):
     np.testing.assert_allclose(predicted["index"], 2 * predicted.rain[:, 3, 3])
     assert loaded.predict_interval(x).rain.dims == ("case", "bound", "lat", "lon")
     np.testing.assert_allclose(loaded.predict_proba(x, [280])["index"].sum("class"), 1)
-    assert "rain[lat=" in str(loaded.summary())
+    assert "cells of rain, index" in str(loaded.summary())
     assert "response_patterns" in loaded.to_dataset()
     found = sdrx.cross_validate(x, both, dim="case", method="pls", predictions=True)
     xr.testing.assert_equal(found.observed_rain, y)

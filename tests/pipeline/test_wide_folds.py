@@ -63,3 +63,12 @@ def test_the_folds_of_pls_keep_unlabelled_neighbours_apart(width):
     red = lfilter([1], [1, -0.9], white, axis=1)[:, 100:]
     errors = [sdrx.fit(own[:, 1:], own[:, 0], method="pls").details.cv_error.min() for own in red]
     assert np.mean(errors) > 0.8
+
+
+@pytest.mark.parametrize("width", [60, 200])
+def test_repeats_do_not_show_that_there_is_no_noise(width):
+    x, y = (own.values for own in record(width))
+    thrice = np.repeat(np.arange(50), 3)
+    for data in (x[thrice], y[thrice], None), (x[:50], y[:50], np.full(50, 3)):
+        model = sdrx.fit(*data[:2], repeats=data[2], method="ols", blocks=False)
+        assert np.std(model.predict(x[50:]).values - y[50:]) < 1.2 * NOISE
