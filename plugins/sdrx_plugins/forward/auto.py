@@ -147,7 +147,8 @@ def _race(
         # Once only sparse rivals are left, a selection that saw these rows favours none of them.
         if pool is not None and any(sparse) and (few is None or not all(sparse)):
             few = pool.with_features(rows, selection(pool.only(rows[train])))
-        if losses := _fold(judge, race, rows, few or rows, train, test):
+        of_all, of_few = (problem.untied(own, train) for own in (rows, few or rows))
+        if losses := _fold(judge, race, of_all, of_few, train, test):
             race.add_fold(losses, rows.w[test])
         if len(race.running) == 1 or len(race.weight) >= _ENOUGH * race.inflation:
             break
