@@ -12,7 +12,7 @@ from sdrx.groupwise.screening import Dependence
 from sdrx.groupwise.solving import StackedFit
 from sdrx.groupwise.stretches import Stretches
 from sdrx.numerics import Array
-from sdrx.numerics.distances import allow_for_scaling, left_out, usual_of_rows, with_ridge
+from sdrx.numerics.distances import allow_for_scaling, as_if_new, usual_of_rows, with_ridge
 from sdrx.numerics.stacks import picked
 from sdrx.pipeline.ordinary import MEASURED_ROWS
 
@@ -34,34 +34,32 @@ def usual_distances(fit: StackedFit, dependence: Dependence, stretches: Stretche
             allow_for_scaling(values, share, picked(trace, among[sets]), n)
         return (usual_of_rows(values, share, np.minimum(n, rows)),)
 
-    for ordered in True, False:
-        if len(among := np.flatnonzero(dependence.ordered == ordered)):
-            stack, own = fit.stack[among], (picked(fit.weights, among), picked(scale, among))
-            if ordered:
-                folds = stretches.thinned(step)
-                sums = picked(folds.training_sums_of_x(), among)
-                distances = _by_folds(folds.stack[among], *own, sums)
+    alike, folds = (dependence.inflation > 1) | (dependence.length > 1), stretches.thinned(step)
+    for by_folds in True, False:
+        if len(among := np.flatnonzero(alike == by_folds)):
+            own = folds.stack[among], picked(fit.weights, among), picked(scale, among)
+            if by_folds:
+                distances = _from_sums(*own, picked(folds.training_sums_of_x(), among))
             else:
-                distances = functools.partial(_by_rows, stack, step, *own, share)
-            (found[among],) = stack.tiled(functools.partial(usual, distances, among))
+                distances = _by_rows(*own, share)
+            (found[among],) = own[0].tiled(functools.partial(usual, distances, among))
     return found
 
 
-def _by_rows(
-    stack: Stack, step: int, weights: Array, scale: Array, share: Array, sets: Array
-) -> Array:
-    x = stack.x_of(sets)[..., ::step]
-    scores = (picked(weights, sets).mT @ x).mT
-    return left_out((x * picked(scale, sets)[..., None]).mT, scores, scores, share)
+def _by_rows(stack: Stack, weights: Array, scale: Array, share: Array) -> Callable[[Array], Array]:
+    """Gives some groups' `left_out`."""
+    distances = _from_sums(stack, weights, scale, stack.x.products.sum(axis=1, keepdims=True))
+    return lambda sets: as_if_new(distances(sets), share)
 
 
-def _by_folds(stack: Stack, weights: Array, scale: Array, sums: Array) -> Callable[[Array], Array]:
+def _from_sums(stack: Stack, weights: Array, scale: Array, sums: Array) -> Callable[[Array], Array]:
     """Gives some groups' `left_out_by_folds`, from the sums of x on each fold's training rows.
 
     The scores are linear, so a fold's moments of x give one matrix that takes each of its held-out
-    rows to the terms whose squares add up to T^2 and to Q.
+    rows to the terms whose squares add up to T^2 and to Q. One set of sums serves all the rows.
     """
     p, count = stack.features, weights.shape[-1]
+    bounds = stack.bounds if sums.shape[1] > 1 else (0, stack.length)
     mean, weights = sums[..., :-1, -1:] / sums[..., -1:, -1:], weights[:, None]
     with_scores = sums[..., :-1, :-1] @ weights / sums[..., -1:, -1:]
     second = weights.mT @ with_scores
@@ -78,7 +76,7 @@ def _by_folds(stack: Stack, weights: Array, scale: Array, sums: Array) -> Callab
     def distances(sets: Array) -> Array:
         own, x = picked(terms, sets), stack.x_of(sets, ones=True)
         values = np.empty((len(own), count + p, stack.length))
-        runs = zip(runs_of(x, stack.bounds), runs_of(values, stack.bounds), strict=True)
+        runs = zip(runs_of(x, bounds), runs_of(values, bounds), strict=True)
         for fold, (rows, out) in enumerate(runs):
             np.matmul(own[:, fold], rows, out=out)
         sides = values[:, :count], values[:, count:]

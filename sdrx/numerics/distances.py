@@ -56,17 +56,29 @@ def left_out(x: Array, scores: Array, new_scores: Array, share: Array) -> Array:
     second = weighted @ scores
     precision = np.linalg.inv(with_ridge(second, second))
     patterns, along = (x @ weighted.mT) @ precision, precision @ own
-    t2 = leverage = _dots(along, own)
-    spare = np.maximum(1 - share * (1 + leverage), 1e-3)
-    residuals = _times(patterns, own)
-    np.subtract(x, residuals, out=residuals)
+    leverage = _dots(along, own)
+    residuals = x - _times(patterns, own)
     if new_scores is scores:
-        q = _dots(residuals, residuals) * (1 + share * (1 + t2) / spare) ** 2
-    else:
-        residuals *= (1 + share * (1 + _dots(along, new)) / spare)[..., None, :]
-        residuals += patterns @ (own - new)
-        t2, q = _dots(precision @ new, new), _dots(residuals, residuals)
+        return as_if_new(np.stack([leverage, _dots(residuals, residuals)], axis=-2), share)
+    spare = _spare(leverage, share)
+    residuals *= (1 + share * (1 + _dots(along, new)) / spare)[..., None, :]
+    residuals += patterns @ (own - new)
+    t2, q = _dots(precision @ new, new), _dots(residuals, residuals)
     return np.stack([t2 * (1 + share * (2 + t2 / spare)), q], axis=-2)
+
+
+def as_if_new(values: Array, share: Array) -> Array:
+    """The (2, rows) distances of training rows, raised in place to those of `left_out`."""
+    t2, q = values[..., 0, :], values[..., 1, :]
+    spare = _spare(t2, share)
+    q *= (1 + share * (1 + t2) / spare) ** 2
+    t2 *= 1 + share * (2 + t2 / spare)
+    return values
+
+
+def _spare(t2: Array, share: Array) -> Array:
+    """One less each row's leverage."""
+    return np.asarray(np.maximum(1 - share * (1 + t2), 1e-3))
 
 
 def left_out_by_folds(

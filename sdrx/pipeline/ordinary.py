@@ -35,6 +35,7 @@ def usual_distances(fit: Fit, precision: Array) -> Deferred[Array]:
         seed=problem.seed,
         n=problem.n,
         trace=projection.trace if projection.standardized else None,
+        principal=projection.principal is not None,
     )
     if (rows := projection.principal) is not None and projection.exact:
         scores = fit.covariances() / (rows.w / rows.w.sum())[:, None]
@@ -61,12 +62,17 @@ def _measured(
     seed: int,
     n: float,
     trace: float | None,
+    principal: bool,
 ) -> Array:
     """From centred, scaled rows of a fit that is worth n. `trace` is given if it standardised."""
     x, share = rows.x, rows.w / rows.w.sum()
-    if blocks.kind != "rows" and (folds := masks_of(rows, blocks.spaced(), seed)):
+    # Principal scores may hide a dependence among their minor components.
+    alike = blocks.inflation > 1 or max(blocks.length) > 1 or (principal and blocks.kind != "rows")
+    if alike and (folds := masks_of(rows, blocks.spaced(), seed)):
         values = left_out_by_folds(x, scores, spanned, share, *np.stack(folds, axis=1))
     else:
+        # A sample of the rows has a mean of its own.
+        x, scores = x - share @ x, scores - share @ scores
         new_scores = without_own_part(x, scores, share) if spanned else scores
         values = left_out(x, scores, new_scores, share)
     if trace is not None:
