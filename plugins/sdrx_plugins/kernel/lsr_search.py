@@ -14,6 +14,8 @@ from sdrx_plugins.kernel.search import Evidence, Kernels, improve, settle
 # No row weighs more than about this many times one with the median spread.
 _CAP = 1000.0
 _MOST_LEVERAGE = 0.9
+# New landmarks alone move the span by nearly this share of its sampling error.
+_SETTLED = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +113,7 @@ class SearchState:
         fit = self
         for _ in range(rounds):
             before, fit = fit, fit.advanced(rows)
-            if max(before.kernels.change, fit.kernels.change) < 0.1:
+            if max(before.kernels.change, fit.kernels.change) < _SETTLED:
                 break
         return fit
 
