@@ -54,7 +54,12 @@ def sample_size(weights: Array) -> float:
 
 
 def smooth(
-    scores: Array, targets: Array, weights: Array | None = None, n: float | None = None
+    scores: Array,
+    targets: Array,
+    weights: Array | None = None,
+    n: float | None = None,
+    *,
+    pilot_rows: int = PILOT_ROWS,
 ) -> Chain:
     """Regress numbers on scores, in memory. `run(chain, new_scores)` predicts.
 
@@ -68,9 +73,11 @@ def smooth(
         Positive, on any scale.
     n
         How many independent rows these are worth, if they depend on each other.
+    pilot_rows
+        The most rows on which the landmarks and bandwidths are chosen.
     """
     w = np.ones(len(scores)) if weights is None else weights
-    pilot = np.sort(np.random.default_rng(0).permutation(len(w))[:PILOT_ROWS])
+    pilot = np.sort(np.random.default_rng(0).permutation(len(w))[:pilot_rows])
     rows = Pilot(
         scores=scores[pilot],
         targets=targets[pilot],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from sdrx import engine
 from sdrx.data.blocks import Blocks
 from sdrx.data.filled import with_gaps
 from sdrx.data.table import Block, Table, required
+from sdrx.engine.many import in_threads
 from sdrx.errors import InputError, MethodError, quiet
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
@@ -34,6 +35,9 @@ _MOST_ROWS = 100_000
 _PATIENCE = 2
 # A first round trains on so many rows, or so many for each feature, if that is under half of them.
 _FIRST_ROWS, _FIRST_ROWS_A_FEATURE = 1000, 30
+# Rows that depend on each other repeat much, so the last round takes only so many for each
+# independent row that they are worth, if that is at least twice the first round's.
+_ROWS_AN_INDEPENDENT_ROW = 2.2
 
 
 def by_own_folds(problem: Problem, method: Method, options: Options, level: float) -> Choice:
@@ -71,13 +75,24 @@ def by_cross_validation(
     count = min(count, len(np.unique(problem.blocks.cell(row))))
     table = _unlearned(rows)
     scored = np.asarray(~np.isnan(rows.block.y).any(axis=1))
-    loss = prediction_loss(rows, method) if method.traits.needs_y else density_loss(rows)
+    needs_y = method.traits.needs_y
+    loss = prediction_loss(rows, method, quick=stop_early) if needs_y else density_loss(rows)
+    # Only fits to the bounded sample may be in memory together.
+    together = stop_early and table is rows.table and not method.traits.nested
 
     def fold(sides: Sides, share: float) -> Fold:
         picks = functools.partial(_thinned, sides.training, share, options)
         scores = _fold_scores(rows, table, picks, method, options, most)
         train, test = picks(row) & scored, sides.held_out(row) & scored
-        return Fold(train=train, test=test, loss=lambda k: loss(scores(k), train, test))
+
+        def loss_of(k: int) -> Array:
+            return loss(scores(k), train, test)
+
+        def losses(numbers: Sequence[int]) -> list[Array]:
+            threaded = together and all(numbers)
+            return in_threads(loss_of, numbers) if threaded else [loss_of(k) for k in numbers]
+
+        return Fold(train=train, test=test, losses=losses)
 
     def rounds_of(splits: list[Sides], blocks: Blocks) -> list[FoldRound]:
         def round_on(share: float) -> FoldRound:
@@ -87,15 +102,21 @@ def by_cross_validation(
 
         whole = round_on(1.0)
         share = _first_share(rows, whole) if stop_early else 1.0
-        return [round_on(share), whole] if share < 0.5 else [whole]
+        if share >= 0.5:
+            return [whole]
+        last_share = max(2 * share, _ROWS_AN_INDEPENDENT_ROW / problem.blocks.inflation)
+        return [round_on(share), round_on(min(last_share, 1.0))]
 
     first = further = rounds_of(far_apart(rows, count, options.seed), problem.blocks)
-    if method.traits.needs_y and (short := short_stretches(problem)):
+    if needs_y and (short := short_stretches(problem)):
         further = rounds_of(interleaved(short, count, options.seed), short)
     selected = last = least
     rounds = further if selected else first
     for last in engine.iterations(range(least + 1, most + 1), "dimension"):
         rounds = further if selected else first
+        if together and selected and last == selected + 1 < most and not rounds[0].done(last):
+            # Whatever the verdict, the next number will be wanted too.
+            rounds[0].score([last + 1, last], 1)
         if helps(rounds, last, over=selected):
             selected = last
         if last - selected >= _PATIENCE:

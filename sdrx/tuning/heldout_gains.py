@@ -30,11 +30,11 @@ _MISSED, _LINK_TERMS = 5, 10
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Fold:
-    """Masks of the rows, and the test rows' losses for a number of components."""
+    """Masks of the rows, and the test rows' losses for each of some numbers of components."""
 
     train: Array
     test: Array
-    loss: Callable[[int], Array]
+    losses: Callable[[Sequence[int]], list[Array]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,11 +71,17 @@ class FoldRound:
         """How many folds have scored k components."""
         return len(self._losses.get(k, ()))
 
+    def score(self, numbers: Sequence[int], count: int) -> None:
+        """Have the first so many folds score these numbers of components, in one call each."""
+        for at, fold in enumerate(self.folds[:count]):
+            if wanted := [k for k in dict.fromkeys(numbers) if self.done(k) == at]:
+                for k, losses in zip(wanted, fold.losses(wanted), strict=True):
+                    self._losses.setdefault(k, []).append(losses)
+
     def losses(self, k: int, count: int) -> Array:
         """Of k components, on the test rows of the first so many folds."""
-        known = self._losses.setdefault(k, [])
-        known.extend(fold.loss(k) for fold in self.folds[len(known) : count])
-        return np.concatenate(known[:count])
+        self.score([k], count)
+        return np.concatenate(self._losses[k][:count])
 
     def mean(self, k: int, count: int) -> float:
         weight = self.rows.block.w[self._tested(count)]
@@ -84,6 +90,7 @@ class FoldRound:
     def gain(self, k: int, over: int, count: int) -> Gain:
         """On the first so many folds. The independent units of its error are the blocks."""
         rows, at = self.rows, self._tested(count)
+        self.score([over, k], count)
         values = self.losses(over, count) - self.losses(k, count)
         share, seen = rows.block.w[at] / rows.block.w[at].sum(), len(at) / self.scored.sum()
         parts = np.bincount(self._unit[at], share * (values - share @ values))

@@ -9,7 +9,7 @@ import numpy as np
 
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import orthonormal
-from sdrx.numerics.smoothing import smooth
+from sdrx.numerics.smoothing import PILOT_ROWS, smooth
 from sdrx.numerics.stages import run
 from sdrx.plugin import Method
 from sdrx.tuning.choice import room
@@ -20,13 +20,18 @@ from sdrx.tuning.targets import targets_of
 Loss: TypeAlias = Callable[[Array, Array, Array], Array]
 
 
-def prediction_loss(rows: Sample, method: Method) -> Loss:
-    """The squared error of a smooth regression, for functions of y with a total variance of 1."""
+def prediction_loss(rows: Sample, method: Method, *, quick: bool = False) -> Loss:
+    """The squared error of a smooth regression, for functions of y with a total variance of 1.
+
+    A `quick` one chooses its bandwidths on a quarter of the rows, if those are enough.
+    """
     targets, weight = targets_of(rows, mean_only=method.traits.mean_only), rows.block.weight
 
     def loss(scores: Array, train: Array, test: Array) -> Array:
         seen = targets[train]
-        chain = smooth(scores[train], seen, None if weight is None else weight[train])
+        pilot = min(max(len(seen) // 4, PILOT_ROWS // 4), PILOT_ROWS) if quick else PILOT_ROWS
+        weights = None if weight is None else weight[train]
+        chain = smooth(scores[train], seen, weights, pilot_rows=pilot)
         predicted = np.clip(run(chain, scores[test]), seen.min(axis=0), seen.max(axis=0))
         return np.asarray(((targets[test] - predicted) ** 2).sum(axis=1))
 

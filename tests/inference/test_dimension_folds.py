@@ -2,10 +2,11 @@
 
 import numpy as np
 import xarray as xr
+from scipy.signal import lfilter
 
 import sdrx
 from sdrx.data.blocks import Blocks
-from sdrx.tuning import refits
+from sdrx.tuning import heldout_dimension, refits
 from sdrx.tuning.heldout_folds import interleaved
 
 
@@ -27,6 +28,23 @@ def test_a_seasonal_direction_counts_although_it_does_not_extrapolate():
     assert sdrx.select_dimension(x, y, **options).selected == 2
     # A length that is given stands.
     assert sdrx.select_dimension(x, y, block_length=66, **options).selected == 1
+
+
+def test_a_long_series_trains_on_some_of_its_rows_with_or_without_threads(monkeypatch):
+    noise = np.random.default_rng(0).standard_normal((7000, 5))
+    *x, error = lfilter([0.44], [1, -0.9], noise, axis=0).T
+    x, y = np.column_stack(x), x[0] + np.cos(2 * x[1]) + 0.5 * error
+    fit_problem, sizes = heldout_dimension.fit_problem, []
+
+    def watched(problem, *others):
+        sizes.append(problem.n_rows)
+        return fit_problem(problem, *others)
+
+    monkeypatch.setattr(heldout_dimension, "fit_problem", watched)
+    found = sdrx.select_dimension(x, y, method="mave")
+    assert found.selected == 2 and max(sizes) < 2500
+    monkeypatch.setattr(heldout_dimension, "in_threads", lambda f, items: list(map(f, items)))
+    xr.testing.assert_allclose(sdrx.select_dimension(x, y, method="mave"), found)
 
 
 def test_a_wide_y_limits_the_rows_that_are_held(monkeypatch):
