@@ -72,12 +72,14 @@ def test_mave_has_the_loss_and_gradient_of_its_definition():
             for anchor, (share, weight, a, b) in zip(rows.x, direct, strict=True)
         )
 
-    fits = mave.fits_along(stage_of(rows), Neighborhood(anchors=rows, basis=basis, bandwidth=H))
+    window = Neighborhood(anchors=rows, basis=basis, bandwidth=H)
+    fits = mave.fits_along(stage_of(rows), window)
     penalty = sum(
         a * RIDGE * (b**2).sum() / m for (a, *_, b), m in zip(direct, fits.mass, strict=True)
     )
     assert fits.loss == pytest.approx(loss(basis) + penalty, rel=1e-4)
-    np.testing.assert_allclose(mave.gradient(fits), finite_differences(loss, basis), atol=1e-4)
+    gradient = mave.row_terms(rows, window, fits).gradient
+    np.testing.assert_allclose(gradient, finite_differences(loss, basis), atol=1e-4)
 
 
 def test_mave_ends_where_the_papers_alternation_ends():

@@ -180,7 +180,7 @@ def _steadied_gradient(window: Neighborhood, fits: Fits, factors: Array, rows: R
     terms cancel when anchors are everywhere, since the row then counts once wherever it moves.
     """
     weight = fits.share / fits.mass
-    intercepts = fits.level - np.einsum("jr,jrq->jq", fits.mean @ window.basis, fits.slopes)
+    intercepts = fits.level - np.einsum("jr,jrq->jq", fits.centre, fits.slopes)
     lines = np.concatenate([fits.slopes, intercepts[:, None]], axis=1).reshape(len(weight), -1)
     columns = (_with_ones(lines) * (weight / weight.max())[:, None]).astype(np.float32)
     sums = np.concatenate([tile.T @ columns for _, tile in window.tiles(rows.x)])

@@ -136,13 +136,13 @@ def _left_out(rows: Rows, held: Rows, bandwidth: float) -> Array:
     """The size of each held row's residual, from a local linear fit to the other rows."""
     identity = np.eye(rows.x.shape[1])
     window = Neighborhood.around(held, identity, bandwidth)
-    sums, squares = local_sums(window, None, rows)
+    sums = local_sums(window, None, rows)
     own = np.column_stack([np.ones(len(held.w)), held.x, held.y])
     # A trace of the row stays, in case it has no neighbours.
-    weight = np.minimum(held.w, sums[:, 0, 0]) * 0.999
-    sums -= (own * weight[:, None])[:, :, None] * own[:, None, : sums.shape[2]]
-    fits = Fits.solve(window, None, (sums, squares), identity / 10)
-    residual = held.y - fits.level - np.einsum("jr,jrq->jq", held.x - fits.mean, fits.slopes)
+    weight = np.minimum(held.w, sums.products[:, 0, 0]) * 0.999
+    products = (own * weight[:, None])[:, :, None] * own[:, None, : 1 + len(identity)]
+    fits = Fits.solve(window, sums._replace(products=sums.products - products), identity / 10)
+    residual = held.y - fits.level - np.einsum("jr,jrq->jq", held.x - fits.centre, fits.slopes)
     return np.asarray(np.linalg.norm(residual, axis=1))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -70,23 +71,44 @@ def bandwidth_for(mass: float, n: float, k: int) -> float:
     return float((2 * ratio / (1 - ratio)) ** 0.5)
 
 
-def local_sums(window: Neighborhood, basis: Array | None, rows: Rows) -> tuple[Array, Array]:
-    """Each anchor's weighted sums of (1, u, f) (1, x)' and of |f|^2. u is `x @ basis`, or x."""
+class LocalSums(NamedTuple):
+    """Each anchor's weighted sums, for regressors u and working responses f."""
+
+    #: Of (1, u, f) (1, u)'.
+    products: Array
+    #: Of |f|^2.
+    squares: Array
+    x: Array
+
+
+def local_sums(window: Neighborhood, basis: Array | None, rows: Rows) -> LocalSums:
+    """The regressors are `x @ basis`, or x."""
     (n, p), q = rows.x.shape, rows.y.shape[1]
     u = rows.x if basis is None else rows.x @ basis
-    left, right = np.ones((1 + u.shape[1] + q, n), np.float32), np.ones((1 + p, n), np.float32)
-    left[1:-q], left[-q:], right[1:] = u.T, rows.y.T, rows.x.T
-    left *= rows.w.astype(np.float32)
-    squares = (np.einsum("ij,ij->i", rows.y, rows.y) * rows.w).astype(np.float32)
-    m, size = len(window.anchors.w), len(left) * len(right)
-    sums, total, step = np.zeros((m, size)), np.zeros(m), _PRODUCTS // size
+    r, w = u.shape[1], rows.w.astype(np.float32)
+    plain = np.ones((1 + r + q, n), np.float32)
+    plain[1:-q], plain[-q:] = u.T, rows.y.T
+    weighted = plain * w
+    singles = np.empty((1 + p, n), np.float32)
+    singles[0], singles[1:] = np.einsum("ij,ij->i", rows.y, rows.y), rows.x.T
+    singles *= w
+    # The products are symmetric, so only those on and below the diagonal are formed.
+    columns, lines = np.triu_indices(1 + r, m=1 + r + q)
+    starts, size = np.flatnonzero(columns == lines), len(lines) + len(singles)
+    sums, step = np.zeros((len(window.anchors.w), size)), max(_PRODUCTS // size, 1)
     for part, tile in window.tiles(rows.x):
-        total += np.dot(tile, squares[part])
-        for start in range(0, tile.shape[1], step):
-            piece = slice(start, start + step)
-            products = left[:, None, part][..., piece] * right[:, part][:, piece]
-            sums += tile[:, piece] @ products.reshape(size, -1).T
-    return sums.reshape(m, len(left), -1), total
+        for first in range(0, tile.shape[1], step):
+            kernel = tile[:, first : first + step]
+            piece = slice(part.start + first, part.start + first + kernel.shape[1])
+            terms = np.empty((size, kernel.shape[1]), np.float32)
+            for k, start in enumerate(starts):
+                below = plain[k:, piece]
+                np.multiply(below, weighted[k, piece], out=terms[start : start + len(below)])
+            terms[len(lines) :] = singles[:, piece]
+            sums += kernel @ terms.T
+    place = np.empty((1 + r + q, 1 + r + q), np.intp)
+    place[lines, columns] = place[columns, lines] = np.arange(len(lines))
+    return LocalSums(sums[:, place[:, : 1 + r]], sums[:, len(lines)], sums[:, -p:])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,36 +119,31 @@ class Fits:
     share: Array
     #: The sums of the kernel.
     mass: Array
-    #: The local means of x and of the responses.
+    #: The local means of x, of the regressors and of the responses.
     mean: Array
+    centre: Array
     level: Array
     #: The local variance of the responses, and what the fit leaves of it, summed over them.
     variance: Array
     residual: Array
     #: (anchors, r, q)
     slopes: Array
-    #: The local covariances with x of the regressors and then the responses, (anchors, r + q, p).
-    covariance: Array
 
     @classmethod
-    def solve(
-        cls, window: Neighborhood, basis: Array | None, sums: tuple[Array, Array], ridge: Array
-    ) -> Fits:
-        """From `local_sums`. `ridge` is an (r, r) penalty on the slopes, in units of one row."""
-        mass, r = sums[0][:, 0, 0], len(ridge)
-        moments = sums[0] / mass[:, None, None]
-        mean, others = moments[:, 0, 1:], moments[:, 1:, 0]
-        covariance = inner = moments[:, 1:, 1:] - others[:, :, None] * mean[:, None]
-        if basis is not None:
-            inner = (covariance.reshape(-1, len(basis)) @ basis).reshape(len(mass), -1, r)
+    def solve(cls, window: Neighborhood, sums: LocalSums, ridge: Array) -> Fits:
+        """`ridge` is an (r, r) penalty on the slopes, in units of one row."""
+        mass, r = sums.products[:, 0, 0], len(ridge)
+        moments = sums.products / mass[:, None, None]
+        centre, others = moments[:, 0, 1:], moments[:, 1:, 0]
+        inner = moments[:, 1:, 1:] - others[:, :, None] * centre[:, None]
         matrix = inner[:, :r] + (window.bulk**2 / mass)[:, None, None] * ridge
         # The sums are in single precision, and their rounding must not make this indefinite.
         diagonal = np.einsum("jrr->jr", matrix)
-        diagonal += 2e-6 * np.einsum("jr,jr->j", others[:, :r], others[:, :r])[:, None]
+        diagonal += 2e-6 * np.einsum("jr,jr->j", centre, centre)[:, None]
         diagonal *= 1 + 2e-6
         slopes = np.linalg.solve(matrix, inner[:, r:].transpose(0, 2, 1))
         level = others[:, r:]
-        variance = sums[1] / mass - np.einsum("jq,jq->j", level, level)
+        variance = sums.squares / mass - np.einsum("jq,jq->j", level, level)
         # An anchor cannot speak for more rows than it sees, or those few would decide the fit.
         share = window.anchors.w * mass / (mass + max(window.stands_for, 2))
         share /= share.sum()
@@ -134,12 +151,12 @@ class Fits:
         return cls(
             share=share,
             mass=mass,
-            mean=mean,
+            mean=sums.x / mass[:, None],
+            centre=centre,
             level=level,
             variance=variance,
             residual=residual,
             slopes=slopes,
-            covariance=covariance,
         )
 
     @property

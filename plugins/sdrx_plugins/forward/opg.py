@@ -40,7 +40,7 @@ class OPG(LocalMethod):
         sums = local_sums(window, None, scope.sample)
         # Slopes across the basis should be near zero, so they bear a heavier penalty.
         ridge = np.eye(len(basis)) - (1 - RIDGE) * basis @ basis.T
-        fits = Fits.solve(window, None, sums, ridge)
+        fits = Fits.solve(window, sums, ridge)
         matrix = fits.outer_product()
         values, vectors = eigen(matrix)
         leading = vectors[:, : basis.shape[1]]

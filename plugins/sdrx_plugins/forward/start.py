@@ -38,7 +38,7 @@ def _closing_in(rows: Rows, d: int) -> Array:
         # Narrow windows come first, since wide ones average a wavy link away.
         bandwidth = max(1.2 * n ** (-1 / (k + 4)), bandwidth_for(7 * 3**done, n, k))
         window = Neighborhood.around(rows.subset(START_ANCHORS, turn), basis[:, :k], bandwidth)
-        fits = Fits.solve(window, None, local_sums(window, None, rows), ridge)
+        fits = Fits.solve(window, local_sums(window, None, rows), ridge)
         basis = eigen(fits.outer_product())[1]
     return basis[:, :d]
 
