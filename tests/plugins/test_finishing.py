@@ -86,10 +86,12 @@ def test_a_signal_in_the_spread_alone(method):
 
 
 def test_a_rare_class_is_not_taken_for_detail():
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((600_000, 6))
-    y = np.where(x[:, 0] + rng.standard_normal(len(x)) > 4.4, "rare", "usual")
-    assert fitted_error(x, y, 1) < 0.15
+    errors = []
+    for rng in map(np.random.default_rng, range(3)):
+        x = rng.standard_normal((600_000, 6))
+        y = np.where(x[:, 0] + rng.standard_normal(len(x)) > 4.4, "rare", "usual")
+        errors.append(fitted_error(x, y, 1))
+    assert np.mean(errors) < 0.12
 
 
 def test_a_class_that_the_sample_lacks_gives_a_finite_basis(monkeypatch):
