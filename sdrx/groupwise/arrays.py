@@ -25,7 +25,7 @@ from sdrx.pipeline.arguments import data_of
 # With fewer rows a plain fit has special cases, and with more features it is as quick.
 _FEWEST_ROWS, _MOST_FEATURES = 16, 256
 # A stack holds about so many numbers. More would save little, and leave a core idle at the end.
-_STACK_VALUES = 5 * 2**20
+_STACK_VALUES = 10 * 2**20
 # Beside its rows, a group's fit holds about so many square matrices of its features.
 _MATRICES = 12
 

@@ -98,7 +98,7 @@ def test_an_old_file_gives_the_results_that_it_gave(version, name, tmp_path):
 def many_classes(days):
     """Weighted days in 20 classes."""
     day = xr.DataArray(
-        days, coords={"time": np.datetime64("2000-01-01", "ns") + days * 86400 * 10**9}
+        days, coords={"time": np.datetime64("2000-01-01", "ns") + days.astype("m8[D]")}
     )
     number = day * 7 % 20
     rate = xr.DataArray(np.sqrt([2, 3, 5, 7]), dims="k")
