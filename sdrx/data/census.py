@@ -80,7 +80,7 @@ def _survey_block(size: int, block: Block) -> tuple[Census, Draw]:
 
 def survey_tiles(table: Table, size: int) -> tuple[Census, Block, int]:
     """The same for data whose rows cross many chunks. The rows come without x."""
-    rows = table.without_x().gather() or refuse_few_rows()
+    rows = table.without_x().in_memory()
     tile = functools.partial(_survey_tile, rows.w, rows.row)
     parts, values = table.reduce_tiles(tile, rows.row, "tiles")
     census = Census.of(np.full((1, table.width), np.nan), np.ones(1), rows.row, np.empty(0))

@@ -37,8 +37,7 @@ def labelled_dataset(labels: Labels, table: Table) -> xr.Dataset:
         at = slice(None) if len(rows) == table.size else rows.row
         arrays = [array.reshape(-1, *array.shape[len(table.shape) :])[at] for array in table.x]
     else:
-        whole = table.gather()
-        assert whole is not None
+        whole = table.in_memory()
         arrays = _decoded(labels.x, whole.x)
 
     variables: dict[Hashable, xr.DataArray] = {}

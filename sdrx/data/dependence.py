@@ -32,8 +32,8 @@ from sdrx.numerics.series import (
 
 # A series is cut into at least this many blocks, and a map into as many.
 _FEWEST_BLOCKS = 9
-# The most responses, or classes, that are looked at.
-_RESPONSES = 4
+#: The most responses, or classes, whose dependence is measured.
+WATCHED_RESPONSES = 4
 # Among rows that count once together, no group weighs more than so many usual ones.
 _HEAVIEST_GROUP = 5
 # The least correlation time, in steps, that a lattice measures.
@@ -43,8 +43,7 @@ _RESOLVED = 1.1
 def find_blocks(labels: Labels, rows: Block | None, *, principal: bool = False) -> Blocks:
     """Which rows belong together. With `principal`, the probe's x holds principal scores."""
     blocks = labelled_blocks(labels)
-    if rows and np.isnan(rows.y).any():
-        rows = rows[~np.isnan(rows.y).any(axis=1)]
+    rows = rows and rows.labelled()
     if labels.samples is not None and not labels.independent and rows and len(rows) > 2:
         near, far = near_and_far(labels, rows)
         y = _response(labels, near)
@@ -119,9 +118,9 @@ def _length_and_gap(memory: Array, slowest: Array, shape: tuple[int, ...]) -> tu
 
 def _response(labels: Labels, rows: Block) -> Array:
     """A few standardised responses or indicators of classes. Without y, x takes its place."""
-    y = rows.x if labels.y is None else some_columns(rows.y, _RESPONSES)
+    y = rows.x if labels.y is None else some_columns(rows.y, WATCHED_RESPONSES)
     if labels.y is not None and labels.y.levels is not None:
-        y = y == np.argsort(-np.bincount(y[:, 0].astype(np.intp)))[:_RESPONSES]
+        y = y == np.argsort(-np.bincount(y[:, 0].astype(np.intp)))[:WATCHED_RESPONSES]
     return standard_columns(y)
 
 

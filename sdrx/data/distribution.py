@@ -72,9 +72,9 @@ def _refined(table: Table, pick: Pick, old: Atoms, gaps: Array) -> Atoms:
     rows = old.gap_rows[gaps].sum()
     share = 1.0 if rows <= GATHER_LIMIT else BOUNDARIES / rows
     bounds = np.stack([np.append(-np.inf, old.values)[gaps], old.values[gaps]], axis=1)
-    block = table.gather(functools.partial(_in_gaps, pick, bounds.ravel(), share, len(old.values)))
-    if block is None:
-        refuse_few_rows()
+    block = table.in_memory(
+        functools.partial(_in_gaps, pick, bounds.ravel(), share, len(old.values))
+    )
     if share < 1:
         values = np.union1d(old.values, block.y[:, 0])
         weight, count = table.reduce(functools.partial(_count, pick, values))

@@ -28,8 +28,7 @@ class FilledTable(Table):
         """With `by_tiles`, one pass finds the factors of every row."""
         known = None
         if by_tiles and isinstance(filler.distribution, Factors):
-            known = table.without_x().gather()
-            assert known is not None
+            known = table.without_x().in_memory()
             found = table.reduce_tiles(functools.partial(_evidence, filler), known.row, "tiles")
             evidence, values = (pieces.assemble(len(known)) for pieces in found)
             factors = Factors.factors_from(evidence)
@@ -47,8 +46,7 @@ class FilledTable(Table):
             own = self.known[np.searchsorted(self.known.row, rows)]
             tile = functools.partial(_filled_tile, function, self.filler, own)
             return super().reduce_tiles(tile, rows, cut, values)
-        wanted = functools.partial(np.isin, test_elements=rows)
-        table = replace(self, maps=self.maps[: self.maps.index(self.filler) + 1]).weighted(wanted)
+        table = replace(self, maps=self.maps[: self.maps.index(self.filler) + 1]).only(rows)
         tile = functools.partial(_as_tile, function, rows)
         if cut == "tiles":
             return table.reduce(tile, values)

@@ -176,7 +176,7 @@ def folds_while_reading(
 
 def labelled_rows(table: Table) -> Block:
     """The rows that have a y, without their x."""
-    return table.without_x().with_unlabelled(False).gather() or refuse_few_rows()
+    return table.without_x().with_unlabelled(False).in_memory()
 
 
 def _contiguous(labels: pd.Index, table: Table, blocks: Blocks) -> Splits:

@@ -17,8 +17,8 @@ from sdrx.numerics import Array
 T = TypeVar("T")
 
 MISSING = ("raise", "drop_samples", "drop_features", "fill")
-# A choice that would keep less than this share of the samples, or of the features, is refused.
-_LEAST_SHARE = 1 / 3
+#: A choice that would keep less than this share of the samples, or of the columns, is refused.
+LEAST_SHARE = 1 / 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,24 +48,24 @@ Inspect: TypeAlias = Callable[[Array, Array, Array], tuple[Array, Gaps | None]]
 
 
 def find_gaps(
-    x: Array, row: Array, features: Array, *, suspects: Array | None = None, list_rows: bool = False
+    x: Array, row: Array, features: Array, *, patchy: Array | None = None, list_rows: bool = False
 ) -> tuple[Array, Gaps | None]:
     """Which columns of a block are complete, and its gaps.
 
-    `suspects` marks the features that are known to be missing only sometimes.
+    `patchy` marks the features that are known to be missing only sometimes.
     """
     nan: Any = np.isnan(x)
     some: Array = nan.any(axis=0)
     if not some.any():
         return ~some, None
-    suspect = some & (False if suspects is None else suspects[features])
-    if np.array_equal(some, nan.all(axis=0)) and not suspect.any():
+    known_patchy = some & (False if patchy is None else patchy[features])
+    if np.array_equal(some, nan.all(axis=0)) and not known_patchy.any():
         blanks = [(row, x.shape[1])] if some.all() else []
         return ~some, Gaps(holes=Pieces.of(features, len(x) * some), blank=blanks)
     blank, holes = nan.all(axis=1), Pieces.of(features, nan.sum(axis=0))
     masked = nan[~blank].all(axis=0)
     unexplained = ~blank[:, None] & ~masked
-    stray = nan & (unexplained | suspect)
+    stray = nan & (unexplained | known_patchy)
     holed = np.flatnonzero(stray.any(axis=1))
     place = None
     if len(holed):
@@ -113,12 +113,12 @@ def read_complete(
         drop, holed_features = empty, holed_features or int(partial.sum())
         samples, features = rows - len(empty) + holed_rows, int((~masked).sum())
         if partial.any() and missing != "drop_features":
-            inspect = functools.partial(inspect, suspects=partial)
+            inspect = functools.partial(inspect, patchy=partial)
             drop = np.unique(np.concatenate([empty, *gaps.holed]))
             if _too_few(rows - len(drop), samples, 2):
                 _refuse_dropping(missing, rows - len(drop), samples, holed_features, features)
         elif _too_few(features - holed_features, features, 1) and partial.any():
-            _, listed, _ = read(table, functools.partial(inspect, suspects=partial, list_rows=True))
+            _, listed, _ = read(table, functools.partial(inspect, patchy=partial, list_rows=True))
             assert listed is not None
             left = rows - len(np.unique(np.concatenate([empty, *listed.holed])))
             _refuse_dropping(missing, left, samples, holed_features, features)
@@ -136,7 +136,7 @@ def read_complete(
 
 
 def _too_few(left: int, whole: int, least: int) -> bool:
-    return left < max(least, _LEAST_SHARE * whole)
+    return left < max(least, LEAST_SHARE * whole)
 
 
 def _refuse_dropping(missing: str, left: int, samples: int, holed: int, features: int) -> NoReturn:

@@ -178,7 +178,7 @@ def _as_read(function: Callable[[Array], Array], data: Any, dtype: Any) -> Any:
 
 def _unmasked_chunk(who: str, chunk: Any) -> Array:
     """Any chunk may be a masked array, even where Dask does not expect one."""
-    values = filled(chunk)
+    values = masked_as_nan(chunk)
     if values.dtype.kind != chunk.dtype.kind:
         raise InputError(f"{who} has masked chunks of {chunk.dtype}. Call .astype(float) on it.")
     return values
@@ -205,7 +205,7 @@ def _variable(
         data = engine.unmasked(data)
         data = _as_read(functools.partial(_unmasked_chunk, describe(name, role)), data, data.dtype)
     else:
-        data = filled(data)
+        data = masked_as_nan(data)
     if isinstance(data, np.ndarray) and data.dtype.kind == "O" and not categorical:
         flat = data.ravel()
         content = pd.api.types.infer_dtype(flat[~pd.isna(flat)])
@@ -233,7 +233,7 @@ def _variable(
     )
 
 
-def filled(data: Any) -> Array:
+def masked_as_nan(data: Any) -> Array:
     """A plain array, with NaN where a masked one, or a `netCDF4.Variable`, is masked."""
     data = np.asanyarray(data)
     if not isinstance(data, np.ma.MaskedArray) or not np.ma.is_masked(data):

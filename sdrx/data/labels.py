@@ -27,10 +27,14 @@ _FINE_GRID, _GRID_ROWS = 1e-3, 24
 
 def whole_precision(precision: Array, step: Array | float, mean: Array, variance: Array) -> Array:
     """The features' rounding, packing included, relative to their root mean squares."""
-    square = np.maximum(mean**2 + variance, np.finfo(float).tiny)
+    square = _mean_square(mean, variance)
     coarse = (precision > _COARSE) | (np.asarray(step) > 0)
     rounding = np.minimum(precision**2 * square + (_MARGIN * step) ** 2, _MOST_ROUNDING * variance)
     return np.where(coarse, np.sqrt(rounding / square), precision)
+
+
+def _mean_square(mean: Array, variance: Array) -> Array:
+    return np.asarray(np.maximum(mean**2 + variance, np.finfo(float).tiny))
 
 
 def _earlier_step(rows: Array, variance: Array) -> Array:
@@ -113,7 +117,7 @@ class Labels:
             precision[kept] = whole_precision(precision[kept], step, mean, variance)
         if rows is not None:
             earlier = _earlier_step(rows[:_GRID_ROWS].take(kept, axis=1), variance)
-            size = np.sqrt(np.maximum(mean**2 + variance, np.finfo(float).tiny))
+            size = np.sqrt(_mean_square(mean, variance))
             precision[kept] = np.maximum(precision[kept], earlier / size)
         return replace(self, precision=precision, step=None)
 

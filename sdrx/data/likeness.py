@@ -15,6 +15,7 @@ from sdrx.data.table import Block
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
 from sdrx.numerics.series import persists, standard_columns
+from sdrx.numerics.stacks import has_ties
 
 # Identical rows are copies if they are this many times as common as chance would make them.
 _BEYOND_CHANCE = 10
@@ -30,8 +31,9 @@ def unlabelled_blocks(
     samples, groups = labels.samples, None
     assert samples is not None
     x = functools.cache(functools.partial(standard_columns, rows.x))
-    if blocks.kind == "rows" and rows.repeats is None and y.size and _has_ties(y[:, 0]):
-        if not exact or _has_ties(rows.x[:, 0] + np.pi * rows.x[:, -1]):
+    if blocks.kind == "rows" and rows.repeats is None and y.size and has_ties(np.sort(y[:, 0])):
+        ends_of_rows = rows.x[:, 0] + np.pi * rows.x[:, -1]
+        if not exact or has_ties(np.sort(ends_of_rows)):
             groups = _copies(np.hstack([x(), y]))
         groups = _members(labels, rows) if groups is None else groups
     smooth: list[tuple[int, Hashable]] = []
@@ -64,12 +66,6 @@ def unlabelled_blocks(
 def _as_alike(near: float, far: float) -> bool:
     """Whether a correlation, and what it falls short of 1, both change by less than twofold."""
     return far > near / 2 and 1 - far < 2 * (1 - near) + 1e-9
-
-
-def _has_ties(values: Array) -> bool:
-    """Whether any two are equal, or missing."""
-    ordered = np.sort(values)
-    return not (ordered[1:] > ordered[:-1]).all()
 
 
 def _copies(table: Array) -> Array | None:

@@ -130,7 +130,7 @@ class Parts:
         cuts = dict(zip(self.grid.dims, window, strict=True))
         box = {dim: cuts[dim] for dim in self.whole}
         inputs = {role: v.isel(box, missing_dims="ignore") for role, v in self.split.items()}
-        return inputs, functools.partial(_filled, sheets, self._by_position)
+        return inputs, functools.partial(_with_inputs, sheets, self._by_position)
 
     def _sheets(self, window: engine.Window, wanted: Array) -> list[GroupSheet]:
         """A sheet without inputs for each label along the samples that has a wanted group."""
@@ -219,7 +219,7 @@ class Parts:
         return found
 
 
-def _filled(
+def _with_inputs(
     sheets: Iterable[GroupSheet],
     by_position: Mapping[Any, Mapping[Hashable, Hashable]],
     inputs: Mapping[Any, Any],

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sdrx.data.pieces import Pieces
+from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table, required
 from sdrx.numerics import Array
 
@@ -48,6 +49,8 @@ class Projection:
     principal: Block | None = None
     dual: Array | None = None
 
+    #: Whether the columns hold all of x, as those of the randomised route do not.
+    exact: bool = True
     used: Array
     unit: Array
     rotation: Array | None = None
@@ -90,6 +93,17 @@ class Projection:
             log_det=float(-2 * np.log(scale[used]).sum()),
         )
 
+    @classmethod
+    def centring(cls, table: Table | None, statistics: Statistics) -> Projection:
+        """Working coordinates that are a table's own columns, less their means."""
+        return cls.of_features(
+            table=table,
+            kept=statistics.features,
+            mean=statistics.mean,
+            variance=statistics.covariance.diagonal(),
+            scale=np.ones(len(statistics.features)),
+        )
+
     @property
     def size(self) -> int:
         """The number of working coordinates."""
@@ -108,11 +122,6 @@ class Projection:
     @property
     def shrinkage(self) -> Shrinkage:
         return Shrinkage(ridge=self.ridge, keep=self.max_rank, ridge_of_rest=self.ridge_of_rest)
-
-    @property
-    def exact(self) -> bool:
-        """Whether the columns hold all of x, as those of the randomised route do not."""
-        return not self.details
 
     @property
     def regularized(self) -> bool:

@@ -104,9 +104,8 @@ def _cross_moments(weights: Array | None, block: Block) -> CrossMoments:
 
 
 def _axes_from_gram(rows: Table, mean: Array, scale: Array, count: int) -> Array:
-    block = rows.gather()
-    assert block is not None
+    block = rows.in_memory()
     y = block.y - mean
     y *= scale
-    y *= np.sqrt(block.w / block.w.sum())[:, None]
+    y *= np.sqrt(block.share)[:, None]
     return orthonormal(y.T @ eigen(y @ y.T)[1][:, :count])

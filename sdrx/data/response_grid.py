@@ -11,15 +11,13 @@ from typing import Any
 import numpy as np
 
 from sdrx import engine
+from sdrx.data.gaps import LEAST_SHARE
 from sdrx.data.labelled import COMPONENT, RESPONSE, Labelled, Variable, describe
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Field, Layout, kept_attrs
 from sdrx.data.table import Block, Table
 from sdrx.errors import InputError
 from sdrx.numerics import Array
-
-# Gaps that would leave less than this share of the samples, or of the responses, are refused.
-_LEAST_SHARE = 1 / 3
 
 
 def flattened(y: Labelled, samples: Sequence[Hashable]) -> tuple[Labelled, Layout] | None:
@@ -78,7 +76,7 @@ def without_mask(labels: Labels, table: Table, missing: str) -> tuple[Labels, Ta
     gappy = (holes > 0) & ~masked & field
     left_out = masked | gappy if missing == "drop_features" else masked
     kept = np.flatnonzero(~left_out)
-    if len(kept) < _LEAST_SHARE * (~masked).sum():
+    if len(kept) < LEAST_SHARE * (~masked).sum():
         raise InputError(
             f'missing="drop_features" would keep only {len(kept)} of {(~masked).sum()} cells of y. '
             "Fill the gaps of y first, or leave out the samples that have most of them."
@@ -91,7 +89,7 @@ def without_mask(labels: Labels, table: Table, missing: str) -> tuple[Labels, Ta
         table = table.viewed(functools.partial(_kept_cells, kept))
     if (gappy & ~left_out).any():
         complete = table.without_x().with_unlabelled(False).reduce(len) or 0
-        if complete < _LEAST_SHARE * samples:
+        if complete < LEAST_SHARE * samples:
             raise InputError(
                 f"{gappy.sum()} cells of y are missing in only some samples, which leaves "
                 f'{complete} of {samples} complete. Pass missing="drop_features" to leave those '

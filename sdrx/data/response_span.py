@@ -15,6 +15,7 @@ import numpy as np
 
 from sdrx.data.codes import refuse_codes, suspects
 from sdrx.data.coords import Coords
+from sdrx.data.dependence import WATCHED_RESPONSES
 from sdrx.data.labelled import RESPONSE
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Field, Layout
@@ -26,8 +27,6 @@ from sdrx.numerics.series import some_columns
 
 # Each tile adds a matrix of rows by rows, so tiles have many values.
 _TILE_VALUES = 2**19
-# The blocks, and the persistence of errors, are measured on so many responses.
-_WATCHED = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +65,7 @@ def turned(labels: Labels, table: Table, rows: Block, standardize: bool) -> tupl
 
     size = len(unmasked := _unmasked(labels))
     weight = np.ones(size) if labels.response_weight is None else labels.response_weight
-    tile = functools.partial(_gram_tile, rows.w / rows.w.sum(), weight, standardize)
+    tile = functools.partial(_gram_tile, rows.share, weight, standardize)
     gram, varying, coded = reduce_cells(
         labels, table, rows.row, tile, max(_TILE_VALUES, table.size**2 // 2)
     )
@@ -95,7 +94,7 @@ def turned(labels: Labels, table: Table, rows: Block, standardize: bool) -> tupl
 
 
 def _spread(numbers: Array) -> Array:
-    return np.asarray(some_columns(np.stack([numbers, numbers + 1]), _WATCHED)[0])
+    return np.asarray(some_columns(np.stack([numbers, numbers + 1]), WATCHED_RESPONSES)[0])
 
 
 def _without_y(block: Block) -> list[Block]:

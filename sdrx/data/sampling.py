@@ -68,12 +68,10 @@ def sample(table: Table, *, size: int, seed: int, among: int) -> Block:
     """One pass: a `Draw` from a table that has `among` rows."""
     if table.numbers is not None:
         # Rows in memory are drawn by position, as they would be if they were all the data.
-        block = table.gather()
-        assert block is not None
+        block = table.in_memory()
         return block[np.argsort(uniform(np.arange(len(block)), seed))[:size]]
     draw = functools.partial(Draw.of, size=size, seed=seed, among=among)
-    block = table.gather(functools.partial(_drawn_rows, draw))
-    assert block is not None
+    block = table.in_memory(functools.partial(_drawn_rows, draw))
     return draw(block, among=1).block
 
 

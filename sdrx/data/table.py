@@ -77,6 +77,20 @@ class Block:
         return np.ones(len(self.row)) if self.weight is None else self.weight
 
     @property
+    def share(self) -> Array:
+        """Each row's share of the block's weight."""
+        return np.asarray((w := self.w) / w.sum())
+
+    @property
+    def has_y(self) -> Array:
+        """A mask of the rows whose y has no NaN."""
+        return np.asarray(~np.isnan(self.y).any(axis=1))
+
+    def labelled(self) -> Block:
+        """The rows that have a y."""
+        return self[self.has_y] if np.isnan(self.y).any() else self
+
+    @property
     def square_weight(self) -> float:
         """The sum of the squared weights, with each repeat as a row of its own."""
         if self.weight is None:
@@ -220,6 +234,10 @@ class Table:
         """Multiply the weights by a function of the row numbers. A boolean one picks a subset."""
         return replace(self, factors=(*self.factors, factor))
 
+    def only(self, row: Array) -> Table:
+        """The rows that have these numbers."""
+        return self.weighted(functools.partial(np.isin, test_elements=row))
+
     def learned_on(self, factor: Callable[[Array], Array]) -> Table:
         """All the rows, after time steps that have seen only those which `factor` picks."""
         if self.history is None:
@@ -277,6 +295,11 @@ class Table:
         """All the rows in memory and in order, each block through `function` first."""
         blocks = self.reduce(functools.partial(_listed, function), 2**22, spans)
         return self.in_order(blocks) if blocks else None
+
+    def in_memory(self, function: Callable[[Block], Block] | None = None) -> Block:
+        """As `gather`, for a table that must have rows."""
+        rows = self.gather(function)
+        return refuse_few_rows() if rows is None else rows
 
     def in_order(self, blocks: Sequence[Block]) -> Block:
         """The blocks of a pass as one, in the order of the table."""

@@ -57,7 +57,7 @@ class Ties:
     @classmethod
     def of(cls, scores: Block, *, features: int) -> Ties | None:
         """From all the principal scores of so many features, with a numeric y."""
-        share = scores.w / scores.w.sum()
+        share = scores.share
         y = centred(some_columns(scores.y, _RESPONSES), share)[0]
         values, variance = share @ scores.x**2, share @ y**2
         if not (varies := variance > 0).any():

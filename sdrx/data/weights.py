@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sdrx.data.labelled import describe, filled, labelled
+from sdrx.data.labelled import describe, labelled, masked_as_nan
 from sdrx.data.layout import Field, Layout
 from sdrx.data.matching import along_dim
 from sdrx.errors import InputError
@@ -80,7 +80,7 @@ def _per_feature(layout: Layout, weight: Any, role: _Role) -> Array:
     elif hasattr(weight, "dims"):
         spread, shared = [_spread(layout, field, weight, role) for field in layout.fields], True
     else:
-        values = filled(weight).astype(np.float64)
+        values = masked_as_nan(weight).astype(np.float64)
         if values.shape != (layout.size,) and (
             layout.several or values.shape != layout.fields[0].shape
         ):
@@ -109,7 +109,7 @@ def _spread(layout: Layout, field: Field, weight: Any, role: _Role) -> Array | N
     if not dims:
         if np.shape(weight) not in ((), field.shape):
             raise InputError(f"{role.option} for {field.name!r} must have the shape {field.shape}.")
-        return np.repeat(np.broadcast_to(filled(weight), field.shape).ravel(), field.depth)
+        return np.repeat(np.broadcast_to(masked_as_nan(weight), field.shape).ravel(), field.depth)
     source = labelled(weight, role.option)
     values = np.asarray(source.variables[0].array((), field.dims), np.float64)
     along = {}

@@ -14,7 +14,7 @@ from sdrx.numerics import Array
 from sdrx.numerics.linalg import diagonal, solve_covariance
 from sdrx.numerics.stacks import picked
 from sdrx.pipeline.options import SAMPLES_PER_FEATURE, Options
-from sdrx.pipeline.solve import default_components
+from sdrx.pipeline.solve import components_to_fit
 from sdrx.plugin import Estimate, Method, Problem
 from sdrx.plugin.stacked import StackedProblem
 
@@ -55,8 +55,7 @@ def solve_stack(
     problem = _problem(stack, labels, method, options)
     plain, auto = cast(Problem, problem), options.method_chooses(method)
     limit = min(method.max_components(plain), problem.p)
-    usual = limit if auto else min(default_components(plain, method, options), limit)
-    count = options.components or usual
+    count = components_to_fit(plain, method, options, limit)
     if not 0 < count <= limit or problem.aside.all():
         return [], np.ones(len(stack), bool)
     estimate = method.fit(plain.with_components(count, auto=auto))

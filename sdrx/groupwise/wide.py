@@ -56,15 +56,17 @@ class SharedScores:
 def _is_exact(fit: Fit) -> bool:
     """Whether it ran on exact principal scores, which owe nothing to y but its missing rows."""
     projection = fit.problem.projection
-    return not (projection.principal is None or projection.details or fit.method.traits.unlabelled)
+    return (
+        projection.principal is not None and projection.exact and not fit.method.traits.unlabelled
+    )
 
 
 def _refit(known: Problem, labels: Labels, table: Table, method: Method, options: Options) -> Fit:
     """The fit to another y, from the problem of a group that has the same rows."""
     projection = known.projection
     originals = replace(required(projection.table), y=table.y)
-    rows = originals.without_x().gather()
-    assert rows is not None and projection.principal is not None
+    rows = originals.without_x().in_memory()
+    assert projection.principal is not None
     within = replace(projection, table=originals, principal=replace(projection.principal, y=rows.y))
     scores, labels = replace(required(known.table), y=rows.y), replace(known.labels, y=labels.y)
     (fit,) = fit_rows(labels, scores, [method], options, choose=automatic, within=within)

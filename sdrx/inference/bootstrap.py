@@ -15,10 +15,10 @@ from sdrx.inference.variation import Variation
 from sdrx.numerics import Array
 from sdrx.pipeline.arguments import MethodLike
 from sdrx.pipeline.assemble import assemble
-from sdrx.pipeline.directions import with_directions
 from sdrx.pipeline.fit import fit_problem, fit_rows
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.solve import Fit
+from sdrx.pipeline.wrapper import with_directions
 from sdrx.plugin import Method, Problem
 from sdrx.plugin.method import DEFAULT_METHOD
 from sdrx.tuning.dimension import automatic

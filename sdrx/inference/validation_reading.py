@@ -82,7 +82,7 @@ def _probe_ahead(labels: Labels, table: Table) -> Block | None:
     if not whole:
         # The few rows of the lattice that lie in the windows would be taken for all of it.
         wanted = np.setdiff1d(windows(labels, ROWS), lattice(labels, ROWS))
-        inside = table.weighted(functools.partial(np.isin, test_elements=wanted))
+        inside = table.only(wanted)
     rows = inside.without_x().gather()
     if not rows or not _neighbours_alike(rows, table.shape):
         return None

@@ -24,8 +24,8 @@ def picked(values: Array, sets: Array) -> Array:
 
 
 def has_ties(ascending: Array) -> Array:
-    """A mask of the sets whose sorted values repeat."""
-    return np.asarray((ascending[:, 1:] == ascending[:, :-1]).any(axis=1))
+    """A mask of the sets whose sorted values repeat, or have a NaN."""
+    return np.asarray(~(ascending[..., 1:] > ascending[..., :-1]).all(axis=-1))
 
 
 def tiled(function: Callable[[Array], tuple[Any, ...]], count: int, size: int) -> list[Array]:

@@ -23,11 +23,11 @@ from sdrx.numerics import Array
 from sdrx.numerics.linalg import independent_columns
 from sdrx.numerics.moments import accumulate
 from sdrx.pipeline.assemble import regularization_notes
-from sdrx.pipeline.directions import with_directions
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.routes import prepare
 from sdrx.pipeline.solve import max_components, on_features, solve
 from sdrx.pipeline.tall import first_needs
+from sdrx.pipeline.wrapper import Wrapper, with_directions
 from sdrx.plugin import Estimate, Method, Need, Problem, Slices, Traits
 from sdrx.plugin.needs import plans_for
 
@@ -38,10 +38,9 @@ _MOST_STRATA = 50
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conditioned(Method):
+class Conditioned(Wrapper):
     """Fits another method given the side variables."""
 
-    inner: Method
     #: The fit's options, of which the scaling and the regularisation are the inner method's.
     inner_options: Options
 
@@ -49,16 +48,9 @@ class Conditioned(Method):
         object.__setattr__(self, "inner", with_directions(self.inner) or self.inner)
 
     @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.inner.name
-
-    @property
     def traits(self) -> Traits:
         own = self.inner.traits
         return replace(own, given=True, linear=True, moments=False, whitens=False, nested=False)
-
-    def options(self) -> dict[str, Any]:
-        return self.inner.options()
 
     def check(self) -> None:
         self.inner.check()
@@ -115,8 +107,7 @@ class Conditioned(Method):
         table = table.viewed(view).beside_given().mapped(functools.partial(_less, placed))
         options = replace(self.inner_options, seed=problem.seed)
         if problem.projection.principal is not None:
-            rows = table.gather()
-            assert rows is not None
+            rows = table.in_memory()
             within = problem.projection
             return prepare(labels, Table.of_block(rows), [self.inner], options, within=within)[0]
         left = statistics.combined(np.vstack([np.eye(p), -slopes]))
@@ -254,7 +245,7 @@ def _only_in(stratum: int, block: Block) -> Array:
 def _stratified_y(
     slicers: Sequence[Callable[[Array], Array]], starts: Array, block: Block
 ) -> Array:
-    found, known = np.full((len(block), 1), np.nan), ~np.isnan(block.y).any(axis=1)
+    found, known = np.full((len(block), 1), np.nan), block.has_y
     for slicer, start, level in zip(slicers, starts, _given(block).T, strict=False):
         rows = known & (level == 1)
         found[rows, 0] = start + slicer(block.y[rows])

@@ -98,6 +98,7 @@ def on_principal_scores(
         standardized=base.standardized,
         principal=base.principal,
         dual=base.dual,
+        exact=base.exact,
         used=np.arange(columns),
         unit=np.ones(columns),
         rank=rank,

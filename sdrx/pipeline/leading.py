@@ -17,6 +17,7 @@ from sdrx.data.response_components import ResponseComponents
 from sdrx.data.scan import scan
 from sdrx.data.table import Block, Table, required
 from sdrx.numerics.stages import joined
+from sdrx.pipeline.wrapper import Wrapper, innermost
 from sdrx.plugin import Estimate, Method, Predictor, Problem, Slices, Traits
 from sdrx.plugin.needs import RESPONSES, plans_for
 
@@ -42,24 +43,12 @@ def for_response(
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnLeading(Method):
-    """Fits another method to the leading components of y. As a method, it does so in every fold."""
-
-    inner: Method
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.inner.name
+class OnLeading(Wrapper):
+    """Fits another method to the leading components of y."""
 
     @property
     def traits(self) -> Traits:
         return replace(self.inner.traits, moments=False, reduces_y=True)
-
-    def options(self) -> dict[str, Any]:
-        return self.inner.options()
-
-    def check(self) -> None:
-        self.inner.check()
 
     def max_components(self, problem: Problem) -> int:
         return self.inner.max_components(self._reduced(problem))
@@ -104,10 +93,7 @@ def leading_components(problem: Problem) -> ResponseComponents:
 
 
 def _slices(method: Method, response: Response) -> bool:
-    # Methods that prepare for another, as behind `given=`, pass their y on to it.
-    while hasattr(method, "inner"):
-        method = method.inner
-    return any(isinstance(need, Slices) for need in method.needs(response))
+    return any(isinstance(need, Slices) for need in innermost(method).needs(response))
 
 
 def labels_on(problem: Problem, leading: ResponseComponents) -> Labels:

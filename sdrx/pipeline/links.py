@@ -186,6 +186,6 @@ def _draw(
     shares: Array, seed: int, block: Block, leading: ResponseComponents | None = None
 ) -> list[Block]:
     """A share of the labelled rows of each class, or one share of all, drawn by row number."""
-    block = block[~np.isnan(block.y).any(axis=1)]
+    block = block.labelled()
     block = block if leading is None else replace(block, y=leading.scores(block))
     return [block[uniform(block.row, seed) < _share_of(shares, block)]]

@@ -38,7 +38,7 @@ def usual_distances(fit: Fit, precision: Array) -> Deferred[Array]:
         principal=projection.principal is not None,
     )
     if (rows := projection.principal) is not None and projection.exact:
-        scores = fit.covariances() / (rows.w / rows.w.sum())[:, None]
+        scores = fit.covariances() / rows.share[:, None]
         # Directions in the span of few rows hold a part of each.
         return measure(rows, scores, spanned=not fit.embedding and fit.feature_weights is None)
     if problem.drawn is None:
@@ -65,7 +65,7 @@ def _measured(
     principal: bool,
 ) -> Array:
     """From centred, scaled rows of a fit that is worth n. `trace` is given if it standardised."""
-    x, share = rows.x, rows.w / rows.w.sum()
+    x, share = rows.x, rows.share
     # Principal scores may hide a dependence among their minor components.
     alike = blocks.inflation > 1 or max(blocks.length) > 1 or (principal and blocks.kind != "rows")
     if alike and (folds := masks_of(rows, blocks.spaced(), seed)):

@@ -1,4 +1,4 @@
-"""A method behind `select=` and `steps=`. As a method itself, it learns them in every fold."""
+"""A method behind `select=` and `steps=`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ from sdrx.pipeline.assemble import regularization_notes
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.routes import EXACT_LIMIT, prepare
 from sdrx.pipeline.solve import Fit, max_components, on_features, solve
-from sdrx.plugin import Estimate, Method, Need, Problem, Traits
+from sdrx.pipeline.wrapper import Wrapper
+from sdrx.plugin import Estimate, Need, Problem, Traits
 from sdrx.plugin.pool import FeaturePool
 from sdrx.plugin.problem import CACHE_VALUES
 from sdrx.plugin.selection import select_features
@@ -39,10 +40,9 @@ _NAMED = 12
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prepared(Method):
+class Prepared(Wrapper):
     """Chooses the features, bends them, and then fits another method."""
 
-    inner: Method
     select: bool | int = False
     steps: tuple[stepping.Step, ...] = ()
     #: The fit's options, of which the scaling and the regularisation are the inner method's.
@@ -59,10 +59,6 @@ class Prepared(Method):
             )
 
     @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.inner.name
-
-    @property
     def traits(self) -> Traits:
         own = self.inner.traits
         linear = False if self.steps else own.linear
@@ -73,9 +69,6 @@ class Prepared(Method):
     def options(self) -> dict[str, Any]:
         steps = {"steps": [type(step).__name__ for step in self.steps]} if self.steps else {}
         return self.inner.options() | steps | ({"select": self.select} if self.select else {})
-
-    def check(self) -> None:
-        self.inner.check()
 
     def needs(self, response: Response) -> Sequence[Need[Any]]:
         return self.inner.needs(response)
@@ -206,8 +199,7 @@ def fittable(problem: Problem, table: Table) -> Table:
     """A table of derived columns, in memory if it is small, or wide and so read by tiles."""
     if problem.n_rows * table.width > CACHE_VALUES and table.width <= table.size:
         return table
-    rows = table.gather()
-    assert rows is not None
+    rows = table.in_memory()
     return Table.of_block(rows)
 
 

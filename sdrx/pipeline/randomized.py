@@ -50,7 +50,7 @@ def _iterated(
 ) -> Projection:
     """Subspace iteration, with the residual of the components that were asked for checked."""
     root, leading = (
-        np.sqrt(rows.w / rows.w.sum())[:, None],
+        np.sqrt(rows.share)[:, None],
         options.components or DEFAULT_COMPONENTS,
     )
     size = min(rank + OVERSAMPLING, len(root))
@@ -84,6 +84,7 @@ def _iterated(
         principal=replace(rows, x=scores @ turn),
         dual=root * basis @ turn,
         rank=turn.shape[1],
+        exact=False,
         notes=(note,),
         details={"range_residual": residual, "range_share": share},
     )
@@ -104,7 +105,7 @@ def _following_y(projection: Projection, labels: Labels, options: Options) -> Pr
     # The new axes are orthogonal to the old. One turn makes all the scores uncorrelated again.
     unit = inverse_root(dual.T @ scores)
     dual, scores = np.hstack([own_dual, dual @ unit]), np.hstack([rows.x, scores @ unit])
-    turn = eigen(scores.T @ (scores * (rows.w / rows.w.sum())[:, None]))[1]
+    turn = eigen(scores.T @ (scores * rows.share[:, None]))[1]
     note = f"Directions that predict y among the other components join them: {unit.shape[1]}."
     return replace(
         projection,
@@ -137,7 +138,7 @@ def _least_squares(
     """
     rows, count = projection.principal, y.shape[1]
     assert rows is not None
-    root = np.sqrt(rows.w / rows.w.sum())[:, None]
+    root = np.sqrt(rows.share)[:, None]
     leading = orthonormal(np.hstack([root, root * rows.x]))
 
     def rest(columns: Array) -> Array:

@@ -58,9 +58,8 @@ class Fit:
         """How the columns go with the scores, in the form that `projection.on_features` takes."""
         statistics, rows = self.problem.statistics, self.problem.projection.principal
         if rows is not None:
-            rows = self.scores.working_rows().gather()
-            assert rows is not None
-            return np.asarray(rows.x * (rows.w / rows.w.sum())[:, None])
+            rows = self.scores.working_rows().in_memory()
+            return np.asarray(rows.x * rows.share[:, None])
         if not self.embedding:
             return np.asarray(statistics.covariance @ self.weights)
         chain = (Affine(self.weights), *self.embedding)
@@ -106,7 +105,16 @@ def max_components(problem: Problem, method: Method) -> int:
     return min(method.max_components(problem), problem.rank)
 
 
-def default_components(problem: Problem, method: Method, options: Options) -> int:
+def components_to_fit(problem: Problem, method: Method, options: Options, limit: int) -> int:
+    """As many as were asked for; or else up to the `limit`, all if the method is to choose."""
+    if options.components is not None:
+        return options.components
+    if options.method_chooses(method):
+        return limit
+    return min(_default_components(problem, method, options), limit)
+
+
+def _default_components(problem: Problem, method: Method, options: Options) -> int:
     """Two; or for a model that predicts, one for each response or each contrast of the classes."""
     classes = problem.response.n_classes
     if not options.predicts(method) or not method.traits.needs_y:
@@ -120,9 +128,7 @@ def default_components(problem: Problem, method: Method, options: Options) -> in
 def solve(problem: Problem, method: Method, options: Options) -> Fit:
     """Fit the method with the options' number of components, or its default."""
     limit, auto = max_components(problem, method), options.method_chooses(method)
-    count = options.components or (
-        limit if auto else min(default_components(problem, method, options), limit)
-    )
+    count = components_to_fit(problem, method, options, limit)
     if count > limit or not limit:
         raise InputError(
             f"{method.name} can give at most {limit} components here, not {count}. The limit "

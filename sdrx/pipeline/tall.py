@@ -6,22 +6,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-import numpy as np
-
 from sdrx.data.codes import refuse_codes
 from sdrx.data.gaps import Gaps, Inspect, read_complete
 from sdrx.data.labels import Labels
 from sdrx.data.probe import probe_of
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response
-from sdrx.data.sampling import drawn_from
+from sdrx.data.sampling import drawn_from, sampled_from
 from sdrx.data.scan import scan
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Table
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.pipeline.options import Options
-from sdrx.plugin import Folds, Method, Need, Problem
+from sdrx.plugin import Folds, Method, Need, Problem, Sampled
 from sdrx.plugin.needs import plans_for, response_need
 
 
@@ -53,44 +51,47 @@ def first_pass(
     """Read x once. If rows turn out to be missing, slice again and read again.
 
     The problem is on the unscaled features of the rows that are left. It has a probe of those, and
-    with `draw` a random sample. What was `learned` from another y is used for this one.
+    with `draw` random samples. What was `learned` from another y is used for this one.
     """
     if options.missing == "fill":
         refuse_to_fill_statistics()
 
     def read(rows: Table, inspect: Inspect) -> tuple[Any, Gaps | None, int]:
         response = Response(labels, rows, learned)
-        plans = plans_for(needs(response), response)
+        wanted = needs(response)
+        plans = plans_for(wanted, response)
         response.release()
-        keep = [probe_of(labels, rows), *([drawn_from(rows)] if draw else [])]
-        found, gaps, kept = scan(plans, rows, inspect=inspect, keep=keep, width=width)
+        keep = {"probe": probe_of(labels, rows)}
+        if draw:
+            keep["drawn"] = drawn_from(rows)
+        if draw and Sampled() in wanted and Sampled.saves_a_read(rows):
+            keep["sample"] = sampled_from(rows, options.seed)
+        found, gaps, kept = scan(plans, rows, inspect=inspect, keep=[*keep.values()], width=width)
         signatures = {key: plan.signature for key, plan in plans.items()}
-        return (response, replace(found, signatures=signatures), kept), gaps, found.n_samples
+        picked = dict(zip(keep, kept, strict=True))
+        return (response, replace(found, signatures=signatures), picked), gaps, found.n_samples
 
     (response, statistics, picked), table, notes = read_complete(table, options.missing, read)
     kept, variance = statistics.features, statistics.covariance.diagonal()
     # A feature that is a code throughout is a mask, and gets no weight as any constant does.
     suspects = statistics.suspect_x and statistics.suspect_x & set(kept[variance > 0].tolist())
     refuse_codes(labels, table, suspects, statistics.suspect_y)
-    probe, drawn = picked if draw else (*picked, None)
+    probe, drawn = picked["probe"], picked.get("drawn")
     labels = labels.with_rounding(kept, statistics.mean, variance, drawn.x if drawn else None)
     labels = noted(labels, table, statistics.n_samples, notes)
-    return unscaled(
+    problem = unscaled(
         table, response, statistics, labels=labels, seed=options.seed, probe=probe, drawn=drawn
     )
+    if sample := picked.get("sample"):
+        problem.keep_sample(sample)
+    return problem
 
 
 def unscaled(
     table: Table | None, response: Response, statistics: Statistics, **rest: Any
 ) -> Problem:
     """The problem whose x is the centred features. `rest` has its further arguments."""
-    projection = Projection.of_features(
-        table=table,
-        kept=statistics.features,
-        mean=statistics.mean,
-        variance=statistics.covariance.diagonal(),
-        scale=np.ones(len(statistics.features)),
-    )
+    projection = Projection.centring(table, statistics)
     return Problem(
         table=table, response=response, statistics=statistics, projection=projection, **rest
     )

@@ -232,7 +232,7 @@ class _Record:
     def _weights(self, table: Table, factors: RowWeights) -> Array:
         """The weight of each sample of the whole. A row counts whether or not it has a y."""
         rows = replace(table.without_x(), y=None, given=(), given_fields=(), factors=factors)
-        block, weight = rows.gather() or refuse_few_rows(), np.zeros(self.clock.shape)
+        block, weight = rows.in_memory(), np.zeros(self.clock.shape)
         weight[self.window] = np.bincount(block.row, block.w, rows.size).reshape(rows.shape)
         weight *= self.clock.spread(self.spanned)
         return weight if weight.any() else refuse_few_rows()
@@ -240,7 +240,7 @@ class _Record:
 
 def _span(table: Table, clock: Clock) -> tuple[float, float]:
     """The first and the last time at which y has a value."""
-    block = table.without_x().with_unlabelled(True).gather(_with_some_y) or refuse_few_rows()
+    block = table.without_x().with_unlabelled(True).in_memory(_with_some_y)
     times = clock.spread(clock.elapsed).flat[block.row]
     return times.min(), times.max()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -86,6 +85,4 @@ def _columns(problem: Problem, rows: Block | None, features: Array | None) -> Ta
 
 
 def _among(table: Table, rows: Block | None) -> Table:
-    if rows is None:
-        return table
-    return table.weighted(functools.partial(np.isin, test_elements=rows.row))
+    return table if rows is None else table.only(rows.row)

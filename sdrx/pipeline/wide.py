@@ -28,7 +28,7 @@ def exact(
 ) -> tuple[Labels, list[Projection]]:
     """One pass: the principal scores for each choice of whether to standardise."""
     labels, rows, scaled_by, grams = describe(labels, table, options, scalings, with_grams=True)
-    root, found = np.sqrt(rows.w / rows.w.sum()), []
+    root, found = np.sqrt(rows.share), []
     note = "There are more features than samples: the fit ran on the exact principal scores."
     for (projection, floor), gram in zip(scaled_by, grams, strict=True):
         values, vectors = eigen(gram * root * root[:, None])
@@ -56,7 +56,7 @@ def describe(
         rows = table.without_x().gather()
         if rows is None or len(rows) < 2:
             refuse_few_rows()
-        share, n = rows.w / rows.w.sum(), len(rows)
+        share, n = rows.share, len(rows)
         if with_grams:
             weight = None if labels.feature_weight is None else np.nan_to_num(labels.feature_weight)
             tile = functools.partial(
@@ -79,7 +79,7 @@ def describe(
 
     (rows, found, grams), table, notes = read_complete(table, options.missing, read)
     if not with_grams:
-        tile = functools.partial(_spread_tile, rows.w / rows.w.sum(), found)
+        tile = functools.partial(_spread_tile, rows.share, found)
         offset, square, suspect = table.reduce_tiles(tile, rows.row, "tiles").assemble(len(found)).T
         variance = square - offset**2
         found = np.stack([found + offset, variance * (variance > 1e-13 * square), suspect], axis=1)

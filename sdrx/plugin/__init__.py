@@ -53,13 +53,12 @@ from sdrx.plugin.bulk import without_wild_rows
 from sdrx.plugin.estimate import Estimate
 from sdrx.plugin.features import OriginalFeatures
 from sdrx.plugin.finishing import Finished, Guess, Refined, Sampled, finish
+from sdrx.plugin.fold_moments import Folds, Joint
 from sdrx.plugin.method import Method, Traits, stackable
 from sdrx.plugin.needs import (
     Curvature,
     FeatureMoments,
     Features,
-    Folds,
-    Joint,
     Need,
     Responses,
     SliceMoments,

@@ -98,7 +98,7 @@ class _Bulk:
 
     @classmethod
     def _fitted(cls, rows: Block, weight: float) -> _Bulk:
-        share = rows.w / rows.w.sum()
+        share = rows.share
         mean = share @ rows.x
         # A covariance would lose the squeezed directions to rounding.
         root = np.linalg.qr((rows.x - mean) * np.sqrt(share)[:, None], mode="r")

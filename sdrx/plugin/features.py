@@ -70,7 +70,7 @@ class OriginalFeatures:
         if rows is None:
             return need.read(found, self.statistics, self.projection.unturned(), self.response)
         reduced: Any = need.read(found, self.statistics, self.projection, self.response)
-        rows = rows[~np.isnan(rows.y).any(axis=1)]
+        rows = rows.labelled()
         if isinstance(need, Slices) and isinstance(reduced, SliceMoments) and not need.covariances:
             members = self.response.slicer(need.slices)(rows.y)[:, None] == reduced.number
             return replace(reduced, mean=self._cross(members / reduced.fraction, rows).T)  # type: ignore[return-value]
@@ -146,5 +146,5 @@ class OriginalFeatures:
 
     def _cross(self, columns: Array, rows: Block) -> Array:
         """The weighted mean of the scaled features times columns with a value for each row."""
-        sums = self.projection.cross(columns * (rows.w / rows.w.sum())[:, None], rows.row)
+        sums = self.projection.cross(columns * rows.share[:, None], rows.row)
         return np.asarray(sums[self.projection.varying] * self.scale[:, None])

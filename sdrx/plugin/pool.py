@@ -55,7 +55,7 @@ class FeaturePool:
     def of(cls, problem: Problem, rows: Block | None = None) -> FeaturePool:
         """From some rows of `problem.sample`. Many features are screened on y, then on its rest."""
         rows = problem.sample(cls.size(problem)) if rows is None else rows
-        rows, p = rows[~np.isnan(rows.y).any(axis=1)], problem.n_features
+        rows, p = rows.labelled(), problem.n_features
 
         def pool_of(features: Array) -> FeaturePool:
             x = with_features(problem, rows, features).x
@@ -118,7 +118,7 @@ class FeaturePool:
         return replace(found, columns=[], basis=found.basis[:, :1], gain=0.0)
 
     def left(self, target: Array, terms: ForwardTerms) -> Array:
-        root = np.sqrt(self.rows.w / self.rows.w.sum())
+        root = np.sqrt(self.rows.share)
         return np.asarray(target - terms.basis @ (terms.basis.T @ (root * target)) / root)
 
     def mean_square(self, values: Array) -> float:
@@ -130,8 +130,7 @@ def with_features(problem: Problem, rows: Block, features: Array) -> Block:
     if not problem.mixes_features:
         return replace(rows, x=rows.x[:, features])
     table = problem.features.table_of(features)
-    found = table.weighted(functools.partial(np.isin, test_elements=rows.row)).gather()
-    assert found is not None
+    found = table.only(rows.row).in_memory()
     x = found.x[_places(rows, found)]
     if rows.given is not None and problem.labels.given is None:
         # The side variables were taken out of the working coordinates, but not out of the features.

@@ -26,12 +26,10 @@ from sdrx.data.ties import Ties
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Chain, run
 from sdrx.plugin.features import OriginalFeatures
+from sdrx.plugin.fold_moments import FEW_ROWS_A_FEATURE, Folds, Joint
 from sdrx.plugin.needs import (
-    FEW_ROWS_A_FEATURE,
     RESPONSES,
     FeatureMoments,
-    Folds,
-    Joint,
     Need,
     plans_for,
 )
@@ -237,7 +235,7 @@ class Problem:
             rows = None
         if rows is None:
             return []
-        rows = rows[~np.isnan(rows.y).any(axis=1)]
+        rows = rows.labelled()
         return [
             need.of_rows(self.untied(rows, train), train, test, self.projection, self.response)
             for train, test in masks_of(rows, self.blocks, 0, need.count)
@@ -388,16 +386,13 @@ class Problem:
     def on_table(self, table: Table, needs: Sequence[Need[Any]]) -> Problem:
         # The problem of the same rows, whose working coordinates are a table's own, centred.
         statistics = scan(plans_for(needs, self.response), table)[0]
-        projection = Projection.of_features(
-            table=table,
-            kept=statistics.features,
-            mean=statistics.mean,
-            variance=statistics.covariance.diagonal(),
-            scale=np.ones(len(statistics.features)),
-        )
-        other = self.with_projection(projection)
-        other.table, other.statistics, other.drawn = table, statistics, None
-        other._of_rows = self._of_rows | {"passes": [statistics], "blocks": self.blocks}
+        return self._on_columns(table, [statistics], Projection.centring(table, statistics))
+
+    def _on_columns(self, table: Table, passes: list[Statistics], view: Projection) -> Problem:
+        """The same rows with other columns, of which these passes have the statistics."""
+        other = self.with_projection(view)
+        other.table, other.statistics, other.drawn = table, passes[0], None
+        other._of_rows = self._of_rows | {"passes": passes, "blocks": self.blocks}
         return other
 
     @property
@@ -412,18 +407,10 @@ class Problem:
         statistics, width = self.statistics, len(self.statistics.features)
         weights = np.vstack([self.projection.on_columns(matrix[: self.p], width), matrix[self.p :]])
         found = [own.combined(weights) for own in self._of_rows["passes"]]
-        plain = np.ones(matrix.shape[1])
         columns = np.append(statistics.features, np.arange(self.p - len(matrix), 0))
         table = required(self.table).beside_given()
-        table = table.mapped(functools.partial(_times, columns, weights), len(plain))
-        other = self.with_projection(
-            Projection.of_features(
-                table=table, kept=found[0].features, mean=found[0].mean, variance=plain, scale=plain
-            )
-        )
-        other.table, other.statistics, other.drawn = table, found[0], None
-        other._of_rows = self._of_rows | {"passes": found, "blocks": self.blocks}
-        return other
+        table = table.mapped(functools.partial(_times, columns, weights), matrix.shape[1])
+        return self._on_columns(table, found, Projection.centring(table, found[0]))
 
     def statistics_with(self, need: Need[Any]) -> Statistics:
         # The statistics that meet a need: from another pass, over the rows that have a y, if no

@@ -18,11 +18,9 @@ from sdrx.numerics import Array
 from sdrx.numerics.linalg import diagonal
 from sdrx.numerics.slicing import edges_of_sorted
 from sdrx.numerics.stacks import has_ties, picked
+from sdrx.plugin.fold_moments import FEW_ROWS_A_FEATURE, Folds, Joint
 from sdrx.plugin.needs import (
-    FEW_ROWS_A_FEATURE,
     FeatureMoments,
-    Folds,
-    Joint,
     Need,
     Responses,
     SliceMoments,

@@ -113,7 +113,7 @@ def _tempered_by(folds: list[tuple[Fit, Predicted]], fit: Fit, chain: Chain) -> 
         ]
     )
     rows = _joined([test for _, test in folds]).rows
-    prior, share = base_rates(fit.scores), rows.w / rows.w.sum()
+    prior, share = base_rates(fit.scores), rows.share
     n = worth_by_errors(fit, rows, 1.0 * (rows.y == np.argsort(-prior)[:2]))
     power = calibration.temperature_of(evidence, rows.y[:, 0], share, prior, n) / usual(fit)
     # Long runs of one class say little of its rate, so each gets up to one more independent row.

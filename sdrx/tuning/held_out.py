@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sdrx.data import folds
-from sdrx.data.dependence import inflation_of
+from sdrx.data.dependence import WATCHED_RESPONSES, inflation_of
 from sdrx.data.labels import Labels
 from sdrx.data.projection import Projection
 from sdrx.data.sampling import DRAWN_ROWS
@@ -29,8 +29,6 @@ from sdrx.plugin import Method
 from sdrx.tuning.refits import at_most, settled_labels
 
 FOLDS = 5
-# The persistence of errors is measured on so many responses.
-_RESPONSES = 4
 #: So many independent held-out rows settle a 90% interval to within a twentieth of its width.
 ENOUGH = 400
 
@@ -47,7 +45,7 @@ class Predicted:
 
     @property
     def share(self) -> Array:
-        return np.asarray(self.rows.w / self.rows.w.sum())
+        return self.rows.share
 
 
 def on_own_rows(fit: Fit) -> Predicted:
@@ -63,8 +61,7 @@ def on_own_rows(fit: Fit) -> Predicted:
     table = required(problem.table).with_unlabelled(False)
     if labelled > DRAWN_ROWS:
         table = table.weighted(functools.partial(_thinned, DRAWN_ROWS / labelled))
-    rows = table.gather(project)
-    assert rows is not None
+    rows = table.in_memory(project)
     return _predicted(fit, rows)
 
 
@@ -133,8 +130,7 @@ class _Source:
         """All the rows, with any anomalies and trends learned from those that are picked."""
         if self.relearned is None:
             return self.table.learned_on(picks)
-        rows = self.table.gather()
-        assert rows is not None
+        rows = self.table.in_memory()
         return Table.of_block(self.relearned(rows, picks(rows.row)))
 
     def fitted(self, method: Method, rows: Table) -> Fit:
@@ -163,7 +159,8 @@ def worth(fit: Fit, rows: Block | None = None) -> float:
 
 def worth_by_errors(fit: Fit, rows: Block, errors: Array) -> float:
     """As `worth`, but no more than the persistence of these held-out errors allows."""
-    blocks, errors = fit.problem.blocks.spaced(), standard_columns(some_columns(errors, _RESPONSES))
+    blocks = fit.problem.blocks.spaced()
+    errors = standard_columns(some_columns(errors, WATCHED_RESPONSES))
     if not (blocks.ordered and errors.size):
         return worth(fit, rows)
     inflation = inflation_of(blocks, rows.row, errors, errors).mean()
@@ -185,8 +182,7 @@ def _splits(fit: Fit, table: Table) -> folds.Splits | None:
             unit = (plain.scale > 0) / np.sqrt(np.where(variance > 0, variance, np.inf))
         measure = functools.partial(_radius, statistics.features, statistics.mean, unit)
         source = table if plain.principal is None else required(problem.table)
-        rows = source.with_unlabelled(False).gather(measure)
-        assert rows is not None
+        rows = source.with_unlabelled(False).in_memory(measure)
         cells = blocks.cell(rows.row)[np.lexsort([rows.x[:, 0], *rows.y.T[::-1]])]
         cells = cells[np.sort(np.unique(cells, return_index=True)[1])]
         return folds.dealt(min(FOLDS, len(cells)), cells, blocks)
@@ -211,9 +207,7 @@ def _predicted(fit: Fit, rows: Block) -> Predicted:
     """From rows whose x is the columns times the fit's weights, and then any slopes of its own."""
     predictor, classes = fit.predictor, fit.problem.response.n_classes
     assert predictor is not None
-    known = ~np.isnan(rows.y).any(axis=1)
-    rows = rows if known.all() else rows[known]
-    count = fit.weights.shape[1]
+    rows, count = rows.labelled(), fit.weights.shape[1]
     linear, direct = rows.x[:, :count], rows.x[:, count:]
     scores = run(fit.embedding, linear)
     inputs = with_given(scores, rows.given)

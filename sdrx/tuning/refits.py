@@ -58,14 +58,13 @@ class Sample:
         room_for_y = max(_Y_VALUES // max(problem.response.size, 1), _FEWEST_ROWS)
         most = max(min(most, _SAMPLE_VALUES // width, room_for_y), 10 * width)
         if problem.n_rows <= most:
-            block = table.gather()
+            block = table.in_memory()
         elif problem.blocks.ordered:
             rows = (lattice if spaced else windows)(problem.labels, most)
-            block = table.gather(functools.partial(_among, rows))
+            block = table.in_memory(functools.partial(_among, rows))
         else:
             block = sample(table, size=most, seed=problem.seed, among=problem.n_rows)
             block = block[np.argsort(block.row)]
-        assert block is not None
         share = len(block) / problem.n_rows
         if block.repeats is not None:
             repeats, weight = block.repeats.astype(np.int64), block.w / block.repeats
@@ -113,11 +112,10 @@ class Sample:
 
     def labelled(self) -> Sample:
         """Those of the rows that have a y."""
-        missing = np.isnan(self.block.y).any(axis=1)
-        if not missing.any():
+        if (has_y := self.block.has_y).all():
             return self
-        gaps = None if self.gaps is None else self.gaps[~missing]
-        return replace(self, block=self.block[~missing], gaps=gaps)
+        gaps = None if self.gaps is None else self.gaps[has_y]
+        return replace(self, block=self.block[has_y], gaps=gaps)
 
     def with_x(self, x: Array) -> Sample:
         return replace(self, block=replace(self.block, x=x), gaps=None)

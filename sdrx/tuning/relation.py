@@ -48,12 +48,12 @@ def trend_p_value(problem: Problem) -> float:
 def rows_to_shuffle(problem: Problem) -> Sample:
     """One pass: rows that have a y, in columns that were chosen without looking at it."""
     projection = problem.projection
-    if projection.principal is None or "range_share" not in projection.details:
+    if projection.principal is None or projection.exact:
         return Sample.of(problem, SHUFFLED_ROWS, spaced=True).labelled()
     # The randomised route keeps few components, and some of them were fitted to y.
     row = projection.principal.row
-    chosen = functools.partial(np.isin, test_elements=row[:: math.ceil(len(row) / SHUFFLED_ROWS)])
-    table, options = required(projection.table).weighted(chosen), Options(missing="drop_features")
+    table = required(projection.table).only(row[:: math.ceil(len(row) / SHUFFLED_ROWS)])
+    options = Options(missing="drop_features")
     with quiet():
         _, (own,) = exact(settled_labels(problem), table, options, [projection.standardized])
     assert own.principal is not None
@@ -70,7 +70,7 @@ def shuffled_p_value(
     squared covariances. The statistic is the view that stands out most from its own shuffles, so
     that looking in several ways costs no false alarms.
     """
-    root, blocks = np.sqrt(rows.block.w / rows.block.w.sum())[:, None], _binding(rows.problem)
+    root, blocks = np.sqrt(rows.block.share)[:, None], _binding(rows.problem)
     in_x = _views_of_x(rows, root, curvature)
     shuffles = blocks.shuffles(rows.block.row, np.random.default_rng(seed))
     if rows.problem.response.by_class:

@@ -22,7 +22,7 @@ def targets_of(rows: Sample, *, mean_only: bool) -> Array:
     They are centred, with a total variance of 1. Rows without a y get zeros.
     """
     block = rows.block
-    labelled = np.asarray(~np.isnan(block.y).any(axis=1))
+    labelled = block.has_y
     share = block.w * labelled / (block.w @ labelled)
     targets = np.where(labelled[:, None], _functions(rows, labelled, mean_only), 0)
     targets = (targets - share @ targets) * labelled[:, None]

@@ -92,7 +92,7 @@ class _Regression:
     @classmethod
     def of(cls, own: Block, tried: Block, row: Array) -> _Regression:
         """From blocks whose x is the scores. `row` has the ascending numbers of all the rows."""
-        share = own.w / own.w.sum()
+        share = own.share
         weighted = own.x.T * share
         root = inverse_root(weighted @ own.x)
         solution = np.zeros((1 + len(weighted), len(row)))
@@ -102,8 +102,7 @@ class _Regression:
 
 def _scores(fit: Fit) -> Block:
     """The fit's own rows, with their centred scores as x."""
-    rows = fit.scores.working_rows().gather()
-    assert rows is not None
+    rows = fit.scores.working_rows().in_memory()
     return replace(rows, y=np.empty((len(rows), 0)))
 
 
@@ -119,7 +118,7 @@ def _trials(fit: Fit) -> tuple[list[_Regression], Measure]:
     else:
         folds = [_Regression.of(own, own, own.row)]
         tried, n, optimism = own, worth(fit), np.sqrt(optimism_of(fit))
-    share = tried.w / tried.w.sum()
+    share = tried.share
     return folds, functools.partial(calibration.errors_of, share=share, n=n, optimism=optimism)
 
 
