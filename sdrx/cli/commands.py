@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from argparse import Namespace
 from contextlib import ExitStack
 from typing import Any
@@ -85,7 +87,7 @@ def cv(arguments: Namespace) -> None:
         )
         if arguments.output:
             _write_held_out(found, data["y"], arguments.output)
-    print(_scores(found))
+    _show(_scores(found))
 
 
 def transform(arguments: Namespace) -> None:
@@ -128,15 +130,15 @@ def predict(arguments: Namespace) -> None:
 
 def show(arguments: Namespace) -> None:
     """Print the summary of a saved model or statistics."""
-    print(*map(printable, repr(fitting.load(arguments.path)).split("\n")), sep="\n")
+    _show("\n".join(map(printable, repr(fitting.load(arguments.path)).split("\n"))))
 
 
 def methods(arguments: Namespace) -> None:
     """List the installed methods, or describe one."""
     if arguments.name is None:
-        print(repr(registry.methods()))
+        _show(repr(registry.methods()))
     else:
-        print(describe(registry.installed().find(arguments.name)))
+        _show(describe(registry.installed().find(arguments.name)))
 
 
 def _running(arguments: Namespace) -> Any:
@@ -226,3 +228,11 @@ def _write_held_out(found: xr.Dataset, y: Any, path: str) -> None:
         alone = [dim for dim in ("method", "n_components") if found.sizes[dim] == 1]
         found = found[names].squeeze(alone, drop=True)
     results.write(found, samples, path)
+
+
+def _show(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -36,6 +36,8 @@ _FEWEST_BLOCKS = 9
 WATCHED_RESPONSES = 4
 # Among rows that count once together, no group weighs more than so many usual ones.
 _HEAVIEST_GROUP = 5
+# The scatter of a few blocks may fall short of its true size by this factor.
+_FEW_BLOCKS_ERROR = 5
 # The least correlation time, in steps, that a lattice measures.
 _RESOLVED = 1.1
 
@@ -76,6 +78,15 @@ def inflation_of(blocks: Blocks, row: Array, x: Array, noise: Array) -> Array:
         (in_x, filled), (in_noise, _) = (_on_grid(cell, shape, values) for values in (x, noise))
         inflation *= inflation_on_grid(in_x[None], in_noise[None], filled)[0]
     return inflation
+
+
+def worth_by_blocks(blocks: Blocks, rows: Block, y: Array) -> Array:
+    """For each column of x, at least how many independent rows its products with y are worth.
+
+    It needs no model of the dependence, only the scatter of the sums over the blocks.
+    """
+    inflation = _within_cells(blocks.numbers(rows.row), rows.x, y) * _FEW_BLOCKS_ERROR
+    return np.asarray(rows.w.sum() ** 2 / rows.square_weight / inflation)
 
 
 def inflation_on_grid(x: Array, noise: Array, filled: Array) -> Array:

@@ -21,6 +21,8 @@ from sdrx.errors import InputError, unknown
 from sdrx.numerics import Array
 
 SAMPLE, FEATURE, COMPONENT, RESPONSE = "sample", "feature", "component", "response"
+#: The dimension that `Lags` adds.
+LAG = "lag"
 
 # A variable that is still in its file is read in pieces of about this size.
 _PIECE_BYTES = 2**26

@@ -17,7 +17,7 @@ import xarray as xr
 from sdrx import engine
 from sdrx.data.categories import encode
 from sdrx.data.coords import Coords, distinct_names, show
-from sdrx.data.labelled import FEATURE, describe
+from sdrx.data.labelled import FEATURE, LAG, describe
 from sdrx.data.units import same_units
 from sdrx.numerics import Array
 from sdrx.numerics.filling import Filler
@@ -220,10 +220,13 @@ class Layout:
     def name_of(self, feature: int, with_level: bool = True) -> str:
         """A feature's short name, such as `weight`, `origin=Japan` or `sst[lat=5.0, lon=10.0]`."""
         item, cell, level = self.locate(feature)
-        place = ", ".join(self.coords.place(item.dims, item.shape, cell))
-        name = place
-        if len(item.dims) == 1 and (index := self.coords.indexes.get(item.dims[0])) is not None:
-            name = index[cell] if isinstance(index[cell], str) else place
+        *outer, last = parts = self.coords.place(item.dims, item.shape, cell) or [""]
+        name = place = ", ".join(parts)
+        # The columns of a table go by their own names, with any lag after them.
+        if (index := self.coords.indexes.get(item.dims[-1]) if last else None) is not None:
+            label = index[cell % item.shape[-1]]
+            if isinstance(label, str) and item.dims[:-1] in ((), (LAG,)):
+                name = label + "".join(f"[{lag}]" for lag in outer)
         if self.several or not place:
             name = f"{'x' if item.name is None else item.name}" + (f"[{place}]" if place else "")
         return name if item.levels is None or not with_level else f"{name}={item.levels[level]}"

@@ -23,6 +23,7 @@ from sdrx.data.response_components import response_scale
 from sdrx.data.table import Block, Table, refuse_few_rows
 from sdrx.numerics import Array
 from sdrx.numerics.extremes import extremes
+from sdrx.numerics.linalg import column_products
 from sdrx.numerics.series import some_columns
 
 # Each tile adds a matrix of rows by rows, so tiles have many values.
@@ -128,7 +129,7 @@ def _gram_tile(
     variance = 1.0 * (bounds[0] < bounds[1])
     if standardize:
         tile -= share @ tile
-        variance = np.einsum("i,ij,ij->j", share, tile, tile)
+        variance = column_products(share, tile, tile)
     if ((scale := response_scale(variance, weight[cells], standardize)) != 1).any():
         tile *= scale
     return tile @ tile.T, [cells[variance > 0]], [cells[suspects(y, bounds)]]

@@ -11,6 +11,7 @@ import pandas as pd
 
 from sdrx.data.clock import Clock
 from sdrx.data.coords import Coords
+from sdrx.data.labelled import LAG
 from sdrx.data.layout import Layout
 from sdrx.data.matching import Matched, found_in
 from sdrx.engine.cellwise import map_cells, take_each
@@ -18,8 +19,6 @@ from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.baselines import departures, restored
 from sdrx.numerics.filling import Filler
-
-LAG = "lag"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

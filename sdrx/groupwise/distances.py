@@ -79,7 +79,9 @@ def _from_sums(stack: Stack, weights: Array, scale: Array, sums: Array) -> Calla
         runs = zip(runs_of(x, bounds), runs_of(values, bounds), strict=True)
         for fold, (rows, out) in enumerate(runs):
             np.matmul(own[:, fold], rows, out=out)
-        sides = values[:, :count], values[:, count:]
-        return np.stack([np.einsum("gij,gij->gj", side, side) for side in sides], axis=1)
+        squares = np.empty((2, len(own), stack.length))
+        for side, out in zip((values[:, :count], values[:, count:]), squares, strict=True):
+            np.einsum("gij,gij->gj", side, side, out=out)
+        return squares.swapaxes(0, 1)
 
     return distances

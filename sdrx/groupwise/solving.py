@@ -78,9 +78,9 @@ def _problem(stack: Stack, labels: Labels, method: Method, options: Options) -> 
     unit, whitening = diagonal(stack.x.covariance) ** -0.5, None
     aside = np.zeros(len(stack), bool)
     if method.traits.whitens:
-        # The symmetric root, as in a plain fit, which would regularise fewer rows than these.
-        values, vectors = np.linalg.eigh(stack.x.covariance * unit[..., None] * unit[:, None])
-        whitening = unit[..., None] * (vectors / np.sqrt(values)[:, None] @ vectors.mT)
+        correlation = stack.x.covariance * unit[..., None] * unit[:, None]
+        whitening = unit[..., None] * _whitening(correlation, symmetric=not method.traits.reducible)
+        # A plain fit would regularise fewer rows than these.
         aside |= stack.rows <= SAMPLES_PER_FEATURE * unit.shape[1]
     standardized = options.standardizes(method)
     return StackedProblem(
@@ -92,6 +92,14 @@ def _problem(stack: Stack, labels: Labels, method: Method, options: Options) -> 
         seed=options.seed,
         aside=aside,
     )
+
+
+def _whitening(correlation: Array, *, symmetric: bool) -> Array:
+    """Only with the `symmetric` root, which is slower, does each coordinate stand for a feature."""
+    if not symmetric:
+        return np.asarray(np.linalg.inv(np.linalg.cholesky(correlation)).mT)
+    values, vectors = np.linalg.eigh(correlation)
+    return np.asarray(vectors / np.sqrt(values)[:, None] @ vectors.mT)
 
 
 def _check(method: Method, estimate: Any, problem: StackedProblem, least: int) -> None:

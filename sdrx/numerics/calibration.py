@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import log_softmax, ndtr, ndtri, stdtrit
 
 from sdrx.numerics import Array
+from sdrx.numerics.linalg import column_products
 from sdrx.numerics.stages import Activation, Affine, Chain, Softmax
 
 #: The probabilities at which the quantiles of the errors are kept.
@@ -65,7 +66,7 @@ def trust_in(predicted: Array, observed: Array, share: Array, n: float) -> Array
         own, observed = predicted[:, wild], observed.copy()
         observed[:, wild] = np.clip(observed[:, wild], own - _WILD * usual, own + _WILD * usual)
     xx, xy, yy = (
-        np.einsum("i,ij,ij->j", share, a, b)
+        column_products(share, a, b)
         for a, b in [(predicted, predicted), (predicted, observed), (observed, observed)]
     )
     explained = xy**2 / np.maximum(xx, 1e-300)
@@ -98,11 +99,13 @@ def quantiles_of(errors: Array, share: Array, n: float) -> Array:
     normal, own = ndtri(PROBABILITIES), student(rows)
     inside = _interpolated(PROBABILITIES, seen, ascending, ndtri)
     middle = _interpolated(np.array([0.5]), seen, ascending, np.asarray)
-    squares = errors.reshape(len(errors), -1) - middle.T
-    deviation = np.sqrt(share @ np.square(squares, out=squares)).clip(1e-150)[:, None]
+    about_middle = errors.reshape(len(errors), -1) - middle.T
+    deviation = np.sqrt(column_products(share, about_middle, about_middle)).clip(1e-150)[:, None]
     least, most = (np.interp(ndtri(seen[:, [end]]), normal, own) for end in (0, -1))
-    stretch = np.divide(student(min(n, rows)), own, out=np.ones(len(own)), where=np.abs(own) > 1e-9)
-    found = middle + (inside + deviation * (own - np.clip(own, least, most)) - middle) * stretch
+    found = inside + deviation * (own - np.clip(own, least, most))
+    if n < rows:
+        stretch = np.divide(student(n), own, out=np.ones(len(own)), where=np.abs(own) > 1e-9)
+        found = middle + (found - middle) * stretch
     return np.asarray(np.maximum.accumulate(found.T).reshape(shape))
 
 

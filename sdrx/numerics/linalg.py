@@ -41,6 +41,13 @@ def diagonal(matrix: Array) -> Array:
     return matrix.diagonal(0, -2, -1) if getattr(matrix, "ndim", 2) > 2 else matrix.diagonal()
 
 
+def column_products(share: Array, a: Array, b: Array) -> Array:
+    """The weighted mean of `a * b` in each column. Equal shares take a fraction of the time."""
+    if (share == share[0]).all():
+        return np.asarray(np.einsum("ij,ij->j", a, b) * share[0])
+    return np.asarray(np.einsum("i,ij,ij->j", share, a, b))
+
+
 def orthonormal(matrix: Array) -> Array:
     """An orthonormal basis whose first k columns span the first k of `matrix`."""
     q, r = np.linalg.qr(matrix)

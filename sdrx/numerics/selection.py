@@ -53,16 +53,16 @@ def forward_terms(
     target: Array,
     weight: Array,
     *,
-    n: float,
+    n: Array,
     among: int,
     known: Sequence[int] = (),
     most: int = 60,
 ) -> ForwardTerms:
     """Add the best of x_j, x_j^2 and x_j x_k in turn, and cut the path at its best total.
 
-    x is standardised, and its rows are worth n independent ones. A term costs log n, and more for
-    each column that is not yet `known`, since it was the best `among` so many. A column that
-    is in already costs a little, as the best of those.
+    x is standardised, and for each column its rows are worth n independent ones. A term costs
+    log n, and more for each column that is not yet `known`, since it was the best `among` so many.
+    A column that is in already costs a little, as the best of those.
     """
     root = np.sqrt(weight / weight.sum())
     tame = np.clip(x, -_WILDEST, _WILDEST).astype(np.float32)
@@ -71,7 +71,7 @@ def forward_terms(
     basis, residual = root[:, None], root * (target - root**2 @ target)
     floor, columns, total = 1e-12 * (residual @ residual) + 1e-300, list[int](), 0.0
     best, path = (0.0, 0, 0), dict[Term, Array]()
-    for step in range(min(2 * most, int(n / 3))):
+    for step in range(min(2 * most, int(n.max() / 3))):
         pull = (root * residual).astype(np.float32)
         partners = [*known, *columns]
         # The share of its cost that is held against each candidate.
@@ -90,10 +90,13 @@ def forward_terms(
         left = np.where(left > 1e-6 * (raw**2).sum(axis=0), left, np.inf)
         before = residual @ residual + floor
         after = np.maximum(before - (residual @ values) ** 2 / left, floor)
-        gains = (n - step - 2) * np.log(before / after)
+        worth = np.array([n[list(term)].min() for term in terms])
+        gains = (worth - step - 2) * np.log(before / after)
         new = np.array([len(set(term).difference(partners)) for term in terms])
         old = np.array([len(set(term)) for term in terms]) - new
-        costs = math.log(n) + 1.6 * math.log(among) * new + 0.8 * math.log(1 + len(partners)) * old
+        costs = (
+            np.log(worth) + 1.6 * math.log(among) * new + 0.8 * math.log(1 + len(partners)) * old
+        )
         promise = gains - costs * list(charged.values())
         chosen = int(np.argmax(np.where(np.isfinite(left), promise, -np.inf)))
         if not np.isfinite(left[chosen]):
@@ -107,7 +110,7 @@ def forward_terms(
         if step + 1 >= best[1] + _PATIENCE or best[2] >= most:
             break
     gain, steps, _ = best
-    needed = (math.log(n) + 1.6 * math.log(among)) / (n * (root**4).sum())
+    needed = (np.log(n) + 1.6 * math.log(among)) / (n * (root**4).sum())
     path = _pruned(dict(list(path.items())[:steps]), root, root * target, needed, known)
     return ForwardTerms(
         columns=list(dict.fromkeys(column for term in path for column in term)),
@@ -118,7 +121,7 @@ def forward_terms(
 
 
 def _pruned(
-    path: dict[Term, Array], root: Array, y: Array, needed: float, known: Sequence[int]
+    path: dict[Term, Array], root: Array, y: Array, needed: Array, known: Sequence[int]
 ) -> dict[Term, Array]:
     """The terms less those of any column that fails a test which allows for uneven noise.
 
@@ -136,8 +139,8 @@ def _pruned(
         for column in doubtful:
             own = [at for at, term in enumerate(path) if column in term]
             worth[column] = slopes[own] @ np.linalg.solve(covariance[np.ix_(own, own)], slopes[own])
-        weakest = min(worth, key=worth.__getitem__)
-        if worth[weakest] >= needed:
+        weakest = min(worth, key=lambda column: worth[column] / needed[column])
+        if worth[weakest] >= needed[weakest]:
             break
         path = {term: values for term, values in path.items() if weakest not in term}
     return path
@@ -195,7 +198,7 @@ def link_tests(
     scores: Array,
     y: Array,
     weight: Array,
-    n: float,
+    n: Array,
 ) -> Array:
     """Each column's worth to a smooth link of some scores, as a chi-square with one degree a score.
 
@@ -214,7 +217,7 @@ def link_tests(
     )
     basis = basis[:, sizes > 1e-6 * sizes[0]]
     residual = target - basis @ (basis.T @ target)
-    variance = (residual @ residual + 1e-300) / max(n - basis.shape[1], 1)
+    variance = (residual @ residual + 1e-300) / np.maximum(n - basis.shape[1], 1)
     cross = (slopes * residual[:, None]).T @ x
     along = np.stack([(basis * own[:, None]).T @ x for own in slopes.T])
     pairs = (slopes[:, :, None] * slopes[:, None, :]).reshape(len(x), -1)

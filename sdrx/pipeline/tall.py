@@ -64,7 +64,7 @@ def first_pass(
         keep = {"probe": probe_of(labels, rows)}
         if draw:
             keep["drawn"] = drawn_from(rows)
-        if draw and Sampled() in wanted and Sampled.saves_a_read(rows):
+        if draw and Sampled.saves_a_read(rows) and Sampled() in wanted:
             keep["sample"] = sampled_from(rows, options.seed)
         found, gaps, kept = scan(plans, rows, inspect=inspect, keep=[*keep.values()], width=width)
         signatures = {key: plan.signature for key, plan in plans.items()}

@@ -11,12 +11,12 @@ import numpy as np
 from sdrx import engine
 from sdrx.data.clock import Clock, lead_of
 from sdrx.data.codes import refuse_codes
-from sdrx.data.labelled import RESPONSE
+from sdrx.data.labelled import LAG, RESPONSE
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Field, Layout
 from sdrx.data.matching import Matched, along_dim, match
 from sdrx.data.table import Block, RowWeights, Table, refuse_few_rows
-from sdrx.data.timeline import LAG, Baseline, Shift, Timeline, samples_of
+from sdrx.data.timeline import Baseline, Shift, Timeline, samples_of
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.pipeline.baselines import Sighted, learn_baseline, less_baseline

@@ -17,7 +17,7 @@ from sdrx.data.projection import Projection
 from sdrx.data.table import Block, Table, refuse_few_rows
 from sdrx.numerics import Array
 from sdrx.numerics.cross_moments import centred
-from sdrx.numerics.linalg import EPS, eigen, leading_signs
+from sdrx.numerics.linalg import EPS, column_products, eigen, leading_signs
 from sdrx.pipeline.coordinates import feature_scale, rounding_variance, scaled
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.tall import noted
@@ -135,10 +135,7 @@ def _gram_tile(
 def _centred_with_moments(x: Array, share: Array) -> tuple[Array, Array, Array] | None:
     """A centred copy, and its columns' means and variances. None if those are not finite."""
     tile, mean = centred(x, share)
-    if (share == share[0]).all():
-        variance = np.einsum("ij,ij->j", tile, tile) * share[0]
-    else:
-        variance = np.einsum("i,ij,ij->j", share, tile, tile)
+    variance = column_products(share, tile, tile)
     return (tile, mean, variance) if np.isfinite(variance).all() else None
 
 

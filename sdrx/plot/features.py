@@ -10,9 +10,8 @@ import numpy as np
 import xarray as xr
 
 from sdrx.data.coords import show
-from sdrx.data.labelled import COMPONENT
+from sdrx.data.labelled import COMPONENT, LAG
 from sdrx.data.layout import Field
-from sdrx.data.timeline import LAG
 from sdrx.errors import InputError, check_choice, unknown
 from sdrx.numerics import Array
 from sdrx.parameters import Parameters, caption, largest

@@ -109,10 +109,14 @@ class FeaturePool:
         """What the mean of each target depends on."""
         return [self.search(target, [], self.targets.shape[1]) for target in self.targets.T]
 
+    def worth(self, target: Array) -> Array:
+        """For each feature, how many independent rows its relation to a target is worth."""
+        return self.problem.worth(self.rows, target[:, None], self.n)
+
     def search(self, target: Array, known: list[int], searches: int) -> ForwardTerms:
         """One of so many searches."""
         x, w = self.rows.x, self.rows.w
-        found = forward_terms(x, target, w, n=self.n, among=self.among, known=known)
+        found = forward_terms(x, target, w, n=self.worth(target), among=self.among, known=known)
         if found.gain > MARGIN + 2 * math.log(searches):
             return found
         return replace(found, columns=[], basis=found.basis[:, :1], gain=0.0)

@@ -12,7 +12,7 @@ import xarray as xr
 
 from sdrx.data.blocks import Blocks, labelled_blocks
 from sdrx.data.dataset import labelled_dataset
-from sdrx.data.dependence import find_blocks
+from sdrx.data.dependence import find_blocks, worth_by_blocks
 from sdrx.data.folds import masks_of
 from sdrx.data.labels import Labels
 from sdrx.data.probe import probe_of
@@ -100,6 +100,16 @@ class Problem:
         n = self.statistics.n
         free = 1 if self.ties is None else 1 - self.ties.count / self.n_rows
         return max(n * min(free, 1 / self.blocks.inflation), min(n, 3.0))
+
+    def worth(self, rows: Block, y: Array, least: float) -> Array:
+        """For each column of `rows.x`, how many independent rows its products with y are worth.
+
+        `n` is set by the features that change most slowly. A slow drift in y spoils only those, so
+        one that changes from row to row may be worth far more than that `least`.
+        """
+        if self.blocks.memory == 1 or self.projection.principal is not None:
+            return np.full(rows.x.shape[1], least)
+        return np.maximum(worth_by_blocks(self.blocks, rows, y), least)
 
     @property
     def rows_in_hand(self) -> bool:

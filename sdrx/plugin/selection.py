@@ -92,7 +92,7 @@ def _polished(
             scores=u,
             y=y,
             weight=pool.rows.w,
-            n=pool.n,
+            n=pool.worth(pool.targets[:, 0]),
         )
         needed = 2 * math.log(pool.among) + 1 + 2 * u.shape[1]
         added = [j for j in np.argsort(-worth).tolist() if j not in chosen and worth[j] > needed]

@@ -396,3 +396,11 @@ def test_local_workers_listen_on_loopback_and_ctrl_c_ends_them_and_the_write():
     assert {link.laddr.ip for link in sockets if link.status == "LISTEN"} == {"127.0.0.1"}
     left = psutil.wait_procs(family[1:], timeout=3)[1]
     assert all(member.status() == psutil.STATUS_ZOMBIE for member in left)
+
+
+def test_a_reader_that_stops_early_is_no_error():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([BIN / "sdrx", "methods"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")

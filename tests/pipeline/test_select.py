@@ -11,7 +11,7 @@ import sdrx
 from sdrx.plugin import pool
 from sdrx.steps import Ranks, Splines
 from tests.reference import more_models
-from tests.reference.dependent import KINDS, fitted, spectra
+from tests.reference.dependent import KINDS, drifting, fitted, spectra
 from tests.reference.sparse import correlated
 
 
@@ -213,3 +213,12 @@ def test_a_pure_product_is_found_among_a_thousand_and_keeps_both_factors(rho, n,
     y = x[:, 7] * x[:, 20] + noise * rng.standard_normal(n)
     found = chosen(sdrx.fit(x, y, method="mave", n_components=2, select=True))
     assert {7, 20} <= set(found) and len(found) <= 3
+
+
+@pytest.mark.parametrize(
+    ("effect", "wanted"), [(np.positive, [1]), (np.square, [1]), (np.zeros_like, [])]
+)
+def test_a_drift_hides_no_feature_that_changes_from_row_to_row(effect, wanted):
+    for seed in range(3):
+        model = sdrx.fit(*drifting(seed, effect), method="ols", select=True)
+        assert np.flatnonzero(model.selected).tolist() == wanted

@@ -12,6 +12,7 @@ from sdrx.plugin import Estimate, Guess, Method, finish
 from sdrx_plugins.forward.large import fit_large
 from tests.plugins.few_rows import keep_few_rows
 from tests.reference.models import error
+from tests.support import Counted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,3 +132,12 @@ def test_a_first_search_that_ends_far_off_is_made_again_on_more_rows():
     x, e = skewed(40_000)
     assert fitted_error(x, x[:, 0] + e / 5, 1, Misled()) < 0.01
     assert sizes[1] > 10 * sizes[0]
+
+
+@pytest.mark.parametrize("name", ["mave", "kdr"])
+def test_the_first_read_draws_the_sample(name):
+    x, e = skewed(400_000)
+    y, counted = np.sin(x[:, 0]) + 0.3 * e, Counted(x)
+    model = sdrx.fit(counted.chunked((70_000, 6)), y, method=name, n_components=1)
+    assert counted.reads == 2
+    assert error(model.basis.values, np.eye(6, 1)) < 0.004

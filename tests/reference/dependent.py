@@ -7,6 +7,7 @@ dependence as x. Both have unit variance. There are about n independent or neigh
 import functools
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.ndimage import gaussian_filter
 from scipy.signal import lfilter
@@ -104,3 +105,12 @@ def coverage(model, x, y, level=0.9):
 def log_loss(model, x, is_true):
     chance = model.predict_proba(x).sel({"class": True})
     return float(-np.log(xr.where(is_true, chance, 1 - chance).clip(1e-15)).mean())
+
+
+def drifting(seed, effect=lambda x: 0.5 * x, rows=1200):
+    """A dated table whose first column is time, and a y that drifts and follows the second."""
+    rng = np.random.default_rng(seed)
+    x = pd.DataFrame(rng.standard_normal((rows, 6)), pd.date_range("2000", periods=rows))
+    x[0] = np.arange(rows) / rows
+    drift = np.cos(9 * x[0] + seed)
+    return x, drift + effect(x[1]) + 0.1 * rng.standard_normal(rows)

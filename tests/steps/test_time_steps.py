@@ -321,3 +321,10 @@ def test_the_estimator_follows_the_dates_of_a_table():
     model = sdrx.fit(table, y.values, method="pls", n_components=2, **options)
     np.testing.assert_allclose(estimator.predict(table), model.predict(table))
     assert estimator.score(table, y.values) > 0
+
+
+def test_the_lagged_columns_of_a_table_keep_their_names():
+    values = np.random.default_rng(0).standard_normal((60, 3))
+    table = pd.DataFrame(values, pd.date_range("2000", periods=60), ["y", "rate", "wage"])
+    model = sdrx.fit(table, "y", method="ols", steps=[Lags([0, 2])])
+    assert list(model.basis.feature) == ["rate[lag=0]", "wage[lag=0]", "rate[lag=2]", "wage[lag=2]"]
