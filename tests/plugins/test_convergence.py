@@ -41,7 +41,7 @@ def test_noise_has_nothing_to_finish():
 @pytest.mark.parametrize(
     ("options", "reads"),
     [
-        ({"method": "gkdr"}, 6),
+        ({"method": "gkdr"}, 4),
         ({"method": "dcov"}, 4),
         ({"method": "contour", "variant": "general"}, 4),
     ],

@@ -94,7 +94,7 @@ def evaluate(
         tiles = list(landmark_tiles(centres, matrix, data))
         mean, scatter = landmark_scatter(landmark_products(tiles), len(centres))
     else:
-        mean, scatter = scatter_of(data, centres, matrix)
+        mean, scatter = _scatter_of(data, centres, matrix)
     value, by_scatter, by_penalty = criterion(scatter, penalty)
     by_features = 2 * by_scatter
     by_features = np.column_stack([by_features, -by_features @ mean])
@@ -110,7 +110,7 @@ def evaluate(
     return Evaluation(value, gradient + landmarks.T @ by_centres, float(sums.sum()))
 
 
-def scatter_of(stream: Stream, centres: Array, matrix: Array) -> tuple[Array, Array]:
+def _scatter_of(stream: Stream, centres: Array, matrix: Array) -> tuple[Array, Array]:
     """One pass: the mean and the scatter of the features and responses."""
     function = functools.partial(_block_products, stream.prepare, centres, matrix)
     return landmark_scatter(stream.problem.reduce(function), len(centres))
