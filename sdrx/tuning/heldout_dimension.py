@@ -24,7 +24,7 @@ from sdrx.pipeline.solve import on_features, solve
 from sdrx.plugin import Method, Problem
 from sdrx.tuning.choice import Choice
 from sdrx.tuning.heldout_folds import Sides, far_apart, interleaved, short_stretches
-from sdrx.tuning.heldout_gains import Fold, FoldRound, helps, score_columns
+from sdrx.tuning.heldout_gains import Fold, FoldRound, Leading, helps, score_columns
 from sdrx.tuning.heldout_losses import density_loss, prediction_loss
 from sdrx.tuning.refits import Sample, at_most, settled_labels
 from sdrx.tuning.relation import trend_p_value
@@ -77,20 +77,24 @@ def by_cross_validation(
     scored = np.asarray(~np.isnan(rows.block.y).any(axis=1))
     needs_y = method.traits.needs_y
     loss = prediction_loss(rows, method, quick=stop_early) if needs_y else density_loss(rows)
+    searched = needs_y and not method.traits.nested
     # Only fits to the bounded sample may be in memory together.
-    together = stop_early and table is rows.table and not method.traits.nested
+    together = stop_early and table is rows.table and searched
 
     def fold(sides: Sides, share: float) -> Fold:
         picks = functools.partial(_thinned, sides.training, share, options)
         scores = _fold_scores(rows, table, picks, method, options, most)
         train, test = picks(row) & scored, sides.held_out(row) & scored
 
-        def loss_of(k: int) -> Array:
-            return loss(scores(k), train, test)
+        def loss_of(leading: Leading) -> Array:
+            return loss(scores(leading.fitted)[:, : leading.kept], train, test)
 
-        def losses(numbers: Sequence[int]) -> list[Array]:
-            threaded = together and all(numbers)
-            return in_threads(loss_of, numbers) if threaded else [loss_of(k) for k in numbers]
+        def losses(wanted: Sequence[Leading]) -> list[Array]:
+            if not (together and all(leading.kept for leading in wanted)):
+                return [loss_of(leading) for leading in wanted]
+            # The fits come first, or two threads might make the same one.
+            in_threads(scores, list({leading.fitted for leading in wanted}))
+            return in_threads(loss_of, wanted)
 
         return Fold(train=train, test=test, losses=losses)
 
@@ -114,10 +118,10 @@ def by_cross_validation(
     rounds = further if selected else first
     for last in engine.iterations(range(least + 1, most + 1), "dimension"):
         rounds = further if selected else first
-        if together and selected and last == selected + 1 < most and not rounds[0].done(last):
+        if together and selected and last == selected + 1 < most:
             # Whatever the verdict, the next number will be wanted too.
-            rounds[0].score([last + 1, last], 1)
-        if helps(rounds, last, over=selected):
+            rounds[0].judge([Leading.whole(last + 1), Leading.whole(last)], 1)
+        if helps(rounds, last, over=selected, searched=searched):
             selected = last
         if last - selected >= _PATIENCE:
             break

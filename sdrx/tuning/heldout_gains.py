@@ -3,6 +3,9 @@
 Folds are scored one at a time, until the rest could hardly change the verdict. A first round may
 train on a share of the rows. What that finds is real, but it may miss a faint direction, so its
 refusal stands only if such a direction could not have passed the test anyway.
+
+Where each number of components has a search of its own, luck in the search can pass for a gain. So
+a fit must beat both the fit of fewer components, and as many of its own leading ones.
 """
 
 from __future__ import annotations
@@ -10,6 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +23,9 @@ from sdrx.tuning.refits import Sample
 
 # A further component must gain so much that chance would give it no more often than this.
 _LEVEL = 0.02
+# A spare component that is searched for along with the others spoils them, and loses more than a
+# standard error on average. So there a gain of one is as rare, and that has this nominal level.
+_SEARCHED_LEVEL = 0.16
 # The same before every fold is in; and the chance at which the rest are given up on.
 _EARLY_LEVEL, _HOPE = 0.001, 0.05
 # No verdict rests on a smaller share of the held-out rows.
@@ -28,13 +35,24 @@ _LEAST_SEEN = 0.3
 _MISSED, _LINK_TERMS = 5, 10
 
 
+class Leading(NamedTuple):
+    """The scores of the first components of a fit that may have more."""
+
+    kept: int
+    fitted: int
+
+    @classmethod
+    def whole(cls, count: int) -> Leading:
+        return cls(kept=count, fitted=count)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Fold:
-    """Masks of the rows, and the test rows' losses for each of some numbers of components."""
+    """Masks of the rows, and the test rows' losses for each of some sets of scores."""
 
     train: Array
     test: Array
-    losses: Callable[[Sequence[int]], list[Array]]
+    losses: Callable[[Sequence[Leading]], list[Array]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +73,19 @@ class Gain:
         return float(stdtrit(self.freedom, 1 - level) * self.error)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """Whether more components clearly help, on the folds so far."""
+
+    clear: bool
+    #: Whether the other folds could hardly change that.
+    early: bool
+    #: If positive, the least gain that they lack.
+    lack: float
+    #: The mean loss of the fewer components.
+    left: float
+
+
 class FoldRound:
     """Folds that train on a `share` of their training rows. Each fit is made when first needed."""
 
@@ -65,33 +96,33 @@ class FoldRound:
         self.scored = np.logical_or.reduce([fold.test for fold in folds])
         row = rows.block.row
         self._unit = np.arange(len(row)) if blocks.kind == "rows" else blocks.numbers(row)
-        self._losses: dict[int, list[Array]] = {}
+        self._losses: dict[Leading, list[Array]] = {}
 
-    def done(self, k: int) -> int:
-        """How many folds have scored k components."""
-        return len(self._losses.get(k, ()))
+    def done(self, scores: Leading) -> int:
+        """How many folds have judged these scores."""
+        return len(self._losses.get(scores, ()))
 
-    def score(self, numbers: Sequence[int], count: int) -> None:
-        """Have the first so many folds score these numbers of components, in one call each."""
+    def judge(self, candidates: Sequence[Leading], count: int) -> None:
+        """Have the first so many folds judge these scores, in one call each."""
         for at, fold in enumerate(self.folds[:count]):
-            if wanted := [k for k in dict.fromkeys(numbers) if self.done(k) == at]:
-                for k, losses in zip(wanted, fold.losses(wanted), strict=True):
-                    self._losses.setdefault(k, []).append(losses)
+            if wanted := [own for own in dict.fromkeys(candidates) if self.done(own) == at]:
+                for own, losses in zip(wanted, fold.losses(wanted), strict=True):
+                    self._losses.setdefault(own, []).append(losses)
 
-    def losses(self, k: int, count: int) -> Array:
-        """Of k components, on the test rows of the first so many folds."""
-        self.score([k], count)
-        return np.concatenate(self._losses[k][:count])
+    def losses(self, scores: Leading, count: int) -> Array:
+        """On the test rows of the first so many folds."""
+        self.judge([scores], count)
+        return np.concatenate(self._losses[scores][:count])
 
-    def mean(self, k: int, count: int) -> float:
+    def mean(self, scores: Leading, count: int) -> float:
         weight = self.rows.block.w[self._tested(count)]
-        return float(np.average(self.losses(k, count), weights=weight))
+        return float(np.average(self.losses(scores, count), weights=weight))
 
-    def gain(self, k: int, over: int, count: int) -> Gain:
+    def gain(self, more: Leading, fewer: Leading, count: int) -> Gain:
         """On the first so many folds. The independent units of its error are the blocks."""
         rows, at = self.rows, self._tested(count)
-        self.score([over, k], count)
-        values = self.losses(over, count) - self.losses(k, count)
+        self.judge([fewer, more], count)
+        values = self.losses(fewer, count) - self.losses(more, count)
         share, seen = rows.block.w[at] / rows.block.w[at].sum(), len(at) / self.scored.sum()
         parts = np.bincount(self._unit[at], share * (values - share @ values))
         return Gain(
@@ -101,43 +132,68 @@ class FoldRound:
             seen=seen,
         )
 
-    def verdict(self, k: int, over: int) -> tuple[bool, float]:
-        """Whether k components clearly help; and the least gain that they lack, if positive."""
+    def verdict(self, more: Leading, rivals: Sequence[Leading], level: float) -> Verdict:
+        """Whether more components clearly beat every rival. The first refusal ends the matter."""
         last = len(self.folds)
         for count in range(1 if self._stop_early else last, last + 1):
-            gain, explained = self.gain(k, over, count), self.gain(over, 0, count).mean
-            mending_here = self._mending(explained, self.share * len(self.rows))
-            # What all the folds together must gain, and the most that they may yet.
-            by_chance = gain.margin(_LEVEL) * math.sqrt(gain.seen)
-            needed = max(by_chance, self._mending(explained, len(self.rows)))
-            lack = needed - (gain.mean + gain.margin(_HOPE) * math.sqrt(1 - gain.seen))
-            sure = gain.mean - gain.margin(_EARLY_LEVEL) > mending_here
-            if gain.seen >= _LEAST_SEEN and gain.freedom > 1 and (sure or lack > 0):
+            undecided = []
+            # The rival that has been judged already costs nothing, so it goes first.
+            for rival in sorted(rivals, key=self.done, reverse=True):
+                found = self._against(more, rival, count, level)
+                if count < last and not found.early:
+                    undecided.append(rival)
+                elif not found.clear:
+                    return found
+            if not (rivals := undecided):
                 break
-        return lack < 0 and gain.mean > mending_here, lack
+        return found
+
+    def _against(self, more: Leading, fewer: Leading, count: int, level: float) -> Verdict:
+        """The verdict of the first so many folds."""
+        gain = self.gain(more, fewer, count)
+        explained = self.gain(fewer, Leading.whole(0), count).mean
+        mending_here = self._mending(explained, self.share * len(self.rows))
+        # What all the folds together must gain, and the most that they may yet.
+        by_chance = gain.margin(level) * math.sqrt(gain.seen)
+        needed = max(by_chance, self._mending(explained, len(self.rows)))
+        lack = needed - (gain.mean + gain.margin(_HOPE) * math.sqrt(1 - gain.seen))
+        sure = gain.mean - gain.margin(_EARLY_LEVEL) > mending_here
+        return Verdict(
+            clear=lack < 0 and gain.mean > mending_here,
+            early=gain.seen >= _LEAST_SEEN and gain.freedom > 1 and (sure or lack > 0),
+            lack=lack,
+            left=self.mean(fewer, count),
+        )
 
     def _mending(self, explained: float, size: float) -> float:
         """What a spare component gains by mending the others' error, in a fit to so many rows."""
         return max(explained * min(self.rows.problem.p / size, 0.02), 1e-9)
 
-    def may_miss(self, k: int) -> float:
-        """The most that a direction past the k-th could gain, and yet elude these fits."""
+    @property
+    def missed_share(self) -> float:
+        """The most of what is left that a direction could explain, and yet elude these fits."""
         size = min(fold.train.sum() for fold in self.folds)
-        terms = _MISSED * (self.rows.problem.p + _LINK_TERMS)
-        return float(terms / size * self.mean(k, self.done(k)))
+        return float(_MISSED * (self.rows.problem.p + _LINK_TERMS) / size)
 
     def _tested(self, count: int) -> Array:
         return np.concatenate([np.flatnonzero(fold.test) for fold in self.folds[:count]])
 
 
-def helps(rounds: Sequence[FoldRound], k: int, *, over: int) -> bool:
-    """Whether k components clearly do better than fewer. The rounds have ever more rows."""
+def helps(rounds: Sequence[FoldRound], k: int, *, over: int, searched: bool) -> bool:
+    """Whether k components clearly do better than fewer. The rounds have ever more rows.
+
+    They are `searched` if each number of them has a search of its own.
+    """
+    rivals, level = [Leading.whole(over)], _LEVEL
+    if searched and over:
+        rivals, level = [Leading(kept=over, fitted=k), *rivals], _SEARCHED_LEVEL
     for own in rounds:
-        clear, lack = own.verdict(k, over)
+        found = own.verdict(Leading.whole(k), rivals, level)
         # A faint direction shows as the next one. A longer step only looks for a plain pair.
-        if clear or lack > (own.may_miss(over) if k == over + 1 else 0):
+        hidden = own.missed_share * found.left if k == over + 1 else 0
+        if found.clear or found.lack > hidden:
             break
-    return clear
+    return found.clear
 
 
 def score_columns(rounds: Sequence[FoldRound], selected: int, *, last: int) -> dict[str, Array]:
@@ -145,16 +201,18 @@ def score_columns(rounds: Sequence[FoldRound], selected: int, *, last: int) -> d
 
     A difference is taken on the best fits and the most folds that both dimensions have.
     """
+    fits = [Leading.whole(k) for k in range(last + 1)]
+    chosen = fits[selected]
 
-    def shared(k: int) -> tuple[FoldRound, int]:
-        own = next((r for r in reversed(rounds) if r.done(k) and r.done(selected)), rounds[0])
-        return own, max(min(own.done(k), own.done(selected)), 1)
+    def shared(fit: Leading) -> tuple[FoldRound, int]:
+        own = next((r for r in reversed(rounds) if r.done(fit) and r.done(chosen)), rounds[0])
+        return own, max(min(own.done(fit), own.done(chosen)), 1)
 
     whole = rounds[-1]
     # No components take no fit, so they can be scored on every fold.
-    unexplained = whole.mean(0, len(whole.folds))
-    best, count = shared(selected)
-    gains = [own.gain(k, selected, n) for k in range(last + 1) for own, n in [shared(k)]]
-    scores = best.mean(selected, count) - np.array([gain.mean for gain in gains])
+    unexplained = whole.mean(fits[0], len(whole.folds))
+    best, count = shared(chosen)
+    gains = [own.gain(fit, chosen, n) for fit in fits for own, n in [shared(fit)]]
+    scores = best.mean(chosen, count) - np.array([gain.mean for gain in gains])
     scores[0] = unexplained
     return {"score": scores, "standard_error": np.array([gain.error for gain in gains])}

@@ -2,9 +2,12 @@
 
 The error is the sine of the largest angle to the true subspace, as a root mean square over draws.
 A hundred times the rows should make it ten times smaller. The last five methods assume the
-linearity condition, so with two directions of skewed predictors they stay off the subspace.
+linearity condition, and `lad` and `graphical` a constant covariance too, so skewed predictors leave
+them off the subspace. The spread between draws tells that bias from a limit on the rows that a
+method uses, since only such a limit stops the spread from falling.
 """
 
+import itertools
 import warnings
 
 import numpy as np
@@ -36,24 +39,32 @@ def draw(link, predictors, n, seed):
     return x, function(*(x @ TRUTH).T, rng.standard_normal(n)), TRUTH[:, :d]
 
 
-def error(label, link, predictors, n, draws):
-    (method, options), sines = METHODS[label], []
+def error_and_spread(label, link, predictors, n, draws):
+    (method, options), bases = METHODS[label], []
     for seed in range(draws):
         x, y, truth = draw(link, predictors, n, seed)
         model = sdrx.fit(x, y, method=method, n_components=truth.shape[1], **options)
-        sines.append(np.sin(subspace_angles(model.basis.values, truth).max()))
-    return float(np.sqrt(np.mean(np.square(sines))))
+        bases.append(model.basis.values)
+    return apart([(basis, truth) for basis in bases]), apart(itertools.combinations(bases, 2))
+
+
+def apart(pairs):
+    squares = [np.sin(subspace_angles(*pair).max()) ** 2 for pair in pairs]
+    return float(np.sqrt(np.mean(squares))) if squares else np.nan
 
 
 def main(sizes=(10**4, 10**5, 10**6), draws=3, methods=METHODS, links=LINKS):
     warnings.simplefilter("ignore", sdrx.SDRWarning)
     columns = [f"{n:,} rows" for n in sizes]
-    table("Error against rows (p = 6)", "method", "link", "predictors", *columns, "fall")
+    columns += ["fall", "fall of the spread"]
+    table("Error against rows (p = 6)", "method", "link", "predictors", *columns)
     for label in methods:
         for link in links:
             for predictors in ("normal", "exponential"):
-                errors = [error(label, link, predictors, n, draws) for n in sizes]
-                row(label, link, predictors, *errors, errors[0] / errors[-1])
+                found = np.array(
+                    [error_and_spread(label, link, predictors, n, draws) for n in sizes]
+                )
+                row(label, link, predictors, *found[:, 0], *found[0] / found[-1])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """What `n_components="auto"` chooses and costs on tables, beside scoring every fold in full.
 
 SDRX_TABLES may name a folder of tables, as CSV files whose response is the column `y`. Each is also
-fitted in shuffled order if its own order shows that the rows depend on each other.
+fitted in shuffled order if its own order shows that the rows depend on each other. Simulated models
+show how often the true dimension is found.
 """
 
 import time
@@ -13,6 +14,7 @@ import pandas as pd
 import sdrx
 from tests.benchmarks.bench_auto import tables
 from tests.benchmarks.harness import row, table
+from tests.inference.simulation import LINKS, draw
 
 METHODS = "mave", "kdr", "lsr"
 
@@ -31,8 +33,28 @@ def compare(name, x, y, method):
     return full.attrs["blocks"] != "rows"
 
 
-def main(most_rows=None, names=None):
+def simulated(shapes=((200, 10), (800, 6), (5000, 10)), draws=4, methods=METHODS):
+    """Every second draw has heavy tails."""
+    columns = [f"{link} ({d})" for link, (d, _) in LINKS.items()]
+    table("The choices on simulated models", "method", "rows", "features", *columns)
+
+    def choices(method, link, n, p):
+        data = (draw(link, seed, n=n, p=p, tails=seed % 2 * 7) for seed in range(100, 100 + draws))
+        found = (sdrx.select_dimension(x, y, method=method) for x, y in data)
+        return " ".join(str(int(own.selected)) for own in found)
+
+    for method in methods:
+        for n, p in shapes:
+            row(method, n, p, *(choices(method, link, n, p) for link in LINKS))
+
+
+def main():
     warnings.simplefilter("ignore", sdrx.SDRWarning)
+    on_tables()
+    simulated()
+
+
+def on_tables(most_rows=None, names=None):
     columns = "chosen", "by every fold", "seconds", "in fits", "seconds by every fold"
     table("Choosing the dimension, and fitting it", "table", "rows", "method", *columns)
     for name, x, y in tables():

@@ -1,11 +1,15 @@
 """The rows that choose the dimension: short stretches of a series, and samples of a wide y."""
 
+from dataclasses import dataclass
+
 import numpy as np
+import pytest
 import xarray as xr
 from scipy.signal import lfilter
 
 import sdrx
 from sdrx.data.blocks import Blocks
+from sdrx.plugin import Estimate, Method
 from sdrx.tuning import heldout_dimension, refits
 from sdrx.tuning.heldout_folds import interleaved
 
@@ -54,3 +58,25 @@ def test_a_wide_y_limits_the_rows_that_are_held(monkeypatch):
     y = x[:, :1] * rng.standard_normal(40) + rng.standard_normal((3000, 40))
     found = sdrx.select_dimension(x, y, method="mca", criterion="cv")
     assert found.selected == 1 and found.attrs["samples_used"] == 1200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unlucky(Method):
+    """Gives the first features, but a search for one component ends beside the first."""
+
+    name = "unlucky"
+
+    def fit(self, problem):
+        basis = np.eye(problem.p, problem.n_components)
+        basis[-1, 0] += 0.5 * (problem.n_components == 1)
+        return Estimate(basis=basis)
+
+
+@pytest.mark.parametrize("criterion", [None, "cv"])
+@pytest.mark.parametrize(("second", "dimension"), [(0, 1), (0.5, 2)])
+def test_a_luckier_search_is_not_taken_for_a_further_component(criterion, second, dimension):
+    x = np.random.default_rng(0).standard_normal((400, 6))
+    x, y = x[:, :5], x[:, 0] + second * x[:, 1] + 0.3 * x[:, 5]
+    found = sdrx.select_dimension(x, y, method=Unlucky(), criterion=criterion, n_components=2)
+    assert found.score[2] < found.score[1] - 3 * found.standard_error[1]
+    assert found.selected == dimension

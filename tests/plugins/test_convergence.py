@@ -5,7 +5,7 @@ import pytest
 
 import sdrx
 from sdrx_plugins.inverse import contour_general
-from tests.benchmarks.bench_convergence import draw, error
+from tests.benchmarks.bench_convergence import draw, error_and_spread
 from tests.plugins.few_rows import keep_few_rows
 from tests.reference import models
 from tests.support import Counted
@@ -22,7 +22,7 @@ from tests.support import Counted
     ],
 )
 def test_skewed_predictors_leave_no_bias(method, link, limit):
-    assert error(method, link, "exponential", n=100_000, draws=1) < limit
+    assert error_and_spread(method, link, "exponential", n=100_000, draws=1)[0] < limit
 
 
 def test_a_finished_ranking_serves_every_number_of_components():
@@ -31,6 +31,16 @@ def test_a_finished_ranking_serves_every_number_of_components():
     assert "finished by a regression on every row: 2" in one.summary()
     assert models.error(one.basis.values, four.basis.values[:, :1]) < 1e-6
     assert models.error(four.basis.values[:, :2], truth) < 0.02
+
+
+def test_gkdr_finds_a_faint_direction_as_well_from_a_sample(monkeypatch):
+    x = np.random.default_rng(0).standard_normal((30_000, 5))
+    x, y = x[:, :4], 0.15 * x[:, 0] + x[:, 4]
+    whole = sdrx.fit(x, y, method="gkdr", n_components=1)
+    keep_few_rows(monkeypatch, 3000)
+    stepped = sdrx.fit(x, y, method="gkdr", n_components=1)
+    assert "finished" not in stepped.summary()
+    assert sdrx.subspace_distance(stepped, whole) < sdrx.subspace_distance(whole, np.eye(4, 1)) / 2
 
 
 def test_noise_has_nothing_to_finish():
