@@ -11,13 +11,14 @@ import numpy as np
 
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response
-from sdrx.data.sampling import finishing_rows
+from sdrx.data.sampling import finishing_rows, sample_seed
 from sdrx.data.scan import Plan
 from sdrx.data.statistics import Statistics
 from sdrx.data.table import Block, Table, required
 from sdrx.engine import iterations
 from sdrx.numerics import Array
 from sdrx.numerics.anchors import Rows
+from sdrx.numerics.hashing import uniform
 from sdrx.numerics.landmarks import Surface
 from sdrx.numerics.linalg import distance, eigen, orthonormal
 from sdrx.numerics.optimize import secant_gain
@@ -43,6 +44,8 @@ _SHAPE_ROWS = 2**14
 _FAR, _LEFT = 0.2, 0.8
 # Another step or pass is made if the last may have missed by so many standard errors.
 _MISS = 0.5
+# Rows in which y differs from its usual value are rare if they are under this share of all.
+_RARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -185,22 +188,26 @@ class Refined:
 
         If it `searched` many rows to find a weak signal, no step is taken on fewer.
         """
-        block = cls.rows_of(problem)
-        sample = Rows(
-            x=block.x.astype(np.float32), y=guess.responses(block.y), w=block.w / block.w.mean()
-        )
+        sample = _as_sample(cls.rows_of(problem), guess)
         # Uneven weights make a row worth less.
-        few = max(int(_SHAPE_ROWS * len(block) / sample_size(sample.w)), 2 * searched)
-        model, steps = _first_model(guess, sample, few), 0
+        few = max(int(_SHAPE_ROWS * len(sample.w) / sample_size(sample.w)), 2 * searched)
+        return cls._from_model(problem, guess, _first_model(guess, sample, few), sample, few)
+
+    @classmethod
+    def _from_model(
+        cls, problem: Problem, guess: Guess, model: IndexModel, sample: Rows, few: int
+    ) -> Refined:
+        """The links' shapes are chosen on a `few` rows of the sample."""
+        steps, count = 0, len(sample.w)
         # Steps go on part of the sample, then on all, and on all again if that changed the links.
-        for size in (max(few, 50 * guess.basis.size), len(block), len(block)):
+        for size in (max(few, 50 * guess.basis.size), count, count):
             last, step, rate, taken = _descend(model, sample[:size], problem.covariance)
             before, model, steps = model, last.model.turned(step), steps + taken
             # The error in a poor guess hides detail in the links.
             gained = model.links[0].residual < _LEFT * before.links[0].residual
             if gained or distance(model.basis, before.basis) > _FAR:
                 model = model.reshaped(sample[:few], sample.x)
-            elif size >= len(block):
+            elif size >= count:
                 break
         return cls(
             problem=problem,
@@ -223,12 +230,22 @@ class Refined:
 
     def finished(self) -> Finished:
         """The second half of `finish`: one or two passes, unless the sample is all the rows."""
-        problem, last, step, passes = self.problem, self.last, self.step, 0
-        share, (p, d) = len(self.sample.w) / problem.n_rows, last.model.basis.shape
-        miss = self.rate**2 * last.size(step)
-        most = PASSES if share < 1 and d < p else 0
-        for passes in iterations(range(1, most + 1), "round"):
-            if passes > 1:
+        problem, (p, d) = self.problem, self.last.model.basis.shape
+        if len(self.sample.w) == problem.n_rows or d == p:
+            return self._after_passes(made=0, most=0)
+        if (block := _with_rare_rows(problem)) is None:
+            return self._after_passes(made=0, most=PASSES)
+        sample = _as_sample(block, self.guess)
+        model = self.last.model.reshaped(sample, sample.x)
+        again = self._from_model(problem, self.guess, model, sample, few=len(block))
+        return replace(again, steps=self.steps + again.steps)._after_passes(made=1, most=PASSES)
+
+    def _after_passes(self, *, made: int, most: int) -> Finished:
+        """A step on every row in each pass that is left, until one comes near enough."""
+        problem, last, step, passes = self.problem, self.last, self.step, made
+        share, miss = len(self.sample.w) / problem.n_rows, self.rate**2 * last.size(step)
+        for passes in iterations(range(made + 1, most + 1), "round"):
+            if passes > made + 1:
                 model = last.model.turned(step).refitted(self.sample)
                 last = Linearized.of(model, self.sample, problem.covariance)
             unseen = unseen_covariance(self.sample, problem.covariance)
@@ -270,6 +287,35 @@ class Refined:
         by_columns, by_features = reduce_blocks(required(problem.table), function)
         bent = last.bend.T @ by_features
         return np.asarray((problem.projection.working(by_columns).T - bent) / problem.n_rows)
+
+
+def _as_sample(block: Block, guess: Guess) -> Rows:
+    x, weight = block.x.astype(np.float32), block.w / block.w.mean()
+    return Rows(x=x, y=guess.responses(block.y), w=weight)
+
+
+def _with_rare_rows(problem: Problem) -> Block | None:
+    """If y is nearly always the same, one pass: the sample with the rows in which it is not.
+
+    Those rows say nearly all, and an even sample has too few of them to fix a link. At most about
+    as many are taken as the sample has rows, and they are weighted to keep their share.
+    """
+    block = Refined.rows_of(problem)
+    usual = np.median(block.y, axis=0)
+    common = block[(block.y == usual).all(axis=1)]
+    if (count := len(block) - len(common)) >= _RARE * len(block):
+        return None
+    sampled = len(block) / problem.n_rows
+    taken = min(sampled * len(block) / max(count, 1), 1.0)
+    rare = problem.reduce(functools.partial(_rare_rows, usual, taken, problem.seed))
+    both = replace(common, weight=common.w) + replace(rare, weight=rare.w * sampled / taken)
+    # This is another stream than that which drew the rows, so it mixes the two kinds.
+    return both[np.argsort(uniform(both.row, sample_seed(problem.seed, 2)))]
+
+
+def _rare_rows(usual: Array, share: float, seed: int, block: Block) -> Block:
+    rare = block[(block.y != usual).any(axis=1)]
+    return rare[uniform(rare.row, sample_seed(seed, 1)) < share]
 
 
 def _first_model(guess: Guess, sample: Rows, count: int) -> IndexModel:

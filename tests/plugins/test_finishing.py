@@ -66,7 +66,7 @@ def test_precision_offsets_chunks_and_masks_do_not_matter(monkeypatch):
     other = np.c_[x + 100, np.full(len(x), np.nan)].astype(np.float32)
     plain, stored = (
         sdrx.fit(own, y, method="mave", n_components=1).basis.values[:6]
-        for own in (x, da.from_array(other, chunks=(9000, 4)))
+        for own in (x, da.from_array(other, chunks=(30_000, 4)))
     )
     assert error(plain, stored) < 1e-4
 
@@ -92,7 +92,18 @@ def test_a_rare_class_is_not_taken_for_detail():
         x = rng.standard_normal((600_000, 6))
         y = np.where(x[:, 0] + rng.standard_normal(len(x)) > 4.4, "rare", "usual")
         errors.append(fitted_error(x, y, 1))
-    assert np.mean(errors) < 0.12
+    assert np.mean(errors) < 0.06
+
+
+def test_rare_rows_join_the_sample_in_one_read_whatever_the_chunks(out_of_core, monkeypatch):
+    keep_few_rows(monkeypatch, 8000)
+    x, noise = skewed(80_000, p=4)
+    y = np.maximum(x[:, 0] + 0.5 * noise - 4, 0)
+    counted = Counted(x)
+    chunked = sdrx.fit(counted.chunked((30_000, 4)), y, method="mave", n_components=1)
+    assert counted.reads <= 4 and chunked.details.full_rounds == 2
+    assert error(chunked.basis.values, np.eye(4, 1)) < 0.06
+    assert sdrx.subspace_distance(chunked, sdrx.fit(x, y, method="mave", n_components=1)) < 0.01
 
 
 def test_a_class_that_the_sample_lacks_gives_a_finite_basis(monkeypatch):
