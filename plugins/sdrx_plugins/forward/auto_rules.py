@@ -12,11 +12,11 @@ from sdrx.plugin import Activation, Affine, Array, Block, Chain, Curves, Softmax
 ROWS = 2**15
 _TREES, _DEPTH = 30, 5
 # A feature is cut into bins of about so many rows, and into a number of bins between these.
-_BIN_ROWS, _FEWEST_BINS, _MOST_BINS = 16, 32, 256
+_BIN_ROWS, _FEWEST_BINS, _MOST_BINS = 4, 32, 256
 # Each tree takes this share of a Newton step, under this ridge.
 _STEP, _RIDGE = 0.3, 1.0
 # A split must gain so much deviance.
-_LEAST_GAIN = 0.5
+_LEAST_GAIN = 2.0
 # The deviation of the log of a random factor on each feature's gains. Features that would do about
 # as well then take turns, and no boundary rests on one alone.
 _JITTER = 0.3
