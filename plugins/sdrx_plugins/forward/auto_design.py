@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -17,11 +17,13 @@ from sdrx.plugin import (
     Gaussian,
     covering_rows,
     joined,
+    landmark_kernel,
+    orthonormal,
     prior_root,
     ramps,
     run,
 )
-from sdrx_plugins.forward.auto_kernel import ROWS, learn_scales
+from sdrx_plugins.forward.auto_kernel import SCALE_ROWS, learn_scales
 from sdrx_plugins.forward.auto_rules import learn_rules
 
 _RAMPS = 5
@@ -30,6 +32,8 @@ _RAMP_SCALE = 2.0
 _MOST_LANDMARKS, _LANDMARKS_PER_ROOT = 768, 14
 # The kernel's first scales have squares that add up to this, and some of it is shared out evenly.
 _FIRST_REACH, _EVEN = 2.0, 0.3
+# Detail of the surface is left out when its variance is under this share of the noise's.
+_NEGLIGIBLE = 0.01
 _ROUGH_RIDGE = 0.05
 # A value this small passes through a Gaussian stage without moving its bumps.
 _UNSEEN = 1e-5
@@ -42,7 +46,7 @@ _TILE = 2048
 class Design:
     """Columns of x. With `root`, their coefficients are independent and of equal variance."""
 
-    #: Gives the ramps and then x, or the rules. It is empty for x alone.
+    #: Gives the ramps and then x within its range, or the rules. It is empty for x alone.
     bend: Chain = ()
     #: From the bent columns to the kernel's inputs, and the landmarks among those.
     inputs: Array | None = None
@@ -55,6 +59,12 @@ class Design:
         if self.landmarks is None:
             return bent
         return np.hstack([Gaussian(self.landmarks)(bent @ self.inputs), bent])
+
+    def spanned_by(self, rows: Block) -> Design:
+        """With no more coefficients than rows, which loses nothing in a ridge fit to these rows."""
+        if len(rows) >= self.root.shape[1]:
+            return self
+        return replace(self, root=self.root @ orthonormal((self(rows.x) @ self.root).T))
 
     def times(self, matrix: Array) -> Chain:
         """The chain that gives the columns times a matrix."""
@@ -87,15 +97,16 @@ def surface_of(rows: Block, y: Array, worth: float) -> Design:
     The rows are in random order, and each is `worth` so many independent ones.
     """
     (curves, unit), p = _bend(rows), rows.x.shape[1]
-    bent, ramped = curves(rows.x), np.unique(curves.source)
+    bent, ramp_of = curves(rows.x), curves.source[:-p]
+    ramped = np.unique(ramp_of)
     mean = np.average(bent, axis=0, weights=rows.w)
     # The ramps of a feature add up to its rank, whose deviation is 1 / sqrt(12).
-    ranks = (np.append(curves.source, np.full(p, -1))[:, None] == ramped) * (12**0.5 / _RAMPS)
+    ranks = (np.append(ramp_of, np.full(p, -1))[:, None] == ramped) * (12**0.5 / _RAMPS)
     inputs = np.hstack([ranks, np.diag(unit)[:, -p:]])
-    owner = np.append(np.searchsorted(ramped, curves.source), len(ramped) + np.arange(p))
-    centred, y, weight = bent[:ROWS] - mean, y[:ROWS], rows.w[:ROWS]
+    owner = np.append(np.searchsorted(ramped, ramp_of), len(ramped) + np.arange(p))
+    centred, y, weight = bent[:SCALE_ROWS] - mean, y[:SCALE_ROWS], rows.w[:SCALE_ROWS]
     # From equal scales, a sharp effect of one feature among many passes for noise.
-    share = _shares(centred * unit, np.append(curves.source, np.arange(p)), y, weight)
+    share = _shares(centred * unit, curves.source, y, weight)
     share = np.append(share[ramped], share) + _EVEN / p
     scales = learn_scales(
         inputs=centred @ inputs,
@@ -107,9 +118,10 @@ def surface_of(rows: Block, y: Array, worth: float) -> Design:
         worth=worth,
     )
     inputs = inputs * scales.inputs
-    points = bent[: 2 * ROWS] @ inputs
+    points = bent[: 2 * SCALE_ROWS] @ inputs
     count = min(_MOST_LANDMARKS, int(_LANDMARKS_PER_ROOT * math.sqrt(len(rows))), len(points))
     landmarks = points[covering_rows(points, np.eye(points.shape[1]), count)]
+    landmarks = _enough_of(landmarks, _NEGLIGIBLE * scales.noise)
     root = block_diag(prior_root(landmarks), np.diag(unit * scales.curves))
     return Design(bend=(curves,), inputs=inputs, landmarks=landmarks, root=root)
 
@@ -125,6 +137,12 @@ def rules_of(rows: Block, n: float, seed: int, *, refit: bool) -> Design:
     return Design(bend=(*chain, Affine(contrasts)), root=np.eye(logits.shape[1]))
 
 
+def _enough_of(landmarks: Array, tolerance: float) -> Array:
+    """The first landmarks, up to the last that adds so much variance to those before it."""
+    added = np.linalg.cholesky(landmark_kernel(landmarks)).diagonal() ** 2
+    return landmarks[: np.flatnonzero(added > tolerance).max(initial=0) + 1]
+
+
 def _shares(columns: Array, feature: Array, y: Array, weight: Array) -> Array:
     """Each feature's share in the variance of a rough sum of curves."""
     weighted = columns.T * (weight / weight.sum())
@@ -136,8 +154,17 @@ def _shares(columns: Array, feature: Array, y: Array, weight: Array) -> Array:
 
 
 def _bend(rows: Block) -> tuple[Curves, Array]:
-    """The ramps, and what brings each of their columns to its usual size."""
-    curves, share = ramps(rows.x, rows.w, _RAMPS), rows.w / rows.w.sum()
+    """The ramps and then the features, and what brings each of those columns to its usual size.
+
+    A feature is held within its range on these rows, so that a wild value cannot outvote the rest.
+    """
+    rising, share = ramps(rows.x, rows.w, _RAMPS), rows.w / rows.w.sum()
+    lines = np.quantile(rows.x, np.linspace(0, 1, rising.knots.shape[1]), axis=0).T
+    curves = Curves(
+        source=np.append(rising.source, np.arange(len(lines))),
+        knots=np.vstack([rising.knots, lines]),
+        values=np.vstack([rising.values, lines]),
+    )
     deviation = np.sqrt(share @ (rows.x - share @ rows.x) ** 2)
     unit = 1 / np.where(deviation > 1e-8 * deviation.max(), deviation, np.inf)
-    return curves, np.append(np.full(len(curves.source), _RAMP_SCALE), unit)
+    return curves, np.append(np.full(len(rising.source), _RAMP_SCALE), unit)

@@ -17,7 +17,7 @@ from sdrx.plugin import Array, Gaussian, minimize
 
 _GROUP_ROWS = 256
 #: The rows that the scales are learned on.
-ROWS = 2048
+SCALE_ROWS = 2048
 # The groups are formed again after each round, from the scales that it found.
 _ROUNDS, _STEPS = 2, 12
 # The variances of the logs of the scales: about their mean, and of that about its first guess.
@@ -32,6 +32,8 @@ class Scales:
 
     inputs: Array
     curves: Array
+    #: The variance of the noise, for that kernel.
+    noise: float
 
 
 def learn_scales(
@@ -55,8 +57,12 @@ def learn_scales(
     logs = np.append(np.log(start), guess[len(start) :])
     noise = weight.mean() / weight
 
-    def objective(groups: list[Array], logs: Array) -> tuple[float, Array]:
+    def parts(logs: Array) -> tuple[Array, Array, float, float]:
         reach, height, (size,), (deviation,) = np.split(np.exp(logs), np.cumsum(sizes)[:-1])
+        return reach, height, size, deviation
+
+    def objective(groups: list[Array], logs: Array) -> tuple[float, Array]:
+        reach, height, size, deviation = parts(logs)
         value, gradient = 0.0, np.zeros(len(logs))
         for rows in groups:
             u, bent = inputs[rows] * reach, curves[rows] * height[owner]
@@ -87,8 +93,8 @@ def learn_scales(
             max_step=3.0,
             negligible=1.0,
         ).point
-    reach, height, size, _ = np.split(np.exp(logs), np.cumsum(sizes)[:-1])
-    return Scales(inputs=reach, curves=height[owner] / size)
+    reach, height, size, deviation = parts(logs)
+    return Scales(inputs=reach, curves=height[owner] / size, noise=(deviation / size) ** 2)
 
 
 def _likelihood(covariance: Array, y: Array) -> tuple[float, Array]:

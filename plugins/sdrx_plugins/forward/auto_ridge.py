@@ -27,10 +27,10 @@ from sdrx.plugin import (
 )
 from sdrx_plugins.forward.auto_design import Design, curves_of, rules_of, surface_of, tiles
 from sdrx_plugins.forward.auto_logistic import Logistic
-from sdrx_plugins.forward.auto_rules import ROWS as RULE_ROWS
+from sdrx_plugins.forward.auto_rules import RULE_ROWS
 
 #: The rows in memory, which a design is learned on and a logistic fit starts from.
-ROWS = 2**13
+FITTED_ROWS = 2**13
 # The share of a sum of squares that rounding could account for, with a wide margin.
 _ROUNDING = 1e-11
 # Ridges to try, as multiples of the columns' total scatter.
@@ -68,7 +68,7 @@ class Ridge(Method):
     def fit(self, problem: Problem) -> Estimate:
         axes = self._axes(problem)
         if problem.response.n_classes:
-            slopes, outward = _logistic(problem, problem.sample(ROWS), axes)
+            slopes, outward = _logistic(problem, problem.sample(FITTED_ROWS), axes)
         else:
             slopes, outward = _least_squares(problem, axes)
         # The components are the principal axes of what is predicted.
@@ -90,8 +90,10 @@ class Ridge(Method):
             deviation = np.sqrt(y.covariance.diagonal())
             cross = y.cross[:, deviation > 0] / deviation[deviation > 0]
             return _Axes.of(design, problem.n, np.zeros(problem.p), problem.covariance, cross)
-        rows, standard = problem.sample(ROWS), problem.standard_y()
+        rows, standard = problem.sample(FITTED_ROWS), problem.standard_y()
         design = self._design(problem, rows, standard(rows.y))
+        if len(rows) >= problem.n_rows:
+            design = design.spanned_by(rows)
         products = functools.partial(_products, design, standard)
         # A logistic fit only takes its steps along the axes, so those of a sample will do.
         weight, *sums = products(rows) if problem.response.n_classes else problem.reduce(products)

@@ -9,7 +9,7 @@ import numpy as np
 from sdrx.plugin import Activation, Affine, Array, Block, Chain, Curves, Softmax
 
 #: The rows that the rules are learned on.
-ROWS = 2**15
+RULE_ROWS = 2**15
 _TREES, _DEPTH = 30, 5
 # A feature is cut into bins of about so many rows, and into a number of bins between these.
 _BIN_ROWS, _FEWEST_BINS, _MOST_BINS = 4, 32, 256
