@@ -1,6 +1,6 @@
 """`auto` beside LightGBM, a linear model and `mave` on tables, and beside `pls` on fields.
 
-SDRX_TABLES may name a folder of further tables, as CSV files whose response is the column `y`.
+SDRX_TABLES may list folders, as PATH does, of CSV files whose response is the column `y`.
 Each score is the mean over some random quarters that were held out. The error is the standard error
 of the gap between `auto` and the better of LightGBM and the linear model.
 """
@@ -26,7 +26,7 @@ from tests.reference import fields
 
 def tables():
     """Each table's name, x and y. Classes are strings."""
-    if folder := os.environ.get("SDRX_TABLES"):
+    for folder in filter(None, os.environ.get("SDRX_TABLES", "").split(os.pathsep)):
         for path in sorted(Path(folder).glob("*.csv*")):
             if "y" in (frame := pd.read_csv(path)):
                 yield path.name.split(".")[0], frame.drop(columns="y"), frame["y"].to_numpy()
@@ -87,12 +87,25 @@ def compare(name, x, y, lightgbm, seeds):
     row(name, len(y), measure, *scores, error, seconds, seconds / tree_seconds)
 
 
+def coin_flips(n, p, draws):
+    """The log loss on new flips: of `auto`, and of the training rows' base rate."""
+    losses = []
+    for random in map(np.random.default_rng, range(draws)):
+        x, new, y = random.normal(size=(n, p)), random.normal(size=(500, p)), random.random(n) < 0.5
+        found = sdrx.fit(x, y).predict_proba(new).values
+        losses.append([-np.log(found).mean(), -np.log([y.mean(), 1 - y.mean()]).mean()])
+    return np.mean(losses, axis=0)
+
+
 def main(most_seeds=10):
     lightgbm = peer("lightgbm")
     columns = "auto", "LightGBM", "linear", "mave", "error", "auto's seconds", "in LightGBM fits"
     table("Tables", "table", "rows", "score", *columns)
     for name, x, y in tables():
         compare(name, x, y, lightgbm, min(most_seeds, 10 if len(y) < 2000 else 2))
+    table("Log loss on coin flips, where 0.693 is the least", "size", "auto", "base rate")
+    for n, p in (30, 5), (60, 200):
+        row(f"{n} x {p}", *coin_flips(n, p, most_seeds**2))
     table("Held-out R^2 on real fields", "field", "auto", "pls")
     for name, source in (fields.TUNED_ON | fields.FRESH).items():
         row(name, *fields.skills(fields.load(*source), ["auto", "pls"], 0.5, min(most_seeds, 5)))

@@ -14,7 +14,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import sdrx
 from sdrx.plugin import run
-from sdrx_plugins.forward import auto, auto_kernel, auto_ridge, auto_rules
+from sdrx_plugins.forward import auto, auto_design, auto_kernel, auto_ridge, auto_rules
 from sdrx_plugins.forward.auto_race import Race
 from tests.support import Counted
 
@@ -141,7 +141,7 @@ def test_the_linear_candidate_agrees_with_scikit_learn():
 @pytest.mark.parametrize("classes", [False, True])
 def test_large_chunked_data_is_chosen_on_a_sample_and_fitted_on_every_row(monkeypatch, classes):
     monkeypatch.setattr(auto, "_ROWS", 200)
-    monkeypatch.setattr(auto_ridge, "ROWS", 1000)
+    monkeypatch.setattr(auto_ridge, "FITTED_ROWS", 1000)
     x = xr.DataArray(normal(40_000, 4), dims=["case", "feature"])
     y = x.sum("feature") + 2 * normal(40_000, seed=1)
     model = sdrx.fit(x.chunk(case=9000), y > 0 if classes else y, among=["linear", "pls", "curves"])
@@ -218,7 +218,7 @@ def test_classes_that_all_but_separate_get_bold_probabilities():
 
 @pytest.mark.parametrize("rare", [False, True])
 def test_one_pass_takes_a_logistic_fit_from_a_sample_to_every_row(monkeypatch, rare):
-    monkeypatch.setattr(auto_ridge, "ROWS", 1000)
+    monkeypatch.setattr(auto_ridge, "FITTED_ROWS", 1000)
     x = normal(60_000, 4)
     logits = x[:, :3] * [2, 1, 1] - [0, 0, 7 * rare]
     y = (logits + np.random.default_rng(1).gumbel(size=logits.shape)).argmax(axis=1)
@@ -322,7 +322,7 @@ def test_sharp_rules_are_predicted_as_well_as_by_boosted_trees_and_saved(tmp_pat
 
 def test_rules_from_a_sample_are_refitted_to_every_row(monkeypatch):
     monkeypatch.setattr(auto_ridge, "RULE_ROWS", 300)
-    monkeypatch.setattr(auto_ridge, "ROWS", 300)
+    monkeypatch.setattr(auto_ridge, "FITTED_ROWS", 300)
     (x, y), (new, truth) = boxes(4000, 0), boxes(4000, 2)
     few, every = (sdrx.fit(x[:n], y[:n], among="rules").predict_proba(new) for n in (300, None))
     assert log_loss(truth, every) < 0.9 * log_loss(truth, few)
@@ -369,3 +369,32 @@ def test_one_wild_sample_costs_little_where_classes_separate():
     model = sdrx.fit(x, np.arange(30) % 2, classes=True, among="linear", blocks=False)
     clear, wild = model.predict_proba(np.array([[0.0, 0, 0], [100, 100, 100]])).values[:, 0]
     assert clear > 0.97 and wild > 0.1 / 30
+
+
+@pytest.mark.parametrize("among", ["curves", "surface"])
+def test_a_wild_value_does_not_outvote_the_other_features(among):
+    x = normal(120, 3)
+    model = sdrx.fit(x, 3 * x[:, 0] + x[:, 1] > 0, among=among)
+    wild, edge = model.predict_proba(np.array([[-2, 50, 0], [-2, x[:, 1].max(), 0]])).values[:, 1]
+    assert wild == pytest.approx(edge) and wild < 0.1
+
+
+def test_a_rival_leaves_when_the_rows_to_come_cannot_close_its_gap():
+    loss, luck = normal(400) ** 2, normal(400, seed=1)
+    losses = {"simple": loss, "rich": loss + 0.07 + luck - luck.mean()}
+    for planned, running in ((2000, ["simple", "rich"]), (500, ["simple"])):
+        race = Race(inflation=1.0, negligible=0.0, planned=planned)
+        race.add_fold(losses, np.ones(400))
+        assert race.running == running
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "shape"),
+    [(auto_design.Design, "spanned_by", (40, 12)), (auto_design, "_enough_of", (400, 2))],
+)
+def test_a_surface_with_fewer_coefficients_predicts_the_same(monkeypatch, owner, name, shape):
+    x, new = normal(*shape), normal(200, shape[1], seed=2)
+    y = np.sin(x[:, 0] + x[:, 1]) + 0.3 * normal(len(x), seed=1)
+    short = sdrx.fit(x, y, among="surface").predict(new)
+    monkeypatch.setattr(owner, name, lambda whole, _: whole)
+    assert 0 < (short - sdrx.fit(x, y, among="surface").predict(new)).std() < 0.01

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,11 +27,13 @@ from sdrx.plugin import (
     iterations,
 )
 from sdrx_plugins.forward.auto_candidates import (
-    LINEAR_NAMES,
     MOST_COMPONENTS,
     NAMES,
+    WITH_DIRECTIONS,
     Candidate,
     candidates,
+    is_sparse,
+    kind_of,
     one_number,
 )
 from sdrx_plugins.forward.auto_chosen import (
@@ -42,14 +45,16 @@ from sdrx_plugins.forward.auto_chosen import (
     selection,
 )
 from sdrx_plugins.forward.auto_losses import LogLosses, SquaredErrors
-from sdrx_plugins.forward.auto_race import Race
-from sdrx_plugins.forward.auto_ridge import ROWS as FITTED_ROWS
+from sdrx_plugins.forward.auto_race import FEW_ROWS, Race
+from sdrx_plugins.forward.auto_ridge import FITTED_ROWS
 
 _FOLDS = 5
 # The rows that the candidates are compared on. So many held-out rows then settle it.
 _ROWS, _ENOUGH = 2**12, 2400
-# One lucky row can save this much log loss in all. And mean squares this small are rounding.
-_LUCK, _ROUNDING = 3.0, 1e-6
+# One lucky row can save this much log loss in all.
+_LUCK = 3.0
+# Mean squares this small are rounding.
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +91,7 @@ class Auto(Method):
 
     def with_directions(self) -> Auto | None:
         """The choice among only those candidates whose scores are linear in x."""
-        names = [name for name in self.among or NAMES if name in LINEAR_NAMES]
+        names = [name for name in self.among or NAMES if name in WITH_DIRECTIONS]
         return replace(self, among=names) if names else None
 
     def fit(self, problem: Problem) -> Estimate:
@@ -94,7 +99,7 @@ class Auto(Method):
         size = max(FeaturePool.size(problem), _ROWS)
         # One read draws the rows for the selection, the race and the start of the last fit.
         sample = problem.sample(max(size, FITTED_ROWS))
-        sparse = [name for name in names if name.startswith("sparse")]
+        sparse = [name for name in names if is_sparse(name)]
         if sparse:
             pool = FeaturePool.of(problem, sample[:size])
             features = selection(pool)
@@ -102,8 +107,9 @@ class Auto(Method):
             if len(sparse) < len(names) and 2 * len(features) > problem.n_features:
                 features = features[:0]
         rivals = candidates(problem, names, len(features))
-        if not rivals and names[0] in sparse and not len(features):
-            rivals = candidates(problem, [name.split()[-1] for name in names], 0)
+        if not rivals and not len(features):
+            # With nothing selected, the twins on all the features stand in.
+            rivals = candidates(problem, [kind_of(name) for name in names], 0)
         if not rivals:
             raise InputError(
                 f"None of {list(names)} suits {problem.n_features} features, {problem.n_rows} "
@@ -133,24 +139,31 @@ def _race(
     problem: Problem, rivals: list[Candidate], rows: Block, pool: FeaturePool | None
 ) -> Race[Candidate] | None:
     """The rivals' held-out losses, or None if the rows are too few to hold any out."""
-    inflation, luck = max(1.0, len(rows) / problem.n), _LUCK / problem.n
-    if problem.response.n_classes:
-        handicaps = {rival: luck * rival.liberties for rival in rivals}
-        race = Race(inflation=inflation, negligible=_ROUNDING, handicaps=handicaps, running=rivals)
+    inflation = max(1.0, len(rows) / problem.n)
+    splits = problem.splits(rows, _FOLDS)
+    held_out = np.cumsum([test.sum() for _, test in splits])
+    splits = splits[: np.searchsorted(held_out, _ENOUGH * inflation) + 1]
+    planned = sum(test.sum() for _, test in splits)
+    race = Race(running=rivals, inflation=inflation, planned=planned, negligible=_ROUNDING)
+    luck = _LUCK / problem.n
+    if classes := problem.response.n_classes:
+        # With more classes, a needless liberty is taken in more logits, and so it pays less often.
+        race.handicaps = {rival: luck * rival.liberties / (classes - 1) for rival in rivals}
     else:
         # A log likelihood is n / 2 times the log of a mean square.
-        race = Race(inflation=inflation, negligible=_ROUNDING, chance=2 * luck, running=rivals)
-    judge = _judge(problem)
-    few = None
-    for train, test in iterations(problem.splits(rows, _FOLDS), "fold"):
+        race.chance = 2 * luck
+    judge, selected = _judge(problem), None
+    for train, test in iterations(splits, "fold"):
         sparse = [rival.sparse for rival in race.running]
         # Once only sparse rivals are left, a selection that saw these rows favours none of them.
-        if pool is not None and any(sparse) and (few is None or not all(sparse)):
-            few = pool.with_features(rows, selection(pool.only(rows[train])))
-        of_all, of_few = (problem.untied(own, train) for own in (rows, few or rows))
-        if losses := _fold(judge, race, of_all, of_few, train, test):
+        if pool is not None and any(sparse) and (selected is None or not all(sparse)):
+            selected = pool.with_features(rows, selection(pool.only(rows[train])))
+        of_all, of_selected = (problem.untied(own, train) for own in (rows, selected or rows))
+        if losses := _fold(judge, race, of_all, of_selected, train, test):
             race.add_fold(losses, rows.w[test])
-        if len(race.running) == 1 or len(race.weight) >= _ENOUGH * race.inflation:
+        if losses and len(race.weight) >= FEW_ROWS:
+            race.running = [own for own in race.running if not _outdone(own, losses, race.weight)]
+        if len(race.running) == 1:
             break
     return race if race.losses else None
 
@@ -163,26 +176,33 @@ def _fold(
     judge: LogLosses | SquaredErrors,
     race: Race[Candidate],
     rows: Block,
-    few: Block,
+    selected: Block,
     train: Array,
     test: Array,
 ) -> dict[Candidate, Array]:
-    """The losses of each rival that can be fitted. `few` is the rows with the selected features."""
+    """The losses of each rival that can be fitted. `selected` is the rows with those features."""
     problem, losses = judge.problem, dict[Candidate, Array]()
+    trials: dict[Candidate, Trial] = {}
     for rival in race.running:
-        if not race.losses and _past_its_best(rival, losses, rows.w[test]):
+        # The first fold adds components until one does not help.
+        fewer = [other for other in losses if other.name == rival.name]
+        if not race.losses and fewer and _outdone(fewer[-1], losses, rows.w[test]):
             continue
-        own = few if rival.sparse and few.x.size else rows
+        # If this fold selected nothing, a sparse rival is its twin, and one fit serves both.
+        model = rival if selected.x.size else rival.on_all_features()
+        own = selected if model.sparse else rows
         with contextlib.suppress(InputError):
-            trial = rival.or_linear(problem, own.x.shape[1]).fit(problem, own[train])
-            losses[rival] = judge.with_fold(rival, trial, own[train], own[test])
+            if model not in trials:
+                trials[model] = model.or_linear(problem, own.x.shape[1]).fit(problem, own[train])
+            losses[rival] = judge.with_fold(rival, trials[model], own[train], own[test])
     return losses
 
 
-def _past_its_best(rival: Candidate, losses: dict[Candidate, Array], weight: Array) -> bool:
-    """Whether the last component that was added to this kind of model did not help."""
-    fewer = [float(weight @ own) for other, own in losses.items() if other.name == rival.name]
-    return len(fewer) > 1 and fewer[-1] >= fewer[-2]
+def _outdone(rival: Candidate, losses: dict[Candidate, Array], weight: Array) -> bool:
+    """Whether the same model with fewer components has done as well. Those come first."""
+    before = itertools.takewhile(lambda other: other != rival, losses)
+    gains = (weight @ (losses[own] - losses[rival]) for own in before if own.name == rival.name)
+    return any(gain <= 0 for gain in gains)
 
 
 def _first_that_fits(

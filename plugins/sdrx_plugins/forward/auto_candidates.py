@@ -27,7 +27,7 @@ NAMES = (
     "rules",
 )
 #: Those whose scores are linear in x.
-LINEAR_NAMES = NAMES[:5]
+WITH_DIRECTIONS = NAMES[: NAMES.index("mave") + 1]
 # Past so many columns or responses, or under so many rows, only linear models are tried.
 _MOST_COLUMNS, _MOST_RESPONSES, _FEWEST_ROWS = 200, 32, 20
 
@@ -44,17 +44,24 @@ class Candidate:
 
     @property
     def sparse(self) -> bool:
-        """Whether it is fitted to the selected features alone."""
-        return self.name.startswith("sparse")
+        return is_sparse(self.name)
 
     @property
     def kind(self) -> str:
-        return self.name.split()[-1]
+        return kind_of(self.name)
+
+    @property
+    def bends(self) -> bool:
+        """Whether its predictions, or its logits, may be other than linear in x."""
+        return self.kind not in ("linear", "pls")
 
     @property
     def liberties(self) -> int:
         """Of selecting features and of bending, how many it takes. Each is a chance to be lucky."""
-        return self.sparse + (self.kind not in ("linear", "pls"))
+        return self.sparse + self.bends
+
+    def on_all_features(self) -> Candidate:
+        return replace(self, name=self.kind)
 
     def fit(
         self, problem: Problem, rows: Block | None = None, features: Array | None = None
@@ -77,7 +84,7 @@ class Candidate:
         if self.kind == "rules" and not problem.response.n_classes:
             return False
         large = columns > _MOST_COLUMNS or problem.response.size > _MOST_RESPONSES
-        return self.kind in ("linear", "pls") or not (large or problem.n_rows < _FEWEST_ROWS)
+        return not (self.bends and (large or problem.n_rows < _FEWEST_ROWS))
 
     def or_linear(self, problem: Problem, columns: int) -> Candidate:
         """Itself, unless a fold or a resample has selected too many features for it."""
@@ -95,6 +102,16 @@ class Candidate:
         return Trial(scores=scores, n_components=count, predictor=found.predictor, selected=None)
 
 
+def is_sparse(name: str) -> bool:
+    """Whether that candidate is fitted to the selected features alone."""
+    return name != kind_of(name)
+
+
+def kind_of(name: str) -> str:
+    """The name of that candidate's twin on all the features, or else its own."""
+    return name.removeprefix("sparse ")
+
+
 def one_number(problem: Problem) -> bool:
     """Whether y is a single numeric response."""
     return problem.response.size == 1 and not problem.response.n_classes
@@ -107,7 +124,7 @@ def candidates(problem: Problem, names: Sequence[str], selected: int) -> list[Ca
         candidate = Candidate(name=name, count=asked)
         columns = selected if candidate.sparse else problem.p
         # Curves are of single features, which principal scores cannot give back.
-        bends_scores = name not in LINEAR_NAMES and problem.mixes_features
+        bends_scores = name not in WITH_DIRECTIONS and problem.mixes_features
         if not columns or bends_scores or not candidate.suits(problem, columns):
             continue
         if name == "pls" and problem.response.n_classes and problem.auto and "linear" in names:

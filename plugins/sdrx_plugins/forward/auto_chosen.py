@@ -26,7 +26,7 @@ from sdrx.plugin import (
     run,
     select_features,
 )
-from sdrx_plugins.forward.auto_candidates import LINEAR_NAMES, Candidate
+from sdrx_plugins.forward.auto_candidates import WITH_DIRECTIONS, Candidate
 from sdrx_plugins.forward.auto_ridge import Ridge
 
 TRAITS = Traits(
@@ -46,7 +46,7 @@ class Chosen(Method):
 
     @property
     def traits(self) -> Traits:
-        return replace(TRAITS, linear=self.candidate.name in LINEAR_NAMES or None)
+        return replace(TRAITS, linear=self.candidate.name in WITH_DIRECTIONS or None)
 
     def needs(self, response: Response) -> Sequence[Need[Any]]:
         return [Responses()]

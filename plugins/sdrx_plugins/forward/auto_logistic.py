@@ -148,7 +148,8 @@ def _with_likeliest_ridge(rows: _Labelled) -> tuple[Array, float, float]:
     for _ in range(_ROUNDS):
         slopes = rows.descend(slopes, ridge, steps=25)
         settled = rows.degrees_of_freedom(slopes, ridge)
-        wanted = (classes - 1) * settled / ((slopes[:-1] ** 2).sum() + 1e-300)
+        # One more slope is counted, so that evidence as faint as chance gives is not believed.
+        wanted = ((classes - 1) * settled + 1) / ((slopes[:-1] ** 2).sum() + 1e-300)
         if abs(np.log(wanted / ridge + 1e-300)) < 0.2:
             break
         ridge = float(np.clip(wanted, ridge / 10, ridge * 10))

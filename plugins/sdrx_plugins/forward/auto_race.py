@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -15,9 +16,11 @@ Rival = TypeVar("Rival", bound=Hashable)
 # A rival ties with the best if its loss is within a standard error. As a share of the best loss,
 # that margin is kept between these: a gain may be certain and still not worth a harder model.
 _LEAST_MARGIN, _MOST_MARGIN = 0.005, 0.015
+#: Fewer held-out rows than this miss the rare large losses.
+FEW_ROWS = 100
 # A rival is dropped when it is behind by so many standard errors, and by one more for each time
-# that the held-out rows go into this number: a few rows miss the rare large losses.
-_CLEAR, _FEW_ROWS = 2.0, 100
+# that the held-out rows go into `FEW_ROWS`.
+_CLEAR = 2.0
 
 
 @dataclass(kw_only=True)
@@ -26,6 +29,8 @@ class Race(Generic[Rival]):
 
     #: How many rows are worth one independent row.
     inflation: float
+    #: How many rows will have been held out by the last fold.
+    planned: float = math.inf
     #: A difference in loss that never counts.
     negligible: float
     #: The share of the best loss that luck could save. It widens the margin if the rows are few.
@@ -47,7 +52,9 @@ class Race(Generic[Rival]):
         choice = self.choice
         simpler = self.running[: self.running.index(choice)]
         least = self._margin(choice, 0.0)
-        clear = _CLEAR + _FEW_ROWS / len(self.weight)
+        # Only the rows that are still to come can change a gap.
+        to_come = 1 - len(self.weight) / self.planned
+        clear = (_CLEAR + FEW_ROWS / len(self.weight)) * math.sqrt(to_come)
 
         def in_reach(rival: Rival) -> bool:
             excess, error = self._behind(rival, choice)
