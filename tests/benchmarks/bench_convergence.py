@@ -2,9 +2,9 @@
 
 The error is the sine of the largest angle to the true subspace, as a root mean square over draws.
 A hundred times the rows should make it ten times smaller. The last five methods assume the
-linearity condition, and `lad` and `graphical` a constant covariance too, so skewed predictors leave
-them off the subspace. The spread between draws tells that bias from a limit on the rows that a
-method uses, since only such a limit stops the spread from falling.
+linearity condition, so with two directions of skewed predictors they stay off the subspace. The
+spread between draws tells that bias from a limit on the rows that a method uses, since only such a
+limit stops the spread from falling.
 """
 
 import itertools

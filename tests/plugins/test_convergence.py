@@ -49,20 +49,16 @@ def test_noise_has_nothing_to_finish():
 
 
 @pytest.mark.parametrize(
-    ("options", "reads"),
-    [
-        ({"method": "gkdr"}, 4),
-        ({"method": "dcov"}, 4),
-        ({"method": "contour", "variant": "general"}, 4),
-    ],
+    "options", [{"method": "gkdr"}, {"method": "dcov"}, {"method": "contour", "variant": "general"}]
 )
-def test_chunks_are_finished_in_few_reads(options, reads, out_of_core, monkeypatch):
+def test_chunks_are_finished_in_few_reads(options, out_of_core, monkeypatch):
+    monkeypatch.setattr("sdrx.plugin.finishing.CACHE_VALUES", 0)
     keep_few_rows(monkeypatch, 500, sample=3000)
     monkeypatch.setattr(contour_general, "ROWS", 300)
     x, y, truth = draw("wave", "exponential", 20_000, 0)
     counted = Counted(x)
     model = sdrx.fit(counted.chunked((7000, 6)), y, n_components=1, **options)
-    assert "finished" in model.summary() and counted.reads <= reads
+    assert "finished" in model.summary() and counted.reads <= 3
     assert sdrx.subspace_distance(model, truth) < 0.015
 
 

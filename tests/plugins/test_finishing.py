@@ -96,12 +96,13 @@ def test_a_rare_class_is_not_taken_for_detail():
 
 
 def test_rare_rows_join_the_sample_in_one_read_whatever_the_chunks(out_of_core, monkeypatch):
+    monkeypatch.setattr("sdrx.plugin.finishing.CACHE_VALUES", 0)
     keep_few_rows(monkeypatch, 8000)
     x, noise = skewed(80_000, p=4)
     y = np.maximum(x[:, 0] + 0.5 * noise - 4, 0)
     counted = Counted(x)
     chunked = sdrx.fit(counted.chunked((30_000, 4)), y, method="mave", n_components=1)
-    assert counted.reads <= 4 and chunked.details.full_rounds == 2
+    assert counted.reads <= 3 and chunked.details.full_rounds == 2
     assert error(chunked.basis.values, np.eye(4, 1)) < 0.06
     assert sdrx.subspace_distance(chunked, sdrx.fit(x, y, method="mave", n_components=1)) < 0.01
 
