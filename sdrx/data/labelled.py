@@ -246,7 +246,7 @@ def masked_as_nan(data: Any) -> Array:
 
 def _of_xarray(name: Hashable, variable: xr.Variable, role: str) -> Variable:
     large = variable.nbytes > _PIECE_BYTES / 4 and variable.dtype.kind != "O"
-    data = variable if large and variable.chunks is None and _in_file(variable) else variable.data
+    data = variable if large and variable.chunks is None and in_file(variable) else variable.data
     found = _variable(name, data, variable.dims, role, variable.attrs)
     if not (variable.attrs or variable.encoding):
         return found
@@ -254,7 +254,7 @@ def _of_xarray(name: Hashable, variable: xr.Variable, role: str) -> Variable:
     return replace(found, validity=validity, step=packing_step(variable))
 
 
-def _in_file(variable: xr.Variable) -> bool:
+def in_file(variable: xr.Variable) -> bool:
     """Whether each look at a value reads it anew, as opposed to seeing one array in memory."""
     corner = (slice(1),) * variable.ndim
     first, second = (without_units(variable[corner].data, {})[0] for _ in range(2))

@@ -14,14 +14,16 @@ import pandas as pd
 
 from sdrx import engine
 from sdrx.data.groups import XARRAY, Membership, axes_of, in_order_of, predictors_in
+from sdrx.data.labelled import in_file
 from sdrx.data.layout import Layout
 from sdrx.data.lookup import keys
 from sdrx.data.sheets import GroupSheet, taken
 from sdrx.engine import many
 from sdrx.numerics import Array
 
-# Chunks are read together up to this many numbers.
-_SLAB_VALUES = 2**24
+# Chunks are read together up to this many numbers. Data in memory is only viewed, so it is taken in
+# slabs so many times as large: the threads wait for each other at the end of each.
+_SLAB_VALUES, _VIEWED = 2**24, 8
 # A part with more numbers than this keeps the cores busy itself.
 _SMALL_VALUES = 2**21
 # A slab is held about so many times over while it is read and fitted.
@@ -147,14 +149,16 @@ class Parts:
 
     def _windows(self, merge: bool) -> list[engine.Window]:
         """Boxes of the grid that are read at once: whole chunks, if memory allows."""
-        variables = [v for value in self.split.values() for v in _variables(value) if v.chunks]
-        chunks = max(variables, key=lambda v: v.size).chunksizes if variables else {}
+        arrays = [own for value in self.split.values() for own in _variables(value)]
+        chunked = [own for own in arrays if own.chunks]
+        chunks = max(chunked, key=lambda own: own.size).chunksizes if chunked else {}
         by_cell = {dim: (1,) * self._sizes[dim] for dim in self.whole}
         by_chunk = {dim: chunks.get(dim, (self._sizes[dim],)) for dim in self.whole}
         units, per_cell = by_chunk if chunks else by_cell, max(1, self._per_cell)
         values = per_cell * math.prod(map(max, units.values()))
         if engine.fits_in_memory(_COPIES * values):
-            together = _SLAB_VALUES // values if merge else 1
+            is_read = bool(chunks) or any(in_file(own.variable) for own in arrays)
+            together = _SLAB_VALUES * (1 if is_read else _VIEWED) // values if merge else 1
         else:
             # Chunks span more groups than can be held, so each is read for several boxes.
             while values > per_cell and not engine.fits_in_memory(_COPIES * values):

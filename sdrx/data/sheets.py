@@ -43,24 +43,18 @@ class GroupSheet:
             number, inputs = np.array(self.numbers.flat[position]), self.part(position)
             yield replace(self, dims=(), numbers=number, wanted=np.zeros(1, np.intp), inputs=inputs)
 
-    def side_by_side(self, arrays: Sequence[Array], sample_axes: int) -> Array:
-        """(groups, rows, columns), from arrays with the box's axes, the samples' and then others.
+    def as_columns(self, arrays: Sequence[Array], sample_axes: int) -> list[Array]:
+        """Arrays with the box's axes, the samples' and others, each as (groups, columns, rows).
 
-        An axis of length 1 is shared, and so is the result's first if all of the box's are.
+        An axis of length 1 is shared, and so is the results' first if all of the box's are.
         """
         outer = len(self.dims) + sample_axes
         shape = np.broadcast_shapes(*(array.shape[:outer] for array in arrays))
         box, samples = shape[: len(self.dims)], shape[len(self.dims) :]
         box = self.numbers.shape if math.prod(box) > 1 else box
-        columns = [
-            np.broadcast_to(array, (*box, *samples, *array.shape[outer:])).reshape(
-                math.prod(box), math.prod(samples), math.prod(array.shape[outer:])
-            )
-            for array in arrays
-        ]
-        if len(columns) == 1:
-            return columns[0]
-        return np.concatenate([own.mT for own in columns], axis=1).mT
+        whole = (np.broadcast_to(own, (*box, *samples, *own.shape[outer:])) for own in arrays)
+        shape = math.prod(box), math.prod(samples)
+        return [own.reshape(*shape, math.prod(own.shape[outer:])).mT for own in whole]
 
 
 def taken(

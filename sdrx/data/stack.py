@@ -6,12 +6,15 @@ import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from sdrx.numerics import Array
 from sdrx.numerics.stacks import picked, tiled
+
+#: Where each run of rows starts, and where the last ends.
+Bounds: TypeAlias = tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -20,17 +23,8 @@ class Side:
 
     mean: Array
     covariance: Array
-    #: (sets, runs, columns + 1, columns + 1): for each run of rows, the sums of the products of
-    #: the centred columns and a last one of ones.
-    products: Array
     #: (sets, 3, columns): the extremes of the centred values, and their products at a lag of 1.
     glance: Array
-
-    @classmethod
-    def of(cls, products: Array, *, mean: Array, glance: Array) -> Side:
-        total = products.sum(axis=1)
-        covariance = total[:, :-1, :-1] / total[:, -1:, -1:]
-        return cls(mean=mean, covariance=covariance, products=products, glance=glance)
 
     def __getitem__(self, sets: Array) -> Side:
         return Side(**{own.name: picked(getattr(self, own.name), sets) for own in fields(self)})
@@ -42,14 +36,12 @@ class Stack:
 
     x: Side
     y: Side
-    #: (sets, runs, features, responses): for each run of rows, the products of centred x and y.
-    crossed: Array
+    #: (sets, features, responses): the covariance of x with y.
+    cross: Array
     #: (sets, responses, rows): y as it was given, but infinite on rows that are not used.
     observed: Array
     #: (sets,): how many rows are used.
     rows: Array
-    #: Where each run of rows starts, and where the last ends.
-    bounds: tuple[int, ...]
     #: (columns + 1, rows) for each set: x or y about the mean of all the rows, and then ones.
     _x_rows: Array
     _y_rows: Array
@@ -59,18 +51,17 @@ class Stack:
     _used: Array | None = None
 
     @classmethod
-    def of(cls, x: Array, y: Array, *, bounds: tuple[int, ...]) -> Stack:
-        """From (sets, columns, rows) of any numbers."""
+    def of(cls, x: list[Array], y: Array) -> Stack:
+        """From y and the variables of x, each as (sets, columns, rows) of any numbers."""
         observed = np.ascontiguousarray(y, np.float64)
-        y_rows, of_y, _ = _centred(observed, bounds)
-        x_rows, of_x, crossed = _centred(x, bounds, y_rows[:, :-1])
+        y_rows, of_y, _ = _centred([observed])
+        x_rows, of_x, cross = _centred(x, y_rows[:, :-1])
         return cls(
             x=of_x,
             y=of_y,
-            crossed=crossed,
+            cross=cross,
             observed=observed,
             rows=np.full(len(y), y.shape[-1]),
-            bounds=bounds,
             _x_rows=x_rows,
             _y_rows=y_rows,
             _sets=np.arange(len(y)),
@@ -80,23 +71,15 @@ class Stack:
         """The rows of a (sets, rows) mask, from their `sums`. x stays about this stack's mean."""
         p, rows = self.features, sums[:, -1, -1]
         mean = sums[:, -1, :-1] / rows[:, None]
-        products = sums[:, None].copy()
-        products[:, 0, :-1, :-1] -= sums[:, :-1, -1:] * mean[:, None]
-        products[..., -1, :-1] = products[..., :-1, -1] = 0
-
-        def side(columns: Array, origin: Array | float) -> Side:
-            with_ones = np.append(columns, -1)
-            own = products[..., with_ones[:, None], with_ones]
-            return Side.of(own, mean=origin + mean[:, columns], glance=np.empty((1, 3, 0)))
-
+        covariance = sums[:, :-1, :-1] / rows[:, None, None] - mean[..., None] * mean[:, None]
+        unseen = np.empty((1, 3, 0))
         return replace(
             self,
-            x=side(np.arange(p), 0.0),
-            y=side(np.arange(p, mean.shape[1]), self.y.mean),
-            crossed=products[..., :p, p:-1],
+            x=Side(mean=mean[:, :p], covariance=covariance[:, :p, :p], glance=unseen),
+            y=Side(mean=self.y.mean + mean[:, p:], covariance=covariance[:, p:, p:], glance=unseen),
+            cross=covariance[:, :p, p:],
             observed=np.where(used[:, None], self.observed, np.inf),
             rows=rows.astype(np.intp),
-            bounds=(0, self.length),
             _used=used[:, None],
         )
 
@@ -107,31 +90,49 @@ class Stack:
         """Some ascending sets."""
         if len(sets) == len(self):
             return self
-        names = "crossed", "observed", "rows", "_sets", "_used"
+        names = "cross", "observed", "rows", "_sets", "_used"
         own: Any = {k: picked(v, sets) for k in names if (v := getattr(self, k)) is not None}
         return replace(self, x=self.x[sets], y=self.y[sets], **own)
 
     @property
     def length(self) -> int:
         """The number of rows, used or not."""
-        return self.bounds[-1]
+        return int(self._x_rows.shape[-1])
 
     @property
     def features(self) -> int:
-        return int(self.crossed.shape[2])
+        return int(self.cross.shape[1])
 
-    @functools.cached_property
-    def cross(self) -> Array:
-        """The covariance of x with y."""
-        return np.asarray(self.crossed.sum(axis=1) / self.rows[:, None, None])
+    def total(self) -> Array:
+        """(sets, features + 1, features + 1): the sums of products of centred x and then ones."""
+        # Sets that share x also have the same rows.
+        covariance = self.x.covariance
+        found = np.pad(covariance, ((0, 0), (0, 1), (0, 1)))
+        found[:, -1, -1] = 1
+        return np.asarray(found * self.rows[: len(covariance), None, None])
 
-    def sums(self) -> Array:
+    def sums_of_x(self, bounds: Bounds) -> Array:
+        """(sets, runs, features + 1, features + 1): as `total`, for each run of rows."""
+
+        def products(sets: Array) -> tuple[Array]:
+            return (_by_runs(self.x_of(sets), self.x_of(sets, ones=True), bounds),)
+
+        (found,) = tiled(products, len(self.x.mean), self._x_rows[0].size)
+        found = np.concatenate([found, np.empty(found[:, :, :1].shape)], axis=2)
+        found[..., -1, :-1], found[..., -1, -1] = found[..., :-1, -1], np.diff(bounds)
+        return found
+
+    def sums(self, bounds: Bounds) -> Array:
         """(sets, runs, columns, columns): each run's products of centred x and y, and then ones."""
-        p, x = self.features, self.x.products
-        size = p + self.y.products.shape[-1]
-        found = np.empty((*self.crossed.shape[:2], size, size))
-        found[..., :p, :p], found[..., p:, p:] = x[..., :p, :p], self.y.products
-        found[..., :p, p:-1], found[..., :p, -1] = self.crossed, x[..., :p, -1]
+
+        def with_y(sets: Array) -> tuple[Array, Array]:
+            y = picked(self._y_rows, self._sets[sets])
+            return _by_runs(self.x_of(sets), y[:, :-1], bounds), _by_runs(y, y, bounds)
+
+        p, x, (crossed, y) = self.features, self.sums_of_x(bounds), self.tiled(with_y)
+        found = np.empty((*y.shape[:2], p + y.shape[-1], p + y.shape[-1]))
+        found[..., :p, :p], found[..., p:, p:] = x[..., :p, :p], y
+        found[..., :p, p:-1], found[..., :p, -1] = crossed, x[..., :p, -1]
         found[..., p:, :p] = found[..., :p, p:].mT
         return found
 
@@ -172,35 +173,37 @@ class Stack:
         return tiled(function, len(self), self._x_rows[0].size)
 
 
-def runs_of(values: Array, bounds: tuple[int, ...]) -> list[Array]:
+def runs_of(values: Array, bounds: Bounds) -> list[Array]:
     """Views of the runs along the last axis."""
     return [values[..., start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
-def _centred(
-    values: Array, bounds: tuple[int, ...], other: Array | None = None
-) -> tuple[Array, Side, Array]:
-    """The centred rows, all that is measured on them, and each run's products with `other` rows."""
-    count, columns, length = values.shape
+def _by_runs(a: Array, b: Array, bounds: Bounds) -> Array:
+    """(sets, runs, columns of a, columns of b): their products on each run of rows."""
+    runs = zip(runs_of(a, bounds), runs_of(b, bounds), strict=True)
+    return np.stack([left @ right.mT for left, right in runs], axis=1)
+
+
+def _centred(variables: list[Array], other: Array | None = None) -> tuple[Array, Side, Array]:
+    """The centred rows, all that is measured on them, and their covariance with `other` rows."""
+    (count, _, length), columns = variables[0].shape, sum(own.shape[1] for own in variables)
     found, share = np.empty((count, columns + 1, length)), np.full(length, 1 / length)
-    products = np.empty((count, len(bounds) - 1, columns + 1, columns + 1))
-    glance = np.empty((count, 3, columns))
     other = np.empty((1, 0, length)) if other is None else other
 
     # Each tile is measured while it is in the cache.
-    def centre(sets: Array) -> tuple[Array, Array]:
-        whole, seen = picked(found, sets), picked(glance, sets)
+    def centre(sets: Array) -> tuple[Array, ...]:
+        whole = picked(found, sets)
         tile, partner = whole[:, :-1], other if count == 1 else picked(other, sets)
-        tile[...], whole[:, -1] = picked(values, sets), 1
+        np.concatenate([picked(own, sets) for own in variables], axis=1, out=tile)
+        whole[:, -1] = 1
         mean = tile @ share
         tile -= mean[..., None]
-        seen[:, 0], seen[:, 1] = tile.min(axis=-1), tile.max(axis=-1)
-        seen[:, 2] = np.vecdot(tile[..., 1:], tile[..., :-1])
-        for run, rows in enumerate(runs_of(whole, bounds)):
-            np.matmul(rows[:, :-1], rows.mT, out=picked(products, sets)[:, run, :-1])
-        runs = zip(runs_of(tile, bounds), runs_of(partner, bounds), strict=True)
-        return mean, np.stack([a @ b.mT for a, b in runs], axis=1)
+        # Both of these forms take two thirds of the time of the plain ones.
+        starts, products = np.arange(0, whole.size, length), (whole @ tile.mT)[:, :-1]
+        ends = (end.reduceat(whole.ravel(), starts) for end in (np.minimum, np.maximum))
+        low, high = (own.reshape(len(whole), -1)[:, :-1] for own in ends)
+        glance = np.stack([low, high, np.vecdot(tile[..., 1:], tile[..., :-1])], axis=1)
+        return mean, products / length, glance, tile @ partner.mT / length
 
-    mean, crossed = tiled(centre, count, (columns + 1) * length)
-    products[..., -1, :-1], products[..., -1, -1] = products[..., :-1, -1], np.diff(bounds)
-    return found, Side.of(products, mean=mean, glance=glance), crossed
+    mean, covariance, glance, cross = tiled(centre, count, (columns + 1) * length)
+    return found, Side(mean=mean, covariance=covariance, glance=glance), cross

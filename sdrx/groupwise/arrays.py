@@ -36,25 +36,28 @@ class Cells:
 
     #: What a plain fit of any one of them has.
     labels: Labels
-    x: Array
+    #: A view for each variable.
+    x: list[Array]
     y: Array
 
     def blankness(self, positions: Array) -> Array:
         """For some groups, a code of whether x and y are all missing or all 0; or 0 if neither."""
         codes = np.zeros(len(positions), np.intp)
-        kinds = itertools.product((self.x, self.y), (np.isnan, np.logical_not))
-        for bit, (values, test) in enumerate(kinds):
-            if not values.size:
+        kinds = itertools.product((self.x, [self.y]), (np.isnan, np.logical_not))
+        for bit, (variables, test) in enumerate(kinds):
+            if not variables[0].size:
                 continue
-            own = np.broadcast_to(values, (len(self.y), *values.shape[1:]))
-            # Only a group whose first value is blank is looked at in full.
-            for at in np.flatnonzero(test(own[positions, 0, 0])):
-                codes[at] += test(own[positions[at]]).all() << bit
+            whole = [np.broadcast_to(own, (len(self.y), *own.shape[1:])) for own in variables]
+            # Only the groups whose first value is blank are looked at in full.
+            suspects = np.flatnonzero(test(whole[0][positions, 0, 0]))
+            for at in np.array_split(suspects, 1 + len(suspects) * whole[0][0].size // 2**20):
+                blank = [test(own[positions[at]]).all(axis=(1, 2)) for own in whole]
+                codes[at] += np.all(blank, axis=0) << bit
         return codes
 
     def stacks(self, positions: Array) -> list[Array]:
         """The positions in runs that are fitted at once: one, or an even number for the cores."""
-        _, features, rows = self.x.shape
+        features, rows = self.labels.x.size, self.y.shape[-1]
         size = rows * (features + 1) + _MATRICES * features**2
         count = math.ceil(len(positions) * size / _STACK_VALUES)
         count += count % 2 if count > 1 else 0
@@ -82,7 +85,7 @@ def _cells(sheet: GroupSheet) -> Cells | None:
         return None
     (dim,), own = labels.samples.dims, [field.name for field in labels.x.fields]
     if not _varies(sheet, x):
-        columns = np.hstack([array.reshape(table.size, -1) for array in table.x])[None]
+        columns = [array.reshape(table.size, -1).T[None] for array in table.x]
     else:
         rows = _window(x, labels.samples)
         source = labelled(x.isel({dim: rows}), "x")
@@ -91,21 +94,21 @@ def _cells(sheet: GroupSheet) -> Cells | None:
         if not all(x[name].equals(y) for name in variables if name not in own):
             return None
         arrays = [variables[f.name].array([*sheet.dims, dim], f.dims) for f in labels.x.fields]
-        columns = sheet.side_by_side(arrays, 1)
+        columns = sheet.as_columns(arrays, 1)
     if y is None:
-        responses = np.empty((1, table.size, 0))
+        responses = np.empty((1, 0, table.size))
     elif not _varies(sheet, y):
-        responses = np.asarray(table.y)[None]
+        responses = np.asarray(table.y).T[None]
     elif set(y.dims) - set(sheet.dims) != {dim} or not isinstance(y, xr.DataArray):
         return None
     else:
         paired = y.isel({dim: _pairing(arguments)})
         (variable,) = labelled(paired, "y").variables
-        responses = sheet.side_by_side([variable.array([*sheet.dims, dim], [None])], 1)
-    if columns.dtype.kind not in "biuf" or responses.dtype.kind not in "biuf":
+        (responses,) = sheet.as_columns([variable.array([*sheet.dims, dim], [None])], 1)
+    if any(own.dtype.kind not in "biuf" for own in (*columns, responses)):
         return None
     responses = np.broadcast_to(responses, (sheet.numbers.size, *responses.shape[1:]))
-    return Cells(labels=labels, x=columns.mT, y=responses.mT)
+    return Cells(labels=labels, x=columns, y=responses)
 
 
 def _varies(sheet: GroupSheet, value: Any) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sdrx.data.stack import Stack, runs_of
+from sdrx.data.stack import Bounds, Stack, runs_of
 from sdrx.groupwise.screening import Dependence
 from sdrx.groupwise.solving import StackedFit
 from sdrx.groupwise.stretches import Stretches
@@ -35,31 +35,35 @@ def usual_distances(fit: StackedFit, dependence: Dependence, stretches: Stretche
         return (usual_of_rows(values, share, np.minimum(n, rows)),)
 
     alike, folds = (dependence.inflation > 1) | (dependence.length > 1), stretches.thinned(step)
-    for by_folds in True, False:
-        if len(among := np.flatnonzero(alike == by_folds)):
-            own = folds.stack[among], picked(fit.weights, among), picked(scale, among)
+    # The commoner way is taken for all, since leaving out a few groups would copy the others.
+    commoner = bool(alike.mean() > 0.5)
+    for by_folds, wanted in (commoner, np.ones_like(alike)), (not commoner, alike != commoner):
+        if len(among := np.flatnonzero(wanted)):
+            own = folds[among]
+            fitted = own.stack, picked(fit.weights, among), picked(scale, among)
             if by_folds:
-                distances = _from_sums(*own, picked(folds.training_sums_of_x(), among))
+                distances = _from_sums(*fitted, own.training_sums_of_x(), own.bounds)
             else:
-                distances = _by_rows(*own, share)
-            (found[among],) = own[0].tiled(functools.partial(usual, distances, among))
+                distances = _by_rows(*fitted, share)
+            (found[among],) = own.stack.tiled(functools.partial(usual, distances, among))
     return found
 
 
 def _by_rows(stack: Stack, weights: Array, scale: Array, share: Array) -> Callable[[Array], Array]:
     """Gives some groups' `left_out`."""
-    distances = _from_sums(stack, weights, scale, stack.x.products.sum(axis=1, keepdims=True))
+    distances = _from_sums(stack, weights, scale, stack.total()[:, None], (0, stack.length))
     return lambda sets: as_if_new(distances(sets), share)
 
 
-def _from_sums(stack: Stack, weights: Array, scale: Array, sums: Array) -> Callable[[Array], Array]:
+def _from_sums(
+    stack: Stack, weights: Array, scale: Array, sums: Array, bounds: Bounds
+) -> Callable[[Array], Array]:
     """Gives some groups' `left_out_by_folds`, from the sums of x on each fold's training rows.
 
     The scores are linear, so a fold's moments of x give one matrix that takes each of its held-out
-    rows to the terms whose squares add up to T^2 and to Q. One set of sums serves all the rows.
+    rows to the terms whose squares add up to T^2 and to Q.
     """
     p, count = stack.features, weights.shape[-1]
-    bounds = stack.bounds if sums.shape[1] > 1 else (0, stack.length)
     mean, weights = sums[..., :-1, -1:] / sums[..., -1:, -1:], weights[:, None]
     with_scores = sums[..., :-1, :-1] @ weights / sums[..., -1:, -1:]
     second = weights.mT @ with_scores

@@ -139,7 +139,7 @@ class _Fitter:
         return not any(checks)
 
     def _stack(self, cells: Cells, positions: Array) -> tuple[list[tuple[str, Bundle]], Array]:
-        x, y = picked(cells.x, positions), picked(cells.y, positions)
+        x, y = [picked(own, positions) for own in cells.x], picked(cells.y, positions)
         return fit_together(x, y, cells.labels, self.methods, self.options)
 
     def _each(self, methods: Mapping[str, Method], arguments: Any) -> dict[str, Bundle | str]:

@@ -40,7 +40,7 @@ def errors_of(
     if len(few := np.flatnonzero(n < ROWS_PER_PARAMETER * p)):
         y, optimism[few] = y.copy(), 1
         settled = replace(options, n_components=fit.count)
-        folds, labels = _folds_of(stretches, few, dependence[few]), fit.problem.labels
+        folds, labels = _folds_of(stretches[few], dependence[few]), fit.problem.labels
         values[few], y[few], aside[few] = _held_out(folds, labels, method, settled)
         worth[few] = _worth_by_errors(y[few] - values[few], dependence[few])
     share = np.full(stack.length, 1 / stack.length)
@@ -88,9 +88,9 @@ class _StackFolds:
     irregular: Array
 
 
-def _folds_of(stretches: Stretches, sets: Array, dependence: Dependence) -> _StackFolds:
-    stack, irregular = stretches.stack[sets], dependence.n >= ENOUGH
-    training, sums = stretches.training[sets], stretches.training_sums[sets]
+def _folds_of(stretches: Stretches, dependence: Dependence) -> _StackFolds:
+    stack, irregular = stretches.stack, dependence.n >= ENOUGH
+    training, sums = stretches.training.copy(), stretches.training_sums.copy()
     held_out = np.broadcast_to(stretches.held_out, training.shape).copy()
     if len(dealt := np.flatnonzero(~dependence.ordered)):
         # Independent rows are dealt out in the order of y.

@@ -9,20 +9,15 @@ import numpy as np
 
 from sdrx.data.blocks import Blocks
 from sdrx.data.folds import masks_of
-from sdrx.data.stack import Stack
+from sdrx.data.stack import Bounds, Stack
 from sdrx.data.table import Block
 from sdrx.numerics import Array
 from sdrx.tuning.held_out import FOLDS
 
 
-def fold_bounds(length: int, step: int = 1) -> tuple[int, ...]:
-    """Among the rows that are `step` apart, where each fold starts and where the last ends."""
-    return (0, *np.cumsum(_masks(length, step, 0)[1].sum(axis=1)).tolist())
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Stretches:
-    """The folds of a stack whose runs are the `fold_bounds`. Each group has its own gap."""
+    """The folds of a stack. Each group has its own gap."""
 
     stack: Stack
     gaps: Array
@@ -30,13 +25,23 @@ class Stretches:
     length: int
     step: int = 1
 
+    def __getitem__(self, sets: Array) -> Stretches:
+        """Some ascending groups."""
+        if len(sets) == len(self.stack):
+            return self
+        return replace(self, stack=self.stack[sets], gaps=self.gaps[sets])
+
     def thinned(self, step: int) -> Stretches:
         """The same folds, of the rows that are `step` apart."""
         if step == 1:
             return self
         x, y = self.stack.x_of(np.arange(len(self.stack))), self.stack.observed
-        stack = Stack.of(x[..., ::step], y[..., ::step], bounds=fold_bounds(self.length, step))
-        return replace(self, stack=stack, step=step)
+        return replace(self, stack=Stack.of([x[..., ::step]], y[..., ::step]), step=step)
+
+    @property
+    def bounds(self) -> Bounds:
+        """Those of the runs of rows that the folds hold out."""
+        return (0, *np.cumsum(self.held_out.sum(axis=1)).tolist())
 
     @property
     def held_out(self) -> Array:
@@ -53,7 +58,7 @@ class Stretches:
     @functools.cached_property
     def training_sums(self) -> Array:
         """The `Stack.sums` of each fold's training rows."""
-        sums = self.stack.sums()
+        sums = self.stack.sums(self.bounds)
         sums = sums.sum(axis=1, keepdims=True) - sums
         if len(spaced := np.flatnonzero(self.gaps)):
             sums[spaced] -= self._within_gaps(spaced)
@@ -62,7 +67,7 @@ class Stretches:
     def training_sums_of_x(self) -> Array:
         """Those of x and the ones, which groups without gaps share if they share x."""
         if not self.gaps.any():
-            return np.asarray(self.stack.x.products.sum(1, keepdims=True) - self.stack.x.products)
+            return np.asarray(self.stack.total()[:, None] - self.stack.sums_of_x(self.bounds))
         columns = np.append(np.arange(self.stack.features), -1)
         return np.asarray(self.training_sums[..., columns[:, None], columns])
 

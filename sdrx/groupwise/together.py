@@ -15,7 +15,7 @@ from sdrx.groupwise.distances import usual_distances
 from sdrx.groupwise.measuring import errors_of
 from sdrx.groupwise.screening import Dependence, screened
 from sdrx.groupwise.solving import StackedFit, solve_stack
-from sdrx.groupwise.stretches import Stretches, fold_bounds
+from sdrx.groupwise.stretches import Stretches
 from sdrx.model.bundles import Bundle, PerGroup
 from sdrx.numerics import Array
 from sdrx.numerics.intervals import Errors
@@ -33,14 +33,14 @@ _BUFFER_VALUES = 400
 
 @np.errstate(all="ignore")
 def fit_together(
-    x: Array, y: Array, labels: Labels, methods: Mapping[str, Method], options: Options
+    x: list[Array], y: Array, labels: Labels, methods: Mapping[str, Method], options: Options
 ) -> tuple[list[tuple[str, Bundle]], Array]:
     """Bundles by the label of their method, and a mask of the groups that are left to fit alone.
 
-    x and y are (groups, columns, rows), and the bundles' numbers are positions in them.
+    y and each variable of x are (groups, columns, rows). The bundles' numbers are positions there.
     """
     np.setbufsize(_BUFFER_VALUES)  # until errstate ends
-    whole = Stack.of(x, y, bounds=fold_bounds(y.shape[-1]))
+    whole = Stack.of(x, y)
     sets, dependence = screened(whole, labels)
     alone, found = np.ones(len(whole), bool), list[tuple[str, Bundle]]()
     alone[sets] = False

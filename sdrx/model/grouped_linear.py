@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -60,7 +61,7 @@ def applied_together(
     store: GroupStore, member: Callable[..., Any], formula: Formula, sheet: GroupSheet
 ) -> tuple[list[Finished], Array]:
     """The pieces of a sheet's linear groups, and the positions of its other groups."""
-    found, left, matrices = list[Finished](), [np.empty(0, np.intp)], dict[Hashable, Array]()
+    found, left, matrices = list[Finished](), [np.empty(0, np.intp)], dict[Hashable, _Matrix]()
     numbers = sheet.numbers.ravel()
     for bundle, at, among in store.among(numbers[sheet.wanted]):
         positions, like = sheet.wanted[among], None
@@ -72,9 +73,9 @@ def applied_together(
             left.append(positions)
             continue
         if (key := bundle.signature("layout")) not in matrices:
-            matrices[key] = _matrix(sheet, bundle.first)
+            matrices[key] = _Matrix.of(sheet, bundle.first)
         x, values = matrices[key], np.empty((len(at), *like.shape))
-        count = min(len(at), -(-len(at) * max(x[0].size, like.size) // _TILE_VALUES))
+        count = min(len(at), -(-len(at) * max(x.size, like.size) // _TILE_VALUES))
         fill = functools.partial(_fill, values, formula, bundle, at, x, positions)
         many.in_threads(fill, np.array_split(np.arange(len(at)), max(1, count)))
         piece = Piece(numbers=numbers[positions], like=like, values={None: values}, rows=sheet.rows)
@@ -84,24 +85,48 @@ def applied_together(
 
 @np.errstate(invalid="ignore")
 def _fill(
-    values: Array, formula: Formula, bundle: Bundle, at: Array, x: Array, where: Array, tile: Array
+    values: Array,
+    formula: Formula,
+    bundle: Bundle,
+    at: Array,
+    x: _Matrix,
+    where: Array,
+    tile: Array,
 ) -> None:
     model = bundle.part(at[tile], tile).stacked()
-    found = formula(model, picked(x, where[tile]) - model.mean[:, None])
+    found = formula(model, x[where[tile]] - model.mean[:, None])
     values[tile] = found.reshape(len(tile), *values.shape[1:])
 
 
-def _matrix(sheet: GroupSheet, model: Parameters) -> Array:
-    """(groups, samples, features): a sheet's x, with the model's features in their order."""
-    with quiet():
-        data = match(model.x, arguments_of(sheet.inputs)["x"], model.kept)
-    samples = [dim for dim in data.dims if dim not in sheet.dims]
-    dims, arrays = [*sheet.dims, *samples], []
-    for array in data.arrays:
-        array = np.expand_dims(array, tuple(range(len(dims) - len(data.dims))))
-        own = [*(dim for dim in dims if dim not in data.dims), *data.dims]
-        arrays.append(np.moveaxis(array, [own.index(dim) for dim in dims], range(len(dims))))
-    x, features = sheet.side_by_side(arrays, len(samples)), np.concatenate(data.features)
-    if np.array_equal(features, model.kept):
-        return x
-    return x.take(np.argsort(features)[-len(model.kept) :], axis=2)
+@dataclass(frozen=True, kw_only=True)
+class _Matrix:
+    """A sheet's x, whose variables are joined for a few groups at a time."""
+
+    #: Each as (groups, columns, samples).
+    variables: list[Array]
+    #: The columns that are the model's features, in their order.
+    features: Array | slice
+
+    @classmethod
+    def of(cls, sheet: GroupSheet, model: Parameters) -> _Matrix:
+        with quiet():
+            data = match(model.x, arguments_of(sheet.inputs)["x"], model.kept)
+        samples = [dim for dim in data.dims if dim not in sheet.dims]
+        dims, arrays = [*sheet.dims, *samples], []
+        for array in data.arrays:
+            array = np.expand_dims(array, tuple(range(len(dims) - len(data.dims))))
+            own = [*(dim for dim in dims if dim not in data.dims), *data.dims]
+            arrays.append(np.moveaxis(array, [own.index(dim) for dim in dims], range(len(dims))))
+        given, kept = np.concatenate(data.features), model.kept
+        features = slice(None) if np.array_equal(given, kept) else np.argsort(given)[-len(kept) :]
+        return cls(variables=sheet.as_columns(arrays, len(samples)), features=features)
+
+    @property
+    def size(self) -> int:
+        """How many values a group has."""
+        return sum(own[0].size for own in self.variables)
+
+    def __getitem__(self, groups: Array) -> Array:
+        """(groups, samples, features)"""
+        parts = [picked(own, groups) for own in self.variables]
+        return (parts[0] if len(parts) == 1 else np.hstack(parts))[:, self.features].mT

@@ -60,10 +60,11 @@ def trust_in(predicted: Array, observed: Array, share: Array, n: float) -> Array
     sizes = observed - predicted
     sizes = np.abs(sizes, out=sizes)
     # Only where few errors come near the largest can that be wild, and finding out needs no sort.
-    wild = share @ (sizes >= sizes.max(axis=0) / _WILD) < 0.11
+    wild = share @ np.greater_equal(sizes, sizes.max(axis=0) / _WILD, out=sizes) < 0.11
     if wild.any():
-        usual = np.quantile(sizes[:, wild], 0.9, axis=0, weights=share, method="inverted_cdf")
         own, observed = predicted[:, wild], observed.copy()
+        sizes = np.abs(observed[:, wild] - own)
+        usual = np.quantile(sizes, 0.9, axis=0, weights=share, method="inverted_cdf")
         observed[:, wild] = np.clip(observed[:, wild], own - _WILD * usual, own + _WILD * usual)
     xx, xy, yy = (
         column_products(share, a, b)

@@ -71,14 +71,15 @@ def as_if_new(values: Array, share: Array) -> Array:
     """The (2, rows) distances of training rows, raised in place to those of `left_out`."""
     t2, q = values[..., 0, :], values[..., 1, :]
     spare = _spare(t2, share)
-    q *= (1 + share * (1 + t2) / spare) ** 2
-    t2 *= 1 + share * (2 + t2 / spare)
+    t2 *= (1 + 2 * share) + share * t2 / spare
+    q /= np.square(spare, out=spare)
     return values
 
 
 def _spare(t2: Array, share: Array) -> Array:
     """One less each row's leverage."""
-    return np.asarray(np.maximum(1 - share * (1 + t2), 1e-3))
+    spare = (1 - share) - share * t2
+    return np.asarray(np.maximum(spare, 1e-3, out=spare))
 
 
 def left_out_by_folds(

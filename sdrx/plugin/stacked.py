@@ -150,7 +150,7 @@ class StackedProblem:
             return (np.stack([(x * own[:, None]) @ x.mT for own in below.swapaxes(0, 1)], axis=1),)
 
         (below,) = stack.tiled(up_to_edges)
-        total = stack.x.products.sum(axis=1, keepdims=True)[:, :, -below.shape[2] :]
+        total = stack.total()[:, None, -below.shape[2] :]
         total = np.broadcast_to(total, (len(stack), *total.shape[1:]))
         products = np.diff(below, axis=1, prepend=0, append=total)
         count, sums = products[..., -1, -1], products[..., -1, :-1]
@@ -208,8 +208,6 @@ class StackedProblem:
             x, y = (
                 np.take_along_axis(own, at, -1) for own in (stack.x_of(everyone), stack.observed)
             )
-            stack = Stack.of(x, y, bounds=bounds)
-        elif bounds != stack.bounds:
-            stack = Stack.of(stack.x_of(everyone), stack.observed, bounds=bounds)
-        sums = stack.sums().swapaxes(0, 1)
+            stack = Stack.of([x], y)
+        sums = stack.sums(bounds).swapaxes(0, 1)
         return sums[..., -1, :-1], sums[..., :-1, :-1], rows
