@@ -113,23 +113,17 @@ class Stack:
 
     def sums_of_x(self, bounds: Bounds) -> Array:
         """(sets, runs, features + 1, features + 1): as `total`, for each run of rows."""
-
-        def products(sets: Array) -> tuple[Array]:
-            return (_by_runs(self.x_of(sets), self.x_of(sets, ones=True), bounds),)
-
-        (found,) = tiled(products, len(self.x.mean), self._x_rows[0].size)
-        found = np.concatenate([found, np.empty(found[:, :, :1].shape)], axis=2)
-        found[..., -1, :-1], found[..., -1, -1] = found[..., :-1, -1], np.diff(bounds)
-        return found
+        assert self._used is None
+        return _products_by_runs(self._x_rows, self._sets[: len(self.x.mean)], bounds)
 
     def sums(self, bounds: Bounds) -> Array:
         """(sets, runs, columns, columns): each run's products of centred x and y, and then ones."""
 
-        def with_y(sets: Array) -> tuple[Array, Array]:
-            y = picked(self._y_rows, self._sets[sets])
-            return _by_runs(self.x_of(sets), y[:, :-1], bounds), _by_runs(y, y, bounds)
+        def with_y(sets: Array) -> tuple[Array]:
+            return (_by_runs(self.x_of(sets), self.y_of(sets), bounds),)
 
-        p, x, (crossed, y) = self.features, self.sums_of_x(bounds), self.tiled(with_y)
+        p, x, (crossed,) = self.features, self.sums_of_x(bounds), self.tiled(with_y)
+        y = _products_by_runs(self._y_rows, self._sets, bounds)
         found = np.empty((*y.shape[:2], p + y.shape[-1], p + y.shape[-1]))
         found[..., :p, :p], found[..., p:, p:] = x[..., :p, :p], y
         found[..., :p, p:-1], found[..., :p, -1] = crossed, x[..., :p, -1]
@@ -182,6 +176,20 @@ def _by_runs(a: Array, b: Array, bounds: Bounds) -> Array:
     """(sets, runs, columns of a, columns of b): their products on each run of rows."""
     runs = zip(runs_of(a, bounds), runs_of(b, bounds), strict=True)
     return np.stack([left @ right.mT for left, right in runs], axis=1)
+
+
+def _products_by_runs(rows: Array, among: Array, bounds: Bounds) -> Array:
+    """`_by_runs` of some sets' columns with themselves. The last column is of ones."""
+    found = np.empty((len(among), len(bounds) - 1, rows.shape[1], rows.shape[1]))
+
+    def fill(sets: Array) -> tuple[()]:
+        tile = picked(rows, among[sets])
+        picked(found, sets)[:, :, :-1] = _by_runs(tile[:, :-1], tile, bounds)
+        return ()
+
+    tiled(fill, len(among), rows[0].size)
+    found[..., -1, :-1], found[..., -1, -1] = found[..., :-1, -1], np.diff(bounds)
+    return found
 
 
 def _centred(variables: list[Array], other: Array | None = None) -> tuple[Array, Side, Array]:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import sdrx
+from sdrx_plugins.linear.pca import principal_axes
 
 
 def pair(n, p, q):
@@ -53,3 +54,15 @@ def test_cca_of_wide_noise_does_not_correlate_perfectly():
     rng = np.random.default_rng(0)
     model = sdrx.fit(rng.standard_normal((100, 300)), rng.standard_normal((100, 200)), method="cca")
     assert model.details.canonical_correlations.max() < 0.9
+
+
+@pytest.mark.parametrize("unit", [1, 1e-120, 1e120])
+@pytest.mark.parametrize("leading", [[9, 5, 3], [4, 4, 4, 4, 4, 4], [7], []])
+def test_a_few_axes_of_many_features_are_eigenvectors_also_with_ties(leading, unit):
+    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((300, 300)))[0]
+    spectrum = np.pad(np.array(leading, float), (0, 300 - len(leading)))
+    matrix = turn * spectrum @ turn.T
+    values, vectors = principal_axes(unit * matrix, 4)
+    np.testing.assert_allclose(values / unit, spectrum, atol=1e-12)
+    np.testing.assert_allclose(vectors.T @ vectors, np.eye(4), atol=1e-12)
+    np.testing.assert_allclose(matrix @ vectors, vectors * spectrum[:4], atol=1e-12)

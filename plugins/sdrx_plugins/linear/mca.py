@@ -46,8 +46,8 @@ class MCA(Method):
     def fit(self, problem: Problem) -> Estimate:
         y, count = problem.moments(Responses()), problem.n_components
         cross = y.cross * problem.response.scale(y.covariance.diagonal(), problem.standardized)
-        values, vectors = principal_axes(cross @ cross.T)
-        values, basis = values[: problem.response.stands_for], vectors[:, :count]
+        values, basis = principal_axes(cross @ cross.T, count)
+        values = values[: problem.response.stands_for]
         details = {
             "singular_values": ("component", np.sqrt(values[:count])),
             "squared_covariance_fraction": ("component", values[:count] / (values.sum() or 1)),

@@ -40,7 +40,7 @@ class PCR(Method):
 
 
 def _components(train: Joint, most: int) -> Array:
-    values, vectors = principal_axes(train.xx)
+    values, vectors = principal_axes(train.xx, most)
     real = values > 1e-14 * values.shape[-1] * values[..., :1]
-    kept: Array = vectors[..., :most] * real[..., None, :most]
+    kept: Array = vectors * real[..., None, :most]
     return kept

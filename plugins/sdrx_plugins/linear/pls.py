@@ -146,4 +146,7 @@ def _leading_direction(rows: Array) -> Array:
 
 
 def _times(matrix: Array, vector: Array) -> Array:
-    return np.asarray((matrix @ vector[..., None])[..., 0])
+    if matrix.ndim > 2:
+        # On many small matrices, this is quicker than a call to BLAS for each.
+        return np.asarray(np.einsum("...ij,...j->...i", matrix, vector))
+    return np.asarray(matrix @ vector)
