@@ -64,7 +64,7 @@ class Partitions:
             _KEPT_ROWS // frame.npartitions if wanted and len(frame.columns) == 1 else -1
             for frame, wanted in zip(frames, keep, strict=True)
         ]
-        first, *others = (frame[list(frame.columns[:1])] for frame in frames)
+        first, *others = (frame[frame.columns[0]] for frame in frames)
         parts = first.map_partitions(
             pack,
             *others,
@@ -79,7 +79,7 @@ class Partitions:
         for frame, own in zip(frames, zip(*measured, strict=True), strict=True):
             indexes, fingerprints, short = zip(*own, strict=True)
             whole = all(part is not None for part in short)
-            kept = pd.concat(short, ignore_index=True) if whole else None
+            kept = pd.concat(short, ignore_index=True).to_frame(frame.columns[0]) if whole else None
             found.append(cls(frame=frame, indexes=indexes, fingerprints=fingerprints, kept=kept))
         return found
 
@@ -114,13 +114,14 @@ def _as_chunks(frame: Any, lengths: tuple[int, ...] | None) -> Any:
     return da.Array(graph, name, chunks, meta=np.empty(0, object))
 
 
-def _fingerprint(part: pd.DataFrame) -> bytes:
-    some = part.iloc[:: max(1, len(part) // _WITNESSES), 0]
+def _fingerprint(part: pd.DataFrame | pd.Series) -> bytes:
+    """Of its first column."""
+    some = (part if part.ndim == 1 else part.iloc[:, 0]).iloc[:: max(1, len(part) // _WITNESSES)]
     hashes = pd.util.hash_pandas_object(some, index=False, categorize=False).to_numpy()
     return hashlib.sha256(np.append(hashes, np.uint64(len(part))).tobytes()).digest()
 
 
-def _measure(most: Sequence[int], parts: Sequence[pd.DataFrame]) -> Array:
+def _measure(most: Sequence[int], parts: Sequence[pd.Series]) -> Array:
     box = np.empty(1, object)
     box[0] = [
         (part.index, _fingerprint(part), part if len(part) <= limit else None)
