@@ -36,6 +36,8 @@ class Blocks:
     inflation: float = 1.0
     #: The factor of that which comes from neighbouring cells, and not from rows that share one.
     memory: float = 1.0
+    #: That is set by the slowest features. If most change far faster, this is the factor for those.
+    usual_memory: float = math.inf
 
     @property
     def count(self) -> int:

@@ -38,6 +38,8 @@ WATCHED_RESPONSES = 4
 _HEAVIEST_GROUP = 5
 # The scatter of a few blocks may fall short of its true size by this factor.
 _FEW_BLOCKS_ERROR = 5
+# Features count for more rows than the slowest do only as far as they are over so many times faster.
+_FAR_FASTER = 5
 # The least correlation time, in steps, that a lattice measures.
 _RESOLVED = 1.1
 
@@ -55,6 +57,9 @@ def find_blocks(labels: Labels, rows: Block | None, *, principal: bool = False) 
             blocks = _measured(blocks, near, standard_columns(near.x, together=principal), y)
         if far and max(blocks.length) > 1:
             blocks = _with_far_reach(blocks, labels, far)
+        if principal:
+            # The many minor components are quick, but they are not where the signal is.
+            blocks = replace(blocks, usual_memory=math.inf)
     if (length := labels.block_length) is None:
         return blocks
     if blocks.kind != "stretches":
@@ -160,7 +165,11 @@ def _measured(
     length, gap = _length_and_gap(memory * step, slowest * step, blocks.shape)
     remembered = float(step.prod() * unbiased(memory.prod(), filled.sum()))
     blocks = replace(blocks, length=tuple(length.tolist()), gap=tuple(gap.tolist()))
-    return replace(blocks, inflation=inflation * remembered, memory=remembered)
+    blocks = replace(blocks, inflation=inflation * remembered, memory=remembered)
+    if remembered < _FAR_FASTER:
+        return blocks
+    of_each = inflation_on_grid(sets := in_x[None], sets, filled)
+    return replace(blocks, usual_memory=float(_FAR_FASTER * step.prod() * np.median(of_each)))
 
 
 def _with_far_reach(blocks: Blocks, labels: Labels, lattice: Block) -> Blocks:

@@ -151,7 +151,7 @@ def smooth_link(scores: Problem) -> Predictor:
         targets=pilot.y,
         weights=pilot.w,
         reduce=reduce,
-        n=labelled.n * overall * scores.n / scores.statistics.n,
+        n=labelled.n * overall * scores.usual_n / scores.statistics.n,
         complete=len(pilot) == labelled.n_samples,
     )
     if classes:

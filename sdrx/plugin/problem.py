@@ -97,9 +97,21 @@ class Problem:
     @property
     def n(self) -> float:
         """The effective sample size: how many independent, unweighted rows would tell as much."""
+        return self._effective(self.blocks.inflation)
+
+    @property
+    def usual_n(self) -> float:
+        """As `n`, but for most features and not the slowest. It is the one to set a penalty by.
+
+        They differ if y drifts and a few features, such as time itself, change as slowly.
+        """
+        blocks = self.blocks
+        return self._effective(blocks.inflation * min(1.0, blocks.usual_memory / blocks.memory))
+
+    def _effective(self, inflation: float) -> float:
         n = self.statistics.n
         free = 1 if self.ties is None else 1 - self.ties.count / self.n_rows
-        return max(n * min(free, 1 / self.blocks.inflation), min(n, 3.0))
+        return max(n * min(free, 1 / inflation), min(n, 3.0))
 
     def worth(self, rows: Block, y: Array, least: float) -> Array:
         """For each column of `rows.x`, how many independent rows its products with y are worth.
@@ -179,8 +191,9 @@ class Problem:
         # For some of another problem's rows, whose derived columns may hide what belongs together.
         # The fewer they are, the fewer of its neighbours each row has among them.
         blocks, share = whole.blocks, self.n_rows / whole.n_rows
-        inflation, memory = (1 + (own - 1) * share for own in (blocks.inflation, blocks.memory))
-        self._of_rows["blocks"] = replace(blocks, inflation=inflation, memory=memory)
+        names = "inflation", "memory", "usual_memory"
+        thinned: Any = {name: 1 + (getattr(blocks, name) - 1) * share for name in names}
+        self._of_rows["blocks"] = replace(blocks, **thinned)
 
     @property
     def dataset(self) -> xr.Dataset:

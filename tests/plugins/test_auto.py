@@ -16,6 +16,7 @@ import sdrx
 from sdrx.plugin import run
 from sdrx_plugins.forward import auto, auto_design, auto_kernel, auto_ridge, auto_rules
 from sdrx_plugins.forward.auto_race import Race
+from tests.reference.dependent import drifting
 from tests.support import Counted
 
 
@@ -398,3 +399,12 @@ def test_a_surface_with_fewer_coefficients_predicts_the_same(monkeypatch, owner,
     short = sdrx.fit(x, y, among="surface").predict(new)
     monkeypatch.setattr(owner, name, lambda whole, _: whole)
     assert 0 < (short - sdrx.fit(x, y, among="surface").predict(new)).std() < 0.01
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "mave", "link": "smooth"}])
+def test_a_drift_along_a_column_of_time_does_not_hide_what_fast_features_do(options):
+    x, y = drifting(0, effect=np.abs, rows=1500)
+    model = sdrx.fit(x[:1200], y[:1200], **options)
+    assert model.details["effective_samples"] < 10
+    slope = np.polyfit(np.abs(x[1][1200:]), model.predict(x[1200:]), 1)[0]
+    assert slope == pytest.approx(1, abs=0.15)

@@ -145,7 +145,7 @@ def _race(
     splits = splits[: np.searchsorted(held_out, _ENOUGH * inflation) + 1]
     planned = sum(test.sum() for _, test in splits)
     race = Race(running=rivals, inflation=inflation, planned=planned, negligible=_ROUNDING)
-    luck = _LUCK / problem.n
+    luck = _LUCK / problem.usual_n
     if classes := problem.response.n_classes:
         # With more classes, a needless liberty is taken in more logits, and so it pays less often.
         race.handicaps = {rival: luck * rival.liberties / (classes - 1) for rival in rivals}

@@ -30,7 +30,7 @@ class Logistic:
 
     def slopes(self, problem: Problem, rows: Block) -> Array:
         """A column for each class, which ends in its intercept. `rows` are a random sample."""
-        sample = self._in_memory(rows, min(problem.n, len(rows)) / rows.w.sum())
+        sample = self._in_memory(rows, min(problem.usual_n, len(rows)) / rows.w.sum())
         slopes, ridge, settled = _with_likeliest_ridge(sample)
         # The slopes are as near the best as a fit to so many rows. Each pass multiplies that number
         # by about the rows that it keeps for each slope, of which a quarter is counted on.
@@ -56,7 +56,7 @@ class Logistic:
         """
         matrix, unit = (
             np.vstack([self.turn.matrix, self.turn.bias]),
-            problem.n / problem.total_weight,
+            problem.usual_n / problem.total_weight,
         )
         misses = 1 - (Softmax()(sample.columns @ slopes) * sample.y).sum(axis=1)
         per_weight = _KEPT_ROWS / problem.total_weight

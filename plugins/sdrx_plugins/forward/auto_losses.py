@@ -47,7 +47,7 @@ class LogLosses:
         folds.append((trial.evidence(test.x, trained / trained.sum()), test.y[:, 0], test.w))
         evidence, classes, weight = map(np.concatenate, zip(*folds, strict=True))
         return tempered_losses(
-            evidence, classes, weight / weight.sum(), self._rates, self.problem.n
+            evidence, classes, weight / weight.sum(), self._rates, self.problem.usual_n
         )
 
     @property

@@ -77,8 +77,8 @@ class Ridge(Method):
         count = min(problem.n_components, max(1, np.count_nonzero(size > 1e-6 * size[0])))
         if not size[0] > 0:
             left, size = np.eye(len(slopes), 1), np.zeros(1)
-        matrix = axes.path.vectors @ (left[:, :count] / spread) * np.sqrt(problem.n)
-        back = size[:count, None] * right[:count] / np.sqrt(problem.n)
+        matrix = axes.path.vectors @ (left[:, :count] / spread) * np.sqrt(problem.usual_n)
+        back = size[:count, None] * right[:count] / np.sqrt(problem.usual_n)
         predictor = Predictor(outward).after(Affine(back, -axes.mean @ matrix @ back))
         if self.shape == "linear":
             return Estimate(basis=matrix, predictor=predictor)
@@ -89,7 +89,7 @@ class Ridge(Method):
             y, design = problem.moments(Responses()), Design(root=np.eye(problem.p))
             deviation = np.sqrt(y.covariance.diagonal())
             cross = y.cross[:, deviation > 0] / deviation[deviation > 0]
-            return _Axes.of(design, problem.n, np.zeros(problem.p), problem.covariance, cross)
+            return _Axes.of(design, problem.usual_n, np.zeros(problem.p), problem.covariance, cross)
         rows, standard = problem.sample(FITTED_ROWS), problem.standard_y()
         design = self._design(problem, rows, standard(rows.y))
         if len(rows) >= problem.n_rows:
@@ -97,7 +97,7 @@ class Ridge(Method):
         products = functools.partial(_products, design, standard)
         # A logistic fit only takes its steps along the axes, so those of a sample will do.
         weight, *sums = products(rows) if problem.response.n_classes else problem.reduce(products)
-        return _Axes.of(design, problem.n, *(part / weight for part in sums))
+        return _Axes.of(design, problem.usual_n, *(part / weight for part in sums))
 
     def _design(self, problem: Problem, rows: Block, y: Array) -> Design:
         if self.shape == "curves":
@@ -106,11 +106,13 @@ class Ridge(Method):
             rows = problem.sample(RULE_ROWS)
             # A refit to the rows that chose the rules would only undo the boosting's caution.
             refit = len(rows) < problem.n_rows
-            return rules_of(rows, min(problem.n, len(rows)), problem.seed, refit=refit)
+            return rules_of(rows, min(problem.usual_n, len(rows)), problem.seed, refit=refit)
         # The indicators of classes add up to one, so together they tell less than their number.
         classes = problem.response.n_classes
         y = np.linalg.svd(y, full_matrices=False)[0][:, : classes - 1] if classes else y
-        return surface_of(rows, y / y.std(axis=0).clip(1e-12), min(1.0, problem.n / len(rows)))
+        return surface_of(
+            rows, y / y.std(axis=0).clip(1e-12), min(1.0, problem.usual_n / len(rows))
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +152,7 @@ def _products(
 
 def _least_squares(problem: Problem, axes: _Axes) -> tuple[Array, Chain]:
     """The standard responses' slopes on the axes, and the way back to the units of y."""
-    path, n = axes.path, problem.n
+    path, n = axes.path, problem.usual_n
     ridges = _RIDGES * path.values.sum()
     left = np.maximum(1 - path.explained(ridges) / n, 0) + _ROUNDING
     volume = np.log1p(path.values / ridges[:, None]).sum(axis=1, keepdims=True)

@@ -95,7 +95,7 @@ def _regression(stream: Stream, sample: Rows, landmarks: Array, matrix: Array) -
     sums = problem.reduce(functools.partial(_residual_products, stream.prepare, first))
     score = sums[:m] - np.outer(mean[:m], sums[-1])
     score -= ridge * landmark_kernel(centres) @ first.coefficients
-    curvature = path.values * (problem.n / sample.w.sum())
+    curvature = path.values * (problem.usual_n / sample.w.sum())
     step = replace(path, values=curvature, cross=path.vectors.T @ score).coefficients(ridge)
     return surface_with(first.coefficients + step)
 

@@ -42,7 +42,7 @@ class Stream:
         """Rows with these responses, and with weights that add up to the sample size."""
         return cls(
             problem=problem,
-            prepare=functools.partial(_rows, responses, problem.n / problem.total_weight),
+            prepare=functools.partial(_rows, responses, problem.usual_n / problem.total_weight),
         )
 
 
