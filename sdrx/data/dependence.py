@@ -38,7 +38,7 @@ WATCHED_RESPONSES = 4
 _HEAVIEST_GROUP = 5
 # The scatter of a few blocks may fall short of its true size by this factor.
 _FEW_BLOCKS_ERROR = 5
-# Features count for more rows than the slowest do only as far as they are over so many times faster.
+# Features count for more rows than the slowest only as far as they are over so many times faster.
 _FAR_FASTER = 5
 # The least correlation time, in steps, that a lattice measures.
 _RESOLVED = 1.1

@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss, r2_score
 from sklearn.tree import DecisionTreeRegressor
 
 import sdrx
-from sdrx.plugin import run
+from sdrx.plugin import Estimate, Method, Traits, run
 from sdrx_plugins.forward import auto, auto_design, auto_kernel, auto_ridge, auto_rules
 from sdrx_plugins.forward.auto_race import Race
 from tests.reference.dependent import drifting
@@ -408,3 +408,27 @@ def test_a_drift_along_a_column_of_time_does_not_hide_what_fast_features_do(opti
     assert model.details["effective_samples"] < 10
     slope = np.polyfit(np.abs(x[1][1200:]), model.predict(x[1200:]), 1)[0]
     assert slope == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_blend_has_the_mean_logits_of_the_surface_and_the_rules(classes, tmp_path):
+    x, new = normal(300, 4), 3 * normal(200, 4, seed=1)
+    y = np.digitize(x[:, 0] * x[:, 1] + (x[:, 2] > 0), [0, 1][: classes - 1])
+
+    class Compared(Method):
+        name = "compared"
+        traits = Traits(classes=True, whitens=False)
+
+        def fit(self, problem):
+            for shape in "surface", "rules", "blend":
+                own = problem.fit_other(auto_ridge.Ridge(shape=shape), n_components=classes - 1)
+                logits[shape] = own.evidence(new, np.ones(classes) / classes)
+            return Estimate(basis=np.eye(4, problem.n_components))
+
+    logits = {}
+    sdrx.fit(x, y, method=Compared(), classes=True, n_components=1)
+    np.testing.assert_allclose(2 * logits["blend"], logits["surface"] + logits["rules"], atol=1e-5)
+    model = sdrx.fit(x, y, among="blend", classes=True)
+    model.save(tmp_path / "model.nc")
+    again = sdrx.load(tmp_path / "model.nc")
+    xr.testing.assert_allclose(again.predict_proba(new), model.predict_proba(new))

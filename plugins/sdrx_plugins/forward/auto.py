@@ -48,9 +48,10 @@ from sdrx_plugins.forward.auto_losses import LogLosses, SquaredErrors
 from sdrx_plugins.forward.auto_race import FEW_ROWS, Race
 from sdrx_plugins.forward.auto_ridge import FITTED_ROWS
 
-_FOLDS = 5
+# With so many independent rows, two thirds of them rank the candidates as four fifths would.
+_FOLDS, _FEWER_FOLDS, _MANY_ROWS = 5, 3, 1500
 # The rows that the candidates are compared on. So many held-out rows then settle it.
-_ROWS, _ENOUGH = 2**12, 2400
+_ROWS, _ENOUGH = 2**12, 2000
 # One lucky row can save this much log loss in all.
 _LUCK = 3.0
 # Mean squares this small are rounding.
@@ -62,13 +63,14 @@ class Auto(Method):
     """The simplest of several models that predicts held-out samples about as well as any.
 
     They run from a linear model of a few features, through `pls` and `mave`, to a smooth surface
-    over curves of the features, and for classes a sum of rules.
+    over curves of the features, and for classes a sum of rules and its blend with that surface.
 
     Parameters
     ----------
     among
-        The candidates to consider, by default all: "linear", "pls", "mave", "curves", "surface" and
-        "rules". All but "pls" and "rules" have a twin on the selected features, as "sparse linear".
+        The candidates to consider, by default all: "linear", "pls", "mave", "curves", "surface",
+        "rules" and "blend". All but "pls" and the last two have a twin on the selected features, as
+        "sparse linear".
     """
 
     name = "auto"
@@ -140,7 +142,7 @@ def _race(
 ) -> Race[Candidate] | None:
     """The rivals' held-out losses, or None if the rows are too few to hold any out."""
     inflation = max(1.0, len(rows) / problem.n)
-    splits = problem.splits(rows, _FOLDS)
+    splits = problem.splits(rows, _FOLDS if problem.n < _MANY_ROWS else _FEWER_FOLDS)
     held_out = np.cumsum([test.sum() for _, test in splits])
     splits = splits[: np.searchsorted(held_out, _ENOUGH * inflation) + 1]
     planned = sum(test.sum() for _, test in splits)
@@ -192,9 +194,11 @@ def _fold(
         model = rival if selected.x.size else rival.on_all_features()
         own = selected if model.sparse else rows
         with contextlib.suppress(InputError):
-            if model not in trials:
-                trials[model] = model.or_linear(problem, own.x.shape[1]).fit(problem, own[train])
-            losses[rival] = judge.with_fold(rival, trials[model], own[train], own[test])
+            for part in model.parts:
+                if part not in trials:
+                    trials[part] = part.or_linear(problem, own.x.shape[1]).fit(problem, own[train])
+            fits = [trials[part] for part in model.parts]
+            losses[rival] = judge.with_fold(rival, fits, own[train], own[test])
     return losses
 
 

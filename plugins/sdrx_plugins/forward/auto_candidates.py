@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sdrx.plugin import Affine, Array, Block, Predictor, Problem, Trial, joined, run
-from sdrx_plugins.forward.auto_ridge import Ridge
+from sdrx_plugins.forward.auto_ridge import BLENDED, Ridge
 from sdrx_plugins.forward.mave import MAVE
 from sdrx_plugins.linear.pls import PLS
 
@@ -25,6 +25,7 @@ NAMES = (
     "sparse surface",
     "surface",
     "rules",
+    "blend",
 )
 #: Those whose scores are linear in x.
 WITH_DIRECTIONS = NAMES[: NAMES.index("mave") + 1]
@@ -60,6 +61,11 @@ class Candidate:
         """Of selecting features and of bending, how many it takes. Each is a chance to be lucky."""
         return self.sparse + self.bends
 
+    @property
+    def parts(self) -> list[Candidate]:
+        """Those whose fits it is the average of, which may be itself alone."""
+        return [replace(self, name=name) for name in BLENDED] if self.name == "blend" else [self]
+
     def on_all_features(self) -> Candidate:
         return replace(self, name=self.kind)
 
@@ -81,7 +87,7 @@ class Candidate:
 
     def suits(self, problem: Problem, columns: int) -> bool:
         """Whether it may be fitted to so many columns."""
-        if self.kind == "rules" and not problem.response.n_classes:
+        if self.kind in ("rules", "blend") and not problem.response.n_classes:
             return False
         large = columns > _MOST_COLUMNS or problem.response.size > _MOST_RESPONSES
         return not (self.bends and (large or problem.n_rows < _FEWEST_ROWS))

@@ -52,6 +52,8 @@ class Design:
     inputs: Array | None = None
     landmarks: Array | None = None
     root: Array
+    #: If the columns are logits that need no fit, what is added to each.
+    intercepts: Array | None = None
 
     def __call__(self, x: Array) -> Array:
         """Any bumps, and then the bent columns."""
@@ -134,7 +136,39 @@ def rules_of(rows: Block, n: float, seed: int, *, refit: bool) -> Design:
         return Design(bend=chain, root=np.eye(len(logits)))
     if refit:
         return Design(bend=chain, root=np.diag(np.linalg.norm(contrasts, axis=1) ** 0.5))
-    return Design(bend=(*chain, Affine(contrasts)), root=np.eye(logits.shape[1]))
+    totals = np.bincount(np.unique(rows.y[:, 0], return_inverse=True)[1], rows.w)
+    bend = (*chain, Affine(contrasts))
+    return Design(bend=bend, root=np.eye(len(totals)), intercepts=np.log(totals))
+
+
+def blend_of(surface: Design, rules: Design, of_surface: Affine, of_rules: Affine) -> Design:
+    """The average of two models' logits, which those maps give from their columns."""
+    (curves,), (steps, conditions, relu, leaves) = surface.bend, rules.times(of_rules.matrix)
+    assert isinstance(curves, Curves) and isinstance(steps, Curves) and surface.inputs is not None
+    assert isinstance(conditions, Affine) and isinstance(leaves, Affine)
+    longer = (0, 0), (0, curves.knots.shape[1] - steps.knots.shape[1])
+    # Raised above 0, the surface's curves pass through the rules' stages unchanged.
+    low, unchanged, classes = (
+        curves.values.min(axis=1),
+        np.eye(len(curves.source)),
+        leaves.matrix.shape[1],
+    )
+    bend = (
+        Curves(
+            source=np.append(curves.source, steps.source),
+            knots=np.vstack([curves.knots, np.pad(steps.knots, longer, "edge")]),
+            values=np.vstack([curves.values, np.pad(steps.values, longer, "edge")]),
+        ),
+        Affine(block_diag(unchanged, conditions.matrix), np.append(-low, conditions.bias)),
+        relu,
+        Affine(block_diag(unchanged, leaves.matrix), np.pad(low, (0, classes))),
+    )
+    both = replace(surface, bend=bend, inputs=np.pad(surface.inputs, ((0, classes), (0, 0))))
+    return Design(
+        bend=both.times(np.vstack([of_surface.matrix, np.eye(classes)]) / 2),
+        root=np.eye(classes),
+        intercepts=np.add(of_surface.bias, of_rules.bias) / 2,
+    )
 
 
 def _enough_of(landmarks: Array, tolerance: float) -> Array:

@@ -75,7 +75,7 @@ def learn_scales(
             kernel *= pull
             totals = kernel.sum(axis=0) + kernel.sum(axis=1)
             by_input = 2 * ((kernel @ u) * u).sum(axis=0) - totals @ u**2
-            by_curve = 2 * np.bincount(owner, ((pull @ bent) * bent).sum(axis=0))
+            by_curve = 2 * np.bincount(owner, np.einsum("ij,ij->j", pull @ bent, bent))
             value += cost
             gradient += np.r_[by_input, by_curve, totals.sum(), 2 * pull.diagonal() @ own]
         shared = (np.bincount(family, logs - guess) / sizes)[family]

@@ -1,4 +1,4 @@
-"""What `auto`'s candidates lose on held-out rows."""
+"""What `auto`'s candidates lose on held-out rows. Each predicts by the average of its `fits`."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ class SquaredErrors:
     #: The loss of a model that ignores x.
     no_skill = 1.0
 
-    def with_fold(self, rival: Candidate, trial: Trial, train: Block, test: Block) -> Array:
+    def with_fold(self, rival: Candidate, fits: list[Trial], train: Block, test: Block) -> Array:
         """The rival's loss on each row that has been held out, now with those of one more fold."""
         standard = self.problem.standard_y()
-        errors = ((standard(trial.predict(test.x)) - standard(test.y)) ** 2).mean(axis=1)
+        predicted = np.mean([fit.predict(test.x) for fit in fits], axis=0)
+        errors = ((standard(predicted) - standard(test.y)) ** 2).mean(axis=1)
         self._so_far[rival] = np.append(self._so_far.get(rival, []), errors)
         return self._so_far[rival]
 
@@ -40,11 +41,12 @@ class LogLosses:
         """The loss of a model that ignores x, less what tempering could gain on noise."""
         return float(-self._rates @ np.log(self._rates + 1e-300)) - 1 / self.problem.n
 
-    def with_fold(self, rival: Candidate, trial: Trial, train: Block, test: Block) -> Array:
+    def with_fold(self, rival: Candidate, fits: list[Trial], train: Block, test: Block) -> Array:
         """The rival's loss on each row that has been held out, now with those of one more fold."""
         trained = np.bincount(train.y[:, 0].astype(np.intp), train.w, len(self._rates))
         folds = self._so_far.setdefault(rival, [])
-        folds.append((trial.evidence(test.x, trained / trained.sum()), test.y[:, 0], test.w))
+        own = np.mean([fit.evidence(test.x, trained / trained.sum()) for fit in fits], axis=0)
+        folds.append((own, test.y[:, 0], test.w))
         evidence, classes, weight = map(np.concatenate, zip(*folds, strict=True))
         return tempered_losses(
             evidence, classes, weight / weight.sum(), self._rates, self.problem.usual_n

@@ -25,12 +25,21 @@ from sdrx.plugin import (
     Softmax,
     Traits,
 )
-from sdrx_plugins.forward.auto_design import Design, curves_of, rules_of, surface_of, tiles
+from sdrx_plugins.forward.auto_design import (
+    Design,
+    blend_of,
+    curves_of,
+    rules_of,
+    surface_of,
+    tiles,
+)
 from sdrx_plugins.forward.auto_logistic import Logistic
 from sdrx_plugins.forward.auto_rules import RULE_ROWS
 
 #: The rows in memory, which a design is learned on and a logistic fit starts from.
 FITTED_ROWS = 2**13
+#: The shapes whose logits a blend averages.
+BLENDED = "surface", "rules"
 # The share of a sum of squares that rounding could account for, with a wide margin.
 _ROUNDING = 1e-11
 # Ridges to try, as multiples of the columns' total scatter.
@@ -43,7 +52,7 @@ class Ridge(Method):
 
     name = "ridge"
 
-    #: "linear", "curves", "surface" or, for classes, "rules".
+    #: "linear", "curves", "surface" or, for classes, "rules" and their "blend" with a surface.
     shape: str = "linear"
 
     @property
@@ -68,7 +77,7 @@ class Ridge(Method):
     def fit(self, problem: Problem) -> Estimate:
         axes = self._axes(problem)
         if problem.response.n_classes:
-            slopes, outward = _logistic(problem, problem.sample(FITTED_ROWS), axes)
+            slopes, outward = _logistic(problem, axes)
         else:
             slopes, outward = _least_squares(problem, axes)
         # The components are the principal axes of what is predicted.
@@ -83,6 +92,13 @@ class Ridge(Method):
         if self.shape == "linear":
             return Estimate(basis=matrix, predictor=predictor)
         return Estimate(embedding=axes.design.times(matrix), predictor=predictor)
+
+    def _logits(self, problem: Problem) -> tuple[Design, Affine]:
+        """The design, and the map from its columns to the logits of the classes present."""
+        axes = self._axes(problem)
+        slopes = _logit_slopes(problem, axes)
+        matrix = axes.path.vectors @ slopes[:-1]
+        return axes.design, Affine(matrix, slopes[-1] - axes.mean @ matrix)
 
     def _axes(self, problem: Problem) -> _Axes:
         if self.shape == "linear":
@@ -102,6 +118,11 @@ class Ridge(Method):
     def _design(self, problem: Problem, rows: Block, y: Array) -> Design:
         if self.shape == "curves":
             return curves_of(rows)
+        if self.shape == "blend":
+            designs, maps = zip(
+                *(Ridge(shape=own)._logits(problem) for own in BLENDED), strict=True
+            )
+            return blend_of(*designs, *maps)
         if self.shape == "rules":
             rows = problem.sample(RULE_ROWS)
             # A refit to the rows that chose the rules would only undo the boosting's caution.
@@ -163,12 +184,21 @@ def _least_squares(problem: Problem, axes: _Axes) -> tuple[Array, Chain]:
     return path.cross / (path.values[:, None] + ridge), (outward,)
 
 
-def _logistic(problem: Problem, rows: Block, axes: _Axes) -> tuple[Array, Chain]:
-    """The logits' slopes on the axes, and the way from their sums to the probabilities."""
-    rates = problem.moments(Responses()).mean
-    present, vectors = np.flatnonzero(rates), axes.path.vectors
+def _logit_slopes(problem: Problem, axes: _Axes) -> Array:
+    """A column for each class that is present: its slopes on the axes, and then its intercept."""
+    design, vectors = axes.design, axes.path.vectors
+    if design.intercepts is not None:
+        return np.vstack([vectors.T, axes.mean + design.intercepts])
     turn = Affine(np.pad(vectors, ((0, 0), (0, 1))), np.append(-axes.mean @ vectors, 1))
-    slopes = Logistic(design=axes.design, turn=turn, present=present).slopes(problem, rows)
+    present = np.flatnonzero(problem.moments(Responses()).mean)
+    fitter = Logistic(design=design, turn=turn, present=present)
+    return fitter.slopes(problem, problem.sample(FITTED_ROWS))
+
+
+def _logistic(problem: Problem, axes: _Axes) -> tuple[Array, Chain]:
+    """The logits' slopes on the axes, and the way from their sums to the probabilities."""
+    rates, slopes = problem.moments(Responses()).mean, _logit_slopes(problem, axes)
+    present = np.flatnonzero(rates)
     intercepts = np.full(len(rates), -np.inf)
     intercepts[present] = slopes[-1]
     centred = slopes[:-1] - slopes[:-1].mean(axis=1, keepdims=True)
