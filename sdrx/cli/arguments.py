@@ -111,7 +111,7 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("CSV and Parquet").add_argument
     add("--index", **_NAMES, help="a column that labels the rows, as any of dates does")
-    add("--categorical", **_NAMES, help="a column of categories that look like numbers")
+    add("--categorical", **_NAMES, help="a column of categories, taken as they are written")
     add("--decimal", choices=["point", "comma"], help="the decimal mark, beside marked thousands")
     add("--date-format", metavar="FORM", help="as in %%d/%%m/%%Y, where the dates do not show it")
     add("--separator", type=_character, metavar="MARK", help="between cells, if it is misjudged")

@@ -73,6 +73,7 @@ def typed(
             found[name] = truth.astype("boolean" if truth.hasnans else bool)
         else:
             _refuse_spoilt_numbers(column, sheet.words[name], spelling.decimal)
+            _refuse_two_spellings(column)
             found[name] = _text(column)
     return pd.DataFrame({name: column.array for name, column in found.items()})
 
@@ -106,6 +107,22 @@ def _refuse_spoilt_numbers(column: pd.Series, words: pd.Series, decimal: str | N
     raise InputError(
         f"{_cell(column, words)}, which is not a plain number, in a column of numbers. {way_out} "
         "If the column holds categories, name it with --categorical."
+    )
+
+
+def _refuse_two_spellings(column: pd.Series) -> None:
+    """`North` and `NORTH.` are one category typed in two ways, but genotypes Aa and AA are two."""
+    commonest_first = column.value_counts().index
+    plain = commonest_first.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    plain = plain.str.replace(r"\s+", " ", regex=True)
+    if not (repeated := plain.duplicated()).any():
+        return
+    rare = repeated.argmax()
+    usual = commonest_first[plain == plain[rare]][0]
+    raise InputError(
+        f"{_cell(column, column.isin([commonest_first[rare]]))}, where other rows have {usual!r}. "
+        "If they are one category, spell them alike. If they are two, name the column with "
+        "--categorical."
     )
 
 

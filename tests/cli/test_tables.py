@@ -109,6 +109,10 @@ SPOILT = {
     "Add a row of names": lines(*ROWS),
     "Row 6 of {path} has '#DIV/0!' in the column 'income'": with_cell("#DIV/0!"),
     "has '(12.5)'": with_cell("(12.5)"),
+    "'ZOË' in the column 'region', where other rows have 'Zoë'": with_cell("ZOË", "region"),
+    "Row 6 of {path} has 'Åre.'": with_cell("Åre.", "region"),
+    "where other rows have 'Lyon, Est'": with_cell("Lyon,  Est", "region"),
+    "spell them alike": with_cell("\N{FULLWIDTH LATIN CAPITAL LETTER Z}oë", "region"),
     "If that row holds units": lines(HEADER, ",years,EUR,,EUR", *ROWS),
     "--decimal comma": TABLE.to_csv(index=False, sep=";", decimal=","),
     "--decimal point": GROUPED.to_csv(index=False),
@@ -189,6 +193,18 @@ def test_class_codes_and_coded_predictors(source):
     assert pd.read_csv("out.csv").prediction.tolist() == model.predict(coded).values.tolist()
     run(f"predict model.nc {source} -o out.csv --result probability")
     assert list(pd.read_csv("out.csv")) == ["probability_1", "probability_2"]
+
+
+@pytest.mark.parametrize("column", ["region", "wage"])
+def test_categories_that_differ_only_in_case_can_be_kept_apart(column, capsys):
+    table = TABLE.assign(**{column: np.array(["aa", "Aa", "AA"])[TABLE.age // 25]})
+    save(table.to_csv(index=False))
+    assert_refused(FIT, "--categorical", capsys)
+    run(f"{FIT} --categorical {column}")
+    assert_saved(model := sdrx.fit(table, "wage", method="sir", link="linear"))
+    run("predict model.nc wage.csv -o out.csv")
+    expected = pd.Series(model.predict(table).values, name="prediction")
+    pd.testing.assert_series_equal(pd.read_csv("out.csv").prediction, expected)
 
 
 def test_levels_stay_text_in_a_new_file_that_has_only_digits():
