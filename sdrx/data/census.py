@@ -10,8 +10,9 @@ import numpy as np
 from sdrx.data.codes import suspects
 from sdrx.data.gaps import refuse_infinite
 from sdrx.data.pieces import Pieces
+from sdrx.data.rows import Block
 from sdrx.data.sampling import Draw
-from sdrx.data.table import Block, Table, refuse_few_rows
+from sdrx.data.table import Table, refuse_few_rows
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
 

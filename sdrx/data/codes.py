@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from sdrx.data.labels import Labels
-from sdrx.data.table import Block, CellError, Table
+from sdrx.data.rows import Block
+from sdrx.data.table import CellError, Table
 from sdrx.numerics import Array
 from sdrx.numerics.extremes import extremes
 

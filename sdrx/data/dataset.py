@@ -13,7 +13,8 @@ from sdrx.data.coords import Coords
 from sdrx.data.labelled import RESPONSE, SAMPLE
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Field, Layout
-from sdrx.data.table import Table, read_only, refuse_few_rows
+from sdrx.data.rows import read_only
+from sdrx.data.table import Table, refuse_few_rows
 from sdrx.numerics import Array
 
 

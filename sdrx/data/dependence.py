@@ -17,7 +17,7 @@ from sdrx.data.blocks import Blocks, labelled_blocks
 from sdrx.data.labels import Labels
 from sdrx.data.likeness import unlabelled_blocks
 from sdrx.data.probe import near_and_far
-from sdrx.data.table import Block
+from sdrx.data.rows import Block
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.series import (

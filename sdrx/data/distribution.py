@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from sdrx.data.table import Block, Table, refuse_few_rows
+from sdrx.data.rows import Block
+from sdrx.data.table import Table, refuse_few_rows
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
 from sdrx.numerics.slicing import Atoms

@@ -10,7 +10,8 @@ from typing import Any, Literal
 import numpy as np
 
 from sdrx.data.pieces import Pieces
-from sdrx.data.table import Block, Table
+from sdrx.data.rows import Block
+from sdrx.data.table import Table
 from sdrx.numerics import Array
 from sdrx.numerics.filling import Factors, Filler
 

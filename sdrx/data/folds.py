@@ -14,7 +14,8 @@ from sdrx import engine
 from sdrx.data.blocks import Blocks, labelled_blocks
 from sdrx.data.labels import Labels
 from sdrx.data.margins import Nearness
-from sdrx.data.table import Block, Table, refuse_few_rows
+from sdrx.data.rows import Block
+from sdrx.data.table import Table, refuse_few_rows
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import content_keys, uniform

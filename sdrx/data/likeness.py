@@ -11,7 +11,7 @@ import numpy as np
 from sdrx.data.blocks import Blocks, along_dims, in_groups
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
-from sdrx.data.table import Block
+from sdrx.data.rows import Block
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
 from sdrx.numerics.series import persists, standard_columns

@@ -10,7 +10,8 @@ import numpy as np
 
 from sdrx.data.blocks import labelled_blocks
 from sdrx.data.labels import Labels
-from sdrx.data.table import Block, Table
+from sdrx.data.rows import Block
+from sdrx.data.table import Table
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from sdrx.data.pieces import Pieces
+from sdrx.data.rows import Block
 from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, Table, required
+from sdrx.data.table import Table, required
 from sdrx.numerics import Array
 
 

@@ -17,7 +17,8 @@ from sdrx.data.labels import Labels
 from sdrx.data.layout import MANY_RESPONSES
 from sdrx.data.response_components import ResponseComponents, response_scale
 from sdrx.data.response_span import Turned
-from sdrx.data.table import Block, Table, read_only, required
+from sdrx.data.rows import Block, read_only
+from sdrx.data.table import Table, required
 from sdrx.errors import InputError, check_count
 from sdrx.numerics import Array
 from sdrx.numerics.indicators import Contrasts, IndicatorProducts

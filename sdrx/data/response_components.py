@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdrx.data.table import Block, Table, refuse_few_rows
+from sdrx.data.rows import Block
+from sdrx.data.table import Table, refuse_few_rows
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.cross_moments import CrossMoments

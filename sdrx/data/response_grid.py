@@ -15,7 +15,8 @@ from sdrx.data.gaps import LEAST_SHARE
 from sdrx.data.labelled import COMPONENT, RESPONSE, Labelled, Variable, describe
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Field, Layout, kept_attrs
-from sdrx.data.table import Block, Table
+from sdrx.data.rows import Block
+from sdrx.data.table import Table
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 

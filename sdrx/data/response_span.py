@@ -20,7 +20,8 @@ from sdrx.data.labelled import RESPONSE
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Field, Layout
 from sdrx.data.response_components import response_scale
-from sdrx.data.table import Block, Table, refuse_few_rows
+from sdrx.data.rows import Block
+from sdrx.data.table import Table, refuse_few_rows
 from sdrx.numerics import Array
 from sdrx.numerics.extremes import extremes
 from sdrx.numerics.linalg import column_products

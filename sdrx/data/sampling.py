@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sdrx.data.probe import among as among_rows
-from sdrx.data.table import Block, Table
+from sdrx.data.rows import Block
+from sdrx.data.table import Table
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
 

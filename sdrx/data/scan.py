@@ -13,8 +13,9 @@ import numpy as np
 from sdrx import engine
 from sdrx.data.codes import suspects
 from sdrx.data.gaps import Gaps, Inspect, find_gaps, refuse_infinite
+from sdrx.data.rows import Block
 from sdrx.data.statistics import BY_CLASS, Statistics
-from sdrx.data.table import Block, Table, refuse_few_rows
+from sdrx.data.table import Table, refuse_few_rows
 from sdrx.data.unchecked import Doubt, Unchecked
 from sdrx.errors import InputError
 from sdrx.numerics import Array

@@ -15,7 +15,7 @@ from sdrx.data import schema, storage
 from sdrx.data.coords import Coords
 from sdrx.data.labelled import FEATURE
 from sdrx.data.labels import Labels
-from sdrx.data.table import read_only
+from sdrx.data.rows import read_only
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.cross_moments import CrossMoments

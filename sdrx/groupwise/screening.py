@@ -12,8 +12,8 @@ from sdrx.data.dependence import of_series
 from sdrx.data.labels import Labels, whole_precision
 from sdrx.data.likeness import unlabelled_blocks
 from sdrx.data.probe import probed_columns
+from sdrx.data.rows import Block
 from sdrx.data.stack import Side, Stack
-from sdrx.data.table import Block
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import diagonal
 from sdrx.numerics.series import WILDEST, persists, standard_columns

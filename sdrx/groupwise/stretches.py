@@ -9,8 +9,8 @@ import numpy as np
 
 from sdrx.data.blocks import Blocks
 from sdrx.data.folds import masks_of
+from sdrx.data.rows import Block
 from sdrx.data.stack import Bounds, Stack
-from sdrx.data.table import Block
 from sdrx.numerics import Array
 from sdrx.tuning.held_out import FOLDS
 

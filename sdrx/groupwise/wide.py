@@ -10,7 +10,8 @@ import numpy as np
 
 from sdrx.data.codes import refuse_codes, suspects
 from sdrx.data.labels import Labels
-from sdrx.data.table import Block, Table, required
+from sdrx.data.rows import Block
+from sdrx.data.table import Table, required
 from sdrx.parameters import Parameters
 from sdrx.pipeline.arguments import data_of, running
 from sdrx.pipeline.assemble import assemble

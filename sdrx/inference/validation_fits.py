@@ -14,7 +14,8 @@ from sdrx import engine
 from sdrx.data.coords import show
 from sdrx.data.folds import Splits
 from sdrx.data.labels import Labels
-from sdrx.data.table import Block, CellError, Table
+from sdrx.data.rows import Block
+from sdrx.data.table import CellError, Table
 from sdrx.errors import InputError
 from sdrx.inference.validation_folds import Scheme
 from sdrx.inference.validation_metrics import Kept, Observed

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from sdrx.data.table import Block
+from sdrx.data.rows import Block
 from sdrx.errors import InputError, check_choice
 from sdrx.numerics import Array
 

@@ -14,7 +14,8 @@ import xarray as xr
 from sdrx import engine
 from sdrx.data.coords import Coords, distinct_names
 from sdrx.data.labels import Labels
-from sdrx.data.table import Block, Table
+from sdrx.data.rows import Block
+from sdrx.data.table import Table
 from sdrx.inference.validation_metrics import Kept
 from sdrx.inference.validation_scores import HeldOutScores
 from sdrx.numerics import Array

@@ -17,7 +17,8 @@ from sdrx.data.folds import Splits
 from sdrx.data.gaps import Gaps, Inspect, read_complete, refuse_infinite
 from sdrx.data.labels import Labels
 from sdrx.data.probe import ROWS, lattice, probe_of, windows
-from sdrx.data.table import Block, Table, refuse_few_rows
+from sdrx.data.rows import Block
+from sdrx.data.table import Table, refuse_few_rows
 from sdrx.inference.validation_folds import Scheme
 from sdrx.inference.validation_moments import Pool, can_pool, parts_fit_in_memory
 from sdrx.numerics import Array

@@ -10,7 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from sdrx.data.folds import Splits
-from sdrx.data.table import Block, Table, refuse_few_rows
+from sdrx.data.rows import Block
+from sdrx.data.table import Table, refuse_few_rows
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Chain, run
 from sdrx.tuning.sweep import Key, Scorer

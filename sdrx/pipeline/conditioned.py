@@ -15,9 +15,10 @@ import numpy as np
 
 from sdrx.data.labels import Labels
 from sdrx.data.response import Response
+from sdrx.data.rows import Block
 from sdrx.data.scan import GIVEN, Plan
 from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, Table, required
+from sdrx.data.table import Table, required
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import independent_columns

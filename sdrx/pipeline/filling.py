@@ -18,7 +18,8 @@ from sdrx.data.filled import FilledTable, with_gaps
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
 from sdrx.data.pieces import Pieces
-from sdrx.data.table import Block, Table
+from sdrx.data.rows import Block
+from sdrx.data.table import Table
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.filling import Factors, Filler, FullCovariance

@@ -14,8 +14,9 @@ from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
 from sdrx.data.response import LEADING, Response, can_slice_jointly
 from sdrx.data.response_components import ResponseComponents
+from sdrx.data.rows import Block
 from sdrx.data.scan import scan
-from sdrx.data.table import Block, Table, required
+from sdrx.data.table import Table, required
 from sdrx.numerics.stages import joined
 from sdrx.pipeline.wrapper import Wrapper, innermost
 from sdrx.plugin import Estimate, Method, Predictor, Problem, Slices, Traits

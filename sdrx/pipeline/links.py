@@ -15,9 +15,10 @@ from scipy.linalg import block_diag
 
 from sdrx import engine
 from sdrx.data.response_components import ResponseComponents
+from sdrx.data.rows import Block
 from sdrx.data.scan import GIVEN
 from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, Table, required
+from sdrx.data.table import Table, required
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform
 from sdrx.numerics.linalg import independent_columns, inverse_root

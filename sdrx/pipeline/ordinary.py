@@ -9,7 +9,7 @@ import numpy as np
 from sdrx.data.blocks import Blocks
 from sdrx.data.deferred import MOST_HELD, Deferred
 from sdrx.data.folds import masks_of
-from sdrx.data.table import Block
+from sdrx.data.rows import Block
 from sdrx.numerics import Array
 from sdrx.numerics.distances import (
     allow_for_scaling,

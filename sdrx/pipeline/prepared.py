@@ -15,8 +15,9 @@ from sdrx.data.labelled import FEATURE
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
 from sdrx.data.response import Response
+from sdrx.data.rows import Block
 from sdrx.data.sampling import sample
-from sdrx.data.table import Block, Table
+from sdrx.data.table import Table
 from sdrx.errors import InputError, check_count, quiet
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import EPS

@@ -13,7 +13,8 @@ from sdrx.data.labels import Labels
 from sdrx.data.probe import FEATURES
 from sdrx.data.projection import Projection
 from sdrx.data.response import as_columns
-from sdrx.data.table import Block, Table
+from sdrx.data.rows import Block
+from sdrx.data.table import Table
 from sdrx.errors import warn
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import EPS, eigen, inverse_root, orthonormal

@@ -12,9 +12,10 @@ from sdrx import engine
 from sdrx.data.labels import Labels
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response
+from sdrx.data.rows import Block
 from sdrx.data.scan import scan, working_values
 from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, Table, required
+from sdrx.data.table import Table, required
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.pipeline import wide

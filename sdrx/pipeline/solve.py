@@ -12,7 +12,8 @@ import numpy as np
 from sdrx import engine
 from sdrx.data import projection
 from sdrx.data.deferred import Deferred
-from sdrx.data.table import Block, Table, required
+from sdrx.data.rows import Block
+from sdrx.data.table import Table, required
 from sdrx.errors import InputError, warn
 from sdrx.numerics import Array
 from sdrx.numerics.intervals import Errors

@@ -15,7 +15,8 @@ from sdrx.data.labelled import LAG, RESPONSE
 from sdrx.data.labels import Labels
 from sdrx.data.layout import Field, Layout
 from sdrx.data.matching import Matched, along_dim, match
-from sdrx.data.table import Block, RowWeights, Table, refuse_few_rows
+from sdrx.data.rows import Block
+from sdrx.data.table import RowWeights, Table, refuse_few_rows
 from sdrx.data.timeline import Baseline, Shift, Timeline, samples_of
 from sdrx.errors import InputError
 from sdrx.numerics import Array

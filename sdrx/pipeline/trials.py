@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sdrx.data.table import Block, Table, required
+from sdrx.data.rows import Block
+from sdrx.data.table import Table, required
 from sdrx.errors import quiet
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Affine, joined

@@ -14,7 +14,8 @@ from sdrx.data.gaps import Gaps, Inspect, read_complete, refuse_infinite
 from sdrx.data.labels import Labels, whole_precision
 from sdrx.data.pieces import Pieces
 from sdrx.data.projection import Projection
-from sdrx.data.table import Block, Table, refuse_few_rows
+from sdrx.data.rows import Block
+from sdrx.data.table import Table, refuse_few_rows
 from sdrx.numerics import Array
 from sdrx.numerics.cross_moments import centred
 from sdrx.numerics.linalg import EPS, column_products, eigen, leading_signs

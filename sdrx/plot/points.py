@@ -20,9 +20,10 @@ from sdrx.data.labels import Labels
 from sdrx.data.layout import Layout
 from sdrx.data.matching import Matched
 from sdrx.data.response_grid import without_mask
+from sdrx.data.rows import Block
 from sdrx.data.sampling import Draw
 from sdrx.data.sides import named_groupings
-from sdrx.data.table import Block, Table
+from sdrx.data.table import Table
 from sdrx.errors import InputError, check_count
 from sdrx.numerics import Array
 from sdrx.numerics.hashing import uniform

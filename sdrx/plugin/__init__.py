@@ -1,8 +1,8 @@
 """Everything that the author of a method imports."""
 
 from sdrx.data.response import Response, check_slices
+from sdrx.data.rows import Block
 from sdrx.data.sampling import Draw
-from sdrx.data.table import Block
 from sdrx.engine import iterations
 from sdrx.errors import InputError, check_choice, check_count, check_number, warn
 from sdrx.numerics import Array

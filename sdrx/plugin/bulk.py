@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from sdrx.data.table import Block
+from sdrx.data.rows import Block
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import inverse_root
 from sdrx.numerics.smoothing import sample_size

@@ -15,9 +15,10 @@ from sdrx.data.labelled import COMPONENT
 from sdrx.data.labels import Labels
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response, as_columns
+from sdrx.data.rows import Block
 from sdrx.data.sampling import sample
 from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, Table, required
+from sdrx.data.table import Table, required
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.plugin.needs import FeatureMoments, Need, Responses, SliceMoments, Slices

@@ -11,10 +11,11 @@ import numpy as np
 
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response
+from sdrx.data.rows import Block
 from sdrx.data.sampling import finishing_rows, sample_seed
 from sdrx.data.scan import Plan
 from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, Table, required
+from sdrx.data.table import Table, required
 from sdrx.engine import iterations
 from sdrx.numerics import Array
 from sdrx.numerics.anchors import Rows

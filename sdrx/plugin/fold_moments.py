@@ -10,9 +10,10 @@ import numpy as np
 
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response
+from sdrx.data.rows import Block
 from sdrx.data.scan import Plan, scan
 from sdrx.data.statistics import BY_CLASS, FOLDS, Statistics
-from sdrx.data.table import Block, Table
+from sdrx.data.table import Table
 from sdrx.numerics import Array
 from sdrx.numerics.cross_moments import CrossMoments
 from sdrx.numerics.moments import Moments

@@ -12,9 +12,9 @@ import numpy as np
 
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response, as_columns
+from sdrx.data.rows import Block
 from sdrx.data.scan import Plan
 from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block
 from sdrx.errors import InputError
 from sdrx.numerics import Array
 from sdrx.numerics.moments import Moments

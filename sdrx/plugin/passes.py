@@ -13,7 +13,8 @@ import numpy as np
 
 from sdrx import engine
 from sdrx.data.projection import Projection
-from sdrx.data.table import Block, Table
+from sdrx.data.rows import Block
+from sdrx.data.table import Table
 from sdrx.numerics import Array
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sdrx.data.response import as_columns
-from sdrx.data.table import Block
+from sdrx.data.rows import Block
 from sdrx.numerics import Array
 from sdrx.numerics.selection import ForwardTerms, forward_terms, steadied
 from sdrx.plugin.problem import Problem

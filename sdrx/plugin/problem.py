@@ -18,10 +18,11 @@ from sdrx.data.labels import Labels
 from sdrx.data.probe import probe_of
 from sdrx.data.projection import Projection
 from sdrx.data.response import Response, as_columns
+from sdrx.data.rows import Block, read_only
 from sdrx.data.sampling import Draw, batches, sample, sample_seed
 from sdrx.data.scan import scan
 from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, Table, read_only, required
+from sdrx.data.table import Table, required
 from sdrx.data.ties import Ties
 from sdrx.numerics import Array
 from sdrx.numerics.stages import Chain, run

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sdrx.data.folds import masks_of
-from sdrx.data.table import Block
+from sdrx.data.rows import Block
 from sdrx.numerics import Array
 from sdrx.numerics.selection import ForwardTerms, link_tests, ridge_gain, steadied
 from sdrx.numerics.smoothing import smooth

@@ -12,8 +12,9 @@ import numpy as np
 from sdrx.data.blocks import labelled_blocks
 from sdrx.data.labels import Labels
 from sdrx.data.response import Response
+from sdrx.data.rows import Block, read_only
 from sdrx.data.stack import Stack
-from sdrx.data.table import Block, Table, read_only
+from sdrx.data.table import Table
 from sdrx.numerics import Array
 from sdrx.numerics.linalg import diagonal
 from sdrx.numerics.slicing import edges_of_sorted

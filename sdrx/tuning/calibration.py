@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sdrx.data.table import Block
+from sdrx.data.rows import Block
 from sdrx.numerics import Array, calibration
 from sdrx.numerics.intervals import Errors, Reach
 from sdrx.numerics.linalg import solve_covariance

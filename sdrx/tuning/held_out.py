@@ -12,8 +12,9 @@ from sdrx.data import folds
 from sdrx.data.dependence import WATCHED_RESPONSES, inflation_of
 from sdrx.data.labels import Labels
 from sdrx.data.projection import Projection
+from sdrx.data.rows import Block
 from sdrx.data.sampling import DRAWN_ROWS
-from sdrx.data.table import Block, Table, required
+from sdrx.data.table import Table, required
 from sdrx.errors import InputError, quiet
 from sdrx.numerics import Array
 from sdrx.numerics.calibration import logits_of

@@ -11,7 +11,8 @@ import numpy as np
 from sdrx import engine
 from sdrx.data.blocks import Blocks
 from sdrx.data.filled import with_gaps
-from sdrx.data.table import Block, Table, required
+from sdrx.data.rows import Block
+from sdrx.data.table import Table, required
 from sdrx.engine.many import in_threads
 from sdrx.errors import InputError, MethodError, quiet
 from sdrx.numerics import Array

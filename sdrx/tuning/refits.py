@@ -12,10 +12,11 @@ from sdrx.data.filled import FilledTable, with_gaps
 from sdrx.data.labels import Labels
 from sdrx.data.probe import among, lattice, windows
 from sdrx.data.response import Response
+from sdrx.data.rows import Block
 from sdrx.data.sampling import sample
 from sdrx.data.scan import Plan, scan
 from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, Table, required
+from sdrx.data.table import Table, required
 from sdrx.errors import quiet
 from sdrx.numerics import Array
 from sdrx.numerics.slicing import Atoms

@@ -12,9 +12,10 @@ import numpy as np
 
 from sdrx import engine
 from sdrx.data import folds
+from sdrx.data.rows import Block
 from sdrx.data.scan import Plan, scan, working_values
 from sdrx.data.statistics import Statistics
-from sdrx.data.table import Block, required
+from sdrx.data.table import required
 from sdrx.errors import InputError, MethodError
 from sdrx.numerics import Array
 from sdrx.numerics.moments import Moments

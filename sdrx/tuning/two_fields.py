@@ -17,7 +17,8 @@ from sdrx.data.labels import Labels
 from sdrx.data.pieces import Pieces
 from sdrx.data.response import Response
 from sdrx.data.response_span import reduce_cells, rows_with_y, turned
-from sdrx.data.table import Block, Table
+from sdrx.data.rows import Block
+from sdrx.data.table import Table
 from sdrx.numerics import Array, calibration
 from sdrx.numerics.intervals import Errors
 from sdrx.numerics.linalg import inverse_root

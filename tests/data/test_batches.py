@@ -4,7 +4,8 @@ import pytest
 
 from sdrx.data import sampling
 from sdrx.data.layout import Field
-from sdrx.data.table import Block, Table
+from sdrx.data.rows import Block
+from sdrx.data.table import Table
 from tests.support import Counted
 
 
