@@ -70,18 +70,61 @@ def _as_alike(near: float, far: float) -> bool:
 
 def _copies(table: Array) -> Array | None:
     """A number for each set of identical rows, unless columns of few values would explain them."""
-    # Rounding makes equal what only principal scores' own rounding has set apart.
-    table = np.round(table * 2**20)
-    keys = table @ np.sqrt(np.arange(table.shape[1]) + np.pi)
-    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    terms = _terms(table)
+    _, first, groups, sizes = np.unique_all(terms.sum(axis=1))
     if len(sizes) == len(table):
         return None
 
     def chance_of_a_tie(counts: Array) -> float:
         return float(counts @ (counts - 1) / (len(table) * (len(table) - 1)))
 
-    by_column = (chance_of_a_tie(np.unique(column, return_counts=True)[1]) for column in table.T)
-    return groups if chance_of_a_tie(sizes) > _BEYOND_CHANCE * math.prod(by_column) else None
+    by_column = (chance_of_a_tie(np.unique_counts(column).counts) for column in terms.T)
+    if chance_of_a_tie(sizes) <= _BEYOND_CHANCE * math.prod(by_column):
+        return None
+    if sizes.min() > 1:
+        # Chance would have left some rare row on its own.
+        return np.asarray(groups)
+    copied = sizes - 1 > _BEYOND_CHANCE * _ties_by_neighbours(terms[first], sizes)
+    if not copied.any():
+        return None
+    leader = np.where(copied[groups], first[groups], np.arange(len(table)))
+    return np.asarray(np.unique_inverse(leader).inverse_indices)
+
+
+def _terms(table: Array) -> Array:
+    """An integer for each row and variable. Only identical rows have the same sum of them.
+
+    Adjacent columns that never rise together are the indicators of one variable's levels.
+    """
+    # Rounding makes equal what only principal scores' own rounding has set apart.
+    whole = np.rint(table * 2**20).astype(np.int64)
+    starts, risen = [], np.ones(len(table), bool)
+    for at, rises in enumerate((whole > whole.min(axis=0)).T):
+        if (rises & risen).any():
+            starts.append(at)
+            risen[:] = False
+        risen |= rises
+    factors = np.random.default_rng(0).integers(2**63, size=table.shape[1])
+    return np.asarray(np.add.reduceat(whole * factors, starts or [0], axis=1))
+
+
+def _ties_by_neighbours(terms: Array, sizes: Array) -> Array:
+    """How many ties each distinct row may expect, from the rows that differ in one variable.
+
+    Variables that go together make some rows common, and then their neighbours are common too.
+    Copies stand alone.
+    """
+
+    def others_with_equal(values: Array) -> Array:
+        number = np.unique_inverse(values).inverse_indices
+        return np.asarray(np.bincount(number, sizes)[number] - sizes)
+
+    keys, expected = terms.sum(axis=1), np.zeros(len(sizes))
+    for column in terms.T:
+        if (same := others_with_equal(column)).any():
+            odds = same / np.maximum(sizes.sum() - sizes - same, 1)
+            expected = np.maximum(expected, odds * others_with_equal(keys - column))
+    return expected
 
 
 def _members(labels: Labels, rows: Block) -> Array | None:

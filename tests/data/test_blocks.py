@@ -63,6 +63,18 @@ def test_members_and_copies_count_once():
     assert (copies.kind, copies.inflation) == ("groups", pytest.approx(3))
 
 
+@pytest.mark.parametrize("spelled", [False, True])
+def test_answers_that_go_together_are_no_copies(spelled):
+    """Independent people, each of whom votes with one of two parties nine times in ten."""
+    random = np.random.default_rng(0)
+    party = random.random(1000) < 0.5
+    votes = party[:, None] ^ (random.random((1000, 12)) < 0.1)
+    table = pd.DataFrame(np.where(votes, "yes", "no") if spelled else 1.0 * votes).add_prefix("x")
+    assert table.duplicated().mean() > 0.5
+    assert blocks_of(table, party).inflation < 1.2
+    assert blocks_of(pd.concat([table] * 3, ignore_index=True), np.tile(party, 3)).inflation >= 3
+
+
 @pytest.mark.parametrize("keys", [[], ["y"], ["a"], ["kind"], ["kind", "a"], ["kind", "a", "b"]])
 @pytest.mark.parametrize("digits", [1, 8])
 def test_a_table_is_independent_however_it_is_sorted(keys, digits):
