@@ -159,6 +159,11 @@ class Response:
 
         return self._learn(f"histogram={count},{column}", compute)
 
+    @functools.cached_property
+    def class_counts(self) -> Array:
+        # How many rows each class has, whatever their weights.
+        return np.asarray(self.rows().reduce(functools.partial(_class_counts, self.n_classes)))
+
     def folds(self, count: int) -> Callable[[Block], Array]:
         """A function that gives a block's folds as x is read, whatever the order of the rows."""
         columns = range(0 if self.n_classes else min(self.size, _DEALING))
@@ -267,6 +272,10 @@ class Response:
             parents = [p * stride + i for p in parents for i in range(len(rows.get(p, ())) + 1)]
             levels.append(level)
         return levels
+
+
+def _class_counts(classes: int, block: Block) -> Array:
+    return np.bincount(_class_numbers(block.y), minlength=classes)
 
 
 def _class_numbers(y: Array) -> Array:

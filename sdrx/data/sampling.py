@@ -53,10 +53,8 @@ class Draw:
     @classmethod
     def of(cls, block: Block, *, size: int, seed: int, among: int = 1) -> Draw:
         """The draw from one block. Knowing how many rows it is `among` saves copying most."""
-        # So few rows beyond `size` pass this that little is moved, and enough do but once in 1e20.
-        share = (size + 10 * math.sqrt(size) + 100) / among
         keys = uniform(block.row, seed)
-        lucky = np.flatnonzero(keys < share)
+        lucky = np.flatnonzero(keys < _with_spares(size) / among)
         drawn = block[lucky[np.argsort(keys[lucky])[:size]]]
         return cls(block=drawn, size=size, seed=seed, count=len(block), weight=float(block.w.sum()))
 
@@ -65,15 +63,42 @@ class Draw:
         return replace(both, count=self.count + other.count, weight=self.weight + other.weight)
 
 
-def sample(table: Table, *, size: int, seed: int, among: int) -> Block:
-    """One pass: a `Draw` from a table that has `among` rows."""
+def _with_spares(size: int) -> float:
+    """If so many rows are expected, little is moved, and `size` are found but once in 1e20."""
+    return size + 10 * math.sqrt(size) + 100
+
+
+def sample(table: Table, *, size: int, seed: int, among: int | Array) -> Block:
+    """One pass: the rows of a `Draw` from a table that has `among` rows.
+
+    If that is a count for each class, about equally many are drawn from each, while they last.
+    """
+    counts = np.atleast_1d(among)
     if table.numbers is not None:
         # Rows in memory are drawn by position, as they would be if they were all the data.
         block = table.in_memory()
-        return block[np.argsort(uniform(np.arange(len(block)), seed))[:size]]
-    draw = functools.partial(Draw.of, size=size, seed=seed, among=among)
-    block = table.in_memory(functools.partial(_drawn_rows, draw))
-    return draw(block, among=1).block
+        places = _places(counts, seed, replace(block, row=np.arange(len(block))))
+        return block[np.argsort(places)[:size]]
+    ends = np.sort(np.append(0, counts))
+    drawn_by_then = np.cumsum(ends) + ends * np.arange(len(ends))[::-1]
+    last = np.interp(_with_spares(size), drawn_by_then, ends, right=np.inf)
+    first = functools.partial(_first_placed, counts, seed, size, last)
+    return first(table.in_memory(first))
+
+
+def _places(counts: Array, seed: int, block: Block) -> Array:
+    """About how many rows of its class are drawn before each row. Those of no class come last."""
+    keys = uniform(block.row, seed)
+    if len(counts) == 1:
+        return np.asarray(keys * counts[0])
+    classes = np.nan_to_num(block.y[:, 0], nan=len(counts)).astype(np.intp)
+    return np.asarray(keys * np.append(counts, np.inf)[classes])
+
+
+def _first_placed(counts: Array, seed: int, size: int, last: float, block: Block) -> Block:
+    places = _places(counts, seed, block)
+    lucky = np.flatnonzero(places <= last)
+    return block[lucky[np.argsort(places[lucky])[:size]]]
 
 
 def finishing_rows(rows: int, width: int) -> int:
@@ -119,10 +144,6 @@ def drawn_from(table: Table) -> Callable[[Block], Block]:
 def _rows_among(rows: Array | None, block: Block) -> Block:
     # Either is a copy, so a chunk is not kept alive by a view of it.
     return replace(block, x=block.x.copy()) if rows is None else block[among_rows(rows, block.row)]
-
-
-def _drawn_rows(draw: Callable[[Block], Draw], block: Block) -> Block:
-    return draw(block).block
 
 
 def batches(table: Table, size: int, rng: np.random.Generator) -> Iterator[Block]:

@@ -54,7 +54,7 @@ class FeaturePool:
     @classmethod
     def of(cls, problem: Problem, rows: Block | None = None) -> FeaturePool:
         """From some rows of `problem.sample`. Many features are screened on y, then on its rest."""
-        rows = problem.sample(cls.size(problem)) if rows is None else rows
+        rows = problem.sample(cls.size(problem), by_class=True) if rows is None else rows
         rows, p = rows.labelled(), problem.n_features
 
         def pool_of(features: Array) -> FeaturePool:

@@ -281,17 +281,19 @@ class Problem:
         """
         return reduce_pairs(self.working_rows(), function, self.p)
 
-    def sample(self, size: int, draw: int = 0) -> Block:
+    def sample(self, size: int, draw: int = 0, *, by_class: bool = False) -> Block:
         """Up to `size` rows in memory, in random order, with their weights.
 
         Rows are drawn evenly by their number, so chunks do not matter. A smaller sample is the
         start of a larger one, and costs no pass after it. Each `draw` is another sample.
+        With `by_class`, any classes give about equally many rows each, so a rare one is all there.
         """
         seed = sample_seed(self.seed, draw)
-        had_seed, had_size, block = self._cache.get("sample", (None, 0, None))
+        kind = "by class" if by_class and self.response.n_classes else "sample"
+        had_seed, had_size, block = self._cache.get(kind, (None, 0, None))
         if had_seed != seed or had_size < size:
-            block = self._sample(size, seed)
-            self._cache["sample"] = seed, size, block
+            block = self._sample(size, seed, kind)
+            self._cache[kind] = seed, size, block
         drawn: Block = block[:size].read_only()
         return drawn
 
@@ -301,15 +303,16 @@ class Problem:
         block = Draw.of(rows, size=len(rows), seed=seed).block
         self._of_rows["sample"] = self.table, seed, len(block), block
 
-    def _sample(self, size: int, seed: int) -> Block:
+    def _sample(self, size: int, seed: int, kind: str) -> Block:
+        among = self.n_rows if kind == "sample" else self.response.class_counts
         if self._is_small:
-            return sample(self.working_rows(), size=size, seed=seed, among=self.n_rows)
+            return sample(self.working_rows(), size=size, seed=seed, among=among)
         # The rows are drawn as they are stored, and serve all working coordinates.
         table, statistics = required(self.table), self.statistics
-        had_table, had_seed, had_size, block = self._of_rows.get("sample", (None, None, 0, None))
+        had_table, had_seed, had_size, block = self._of_rows.get(kind, (None, None, 0, None))
         if had_table is not table or had_seed != seed or had_size < min(size, self.n_rows):
-            block = sample(table, size=size, seed=seed, among=self.n_rows)
-            self._of_rows["sample"] = table, seed, size, block
+            block = sample(table, size=size, seed=seed, among=among)
+            self._of_rows[kind] = table, seed, size, block
         working = to_working(self.projection, statistics.features, statistics.mean)
         rows: Block = replace(block[:size], x=working(block.x[:size]))
         return rows

@@ -323,6 +323,7 @@ def test_sharp_rules_are_predicted_as_well_as_by_boosted_trees_and_saved(tmp_pat
 
 def test_rules_from_a_sample_are_refitted_to_every_row(monkeypatch):
     monkeypatch.setattr(auto_ridge, "RULE_ROWS", 300)
+    monkeypatch.setattr(auto_ridge, "RULE_VALUES", 0)
     monkeypatch.setattr(auto_ridge, "FITTED_ROWS", 300)
     (x, y), (new, truth) = boxes(4000, 0), boxes(4000, 2)
     few, every = (sdrx.fit(x[:n], y[:n], among="rules").predict_proba(new) for n in (300, None))
@@ -334,9 +335,10 @@ def test_a_tree_splits_as_scikit_learns_does(monkeypatch, classes):
     for name, value in {"_JITTER": 0, "_RIDGE": 1e-9, "_DEPTH": 3}.items():
         monkeypatch.setattr(auto_rules, name, value)
     x = np.round(3 * normal(500, 4))
+    # Steps this short are Newton's own, whose gain is that of least squares.
     y = np.eye(classes)[np.argmax(x[:, :classes] * x[:, 3:] + 5 * normal(500, classes, seed=1), 1)]
-    bins, pulls = auto_rules._Bins.of(x), np.stack([y.T, np.ones(y.T.shape)])
-    rules, leaf = auto_rules._tree(bins, 100 * pulls, np.random.default_rng(0))
+    bins, pulls = auto_rules._Bins.of(x), np.stack([y.T / 1000, np.ones(y.T.shape)])
+    rules, leaf = auto_rules._tree(bins, 1e8 * pulls, np.random.default_rng(0))
     peer = DecisionTreeRegressor(max_depth=3, random_state=0).fit(x, y).apply(x)
     np.testing.assert_array_equal(leaf[:, None] == leaf, peer[:, None] == peer)
     np.testing.assert_array_equal(run(bins.chain(rules), x), np.eye(len(rules))[leaf])

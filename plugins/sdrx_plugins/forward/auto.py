@@ -44,6 +44,7 @@ from sdrx_plugins.forward.auto_chosen import (
     on_features,
     selection,
 )
+from sdrx_plugins.forward.auto_logistic import at_true_rates
 from sdrx_plugins.forward.auto_losses import LogLosses, SquaredErrors
 from sdrx_plugins.forward.auto_race import FEW_ROWS, Race
 from sdrx_plugins.forward.auto_ridge import FITTED_ROWS
@@ -51,7 +52,7 @@ from sdrx_plugins.forward.auto_ridge import FITTED_ROWS
 # With so many independent rows, two thirds of them rank the candidates as four fifths would.
 _FOLDS, _FEWER_FOLDS, _MANY_ROWS = 5, 3, 1500
 # The rows that the candidates are compared on. So many held-out rows then settle it.
-_ROWS, _ENOUGH = 2**12, 2000
+_ROWS, _ENOUGH = 2**13, 2000
 # One lucky row can save this much log loss in all.
 _LUCK = 3.0
 # Mean squares this small are rounding.
@@ -100,7 +101,7 @@ class Auto(Method):
         names, features, pool = self.among or NAMES, np.arange(0), None
         size = max(FeaturePool.size(problem), _ROWS)
         # One read draws the rows for the selection, the race and the start of the last fit.
-        sample = problem.sample(max(size, FITTED_ROWS))
+        sample = problem.sample(max(size, FITTED_ROWS), by_class=True)
         sparse = [name for name in names if is_sparse(name)]
         if sparse:
             pool = FeaturePool.of(problem, sample[:size])
@@ -154,15 +155,15 @@ def _race(
     else:
         # A log likelihood is n / 2 times the log of a mean square.
         race.chance = 2 * luck
-    judge, selected = _judge(problem), None
+    judge, selected, weight = _judge(problem), None, at_true_rates(problem, rows).w
     for train, test in iterations(splits, "fold"):
         sparse = [rival.sparse for rival in race.running]
         # Once only sparse rivals are left, a selection that saw these rows favours none of them.
         if pool is not None and any(sparse) and (selected is None or not all(sparse)):
             selected = pool.with_features(rows, selection(pool.only(rows[train])))
         of_all, of_selected = (problem.untied(own, train) for own in (rows, selected or rows))
-        if losses := _fold(judge, race, of_all, of_selected, train, test):
-            race.add_fold(losses, rows.w[test])
+        if losses := _fold(judge, race, of_all, of_selected, train, test, weight[test]):
+            race.add_fold(losses, weight[test])
         if losses and len(race.weight) >= FEW_ROWS:
             race.running = [own for own in race.running if not _outdone(own, losses, race.weight)]
         if len(race.running) == 1:
@@ -181,14 +182,18 @@ def _fold(
     selected: Block,
     train: Array,
     test: Array,
+    weight: Array,
 ) -> dict[Candidate, Array]:
-    """The losses of each rival that can be fitted. `selected` is the rows with those features."""
+    """The losses of each rival that can be fitted.
+
+    `selected` is the rows with those features, and `weight` what each held-out row counts for.
+    """
     problem, losses = judge.problem, dict[Candidate, Array]()
     trials: dict[Candidate, Trial] = {}
     for rival in race.running:
         # The first fold adds components until one does not help.
         fewer = [other for other in losses if other.name == rival.name]
-        if not race.losses and fewer and _outdone(fewer[-1], losses, rows.w[test]):
+        if not race.losses and fewer and _outdone(fewer[-1], losses, weight):
             continue
         # If this fold selected nothing, a sparse rival is its twin, and one fit serves both.
         model = rival if selected.x.size else rival.on_all_features()
@@ -198,7 +203,8 @@ def _fold(
                 if part not in trials:
                     trials[part] = part.or_linear(problem, own.x.shape[1]).fit(problem, own[train])
             fits = [trials[part] for part in model.parts]
-            losses[rival] = judge.with_fold(rival, fits, own[train], own[test])
+            held_out = replace(own[test], weight=weight)
+            losses[rival] = judge.with_fold(rival, fits, own[train], held_out)
     return losses
 
 

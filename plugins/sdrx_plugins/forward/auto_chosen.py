@@ -85,7 +85,7 @@ def on_features(candidate: Candidate, pool: FeaturePool, features: Array) -> Tri
     problem = pool.problem
     if problem.n_rows > max(len(pool.rows), problem.n_features):
         return candidate.fit(problem, features=features)
-    rows = in_order(problem.sample(problem.n_rows))
+    rows = in_order(problem.sample(problem.n_rows, by_class=True))
     return candidate.fit(problem, pool.with_features(rows, features))
 
 

@@ -101,12 +101,12 @@ def surface_of(rows: Block, y: Array, worth: float) -> Design:
     (curves, unit), p = _bend(rows), rows.x.shape[1]
     bent, ramp_of = curves(rows.x), curves.source[:-p]
     ramped = np.unique(ramp_of)
-    mean = np.average(bent, axis=0, weights=rows.w)
     # The ramps of a feature add up to its rank, whose deviation is 1 / sqrt(12).
     ranks = (np.append(ramp_of, np.full(p, -1))[:, None] == ramped) * (12**0.5 / _RAMPS)
     inputs = np.hstack([ranks, np.diag(unit)[:, -p:]])
     owner = np.append(np.searchsorted(ramped, ramp_of), len(ramped) + np.arange(p))
-    centred, y, weight = bent[:SCALE_ROWS] - mean, y[:SCALE_ROWS], rows.w[:SCALE_ROWS]
+    y, weight = y[:SCALE_ROWS], rows.w[:SCALE_ROWS]
+    centred = bent[:SCALE_ROWS] - np.average(bent[:SCALE_ROWS], axis=0, weights=weight)
     # From equal scales, a sharp effect of one feature among many passes for noise.
     share = _shares(centred * unit, curves.source, y, weight)
     share = np.append(share[ramped], share) + _EVEN / p

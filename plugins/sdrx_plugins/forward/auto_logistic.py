@@ -7,16 +7,30 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdrx.plugin import Affine, Array, Block, Problem, Softmax, minimize, uniform
+from sdrx.plugin import Affine, Array, Block, Problem, Responses, Softmax, minimize, uniform
 from sdrx_plugins.forward.auto_design import Design, tiles
 
 # The rounds that settle the ridge.
 _ROUNDS = 8
-# A pass over all the rows keeps about so many, and this share of them is drawn evenly.
+# A pass over all the rows keeps about so many, and this share of them evenly from each class.
 _KEPT_ROWS, _EVEN = 2**14, 0.2
 _MOST_PASSES = 3
 # The likeliest ridge is multiplied by the share of the loss that is left, down to this.
 _LOOSEST = 1 / 3
+
+
+def at_true_rates(problem: Problem, rows: Block) -> Block:
+    """A sample that was drawn by class, weighted to stand for all the rows."""
+    if not problem.response.n_classes:
+        return rows
+    return replace(rows, weight=rows.w * _undrawn(problem, rows)[rows.y[:, 0].astype(np.intp)])
+
+
+def _undrawn(problem: Problem, rows: Block) -> Array:
+    """Each class's share of all the rows, over its share of these."""
+    rates = problem.moments(Responses()).mean
+    drawn = np.bincount(rows.y[:, 0].astype(np.intp), rows.share, len(rates))
+    return np.divide(rates, drawn, out=np.ones(len(rates)), where=drawn > 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +43,13 @@ class Logistic:
     present: Array
 
     def slopes(self, problem: Problem, rows: Block) -> Array:
-        """A column for each class, which ends in its intercept. `rows` are a random sample."""
+        """A column for each class, which ends in its intercept. `rows` were drawn by class."""
         sample = self._in_memory(rows, min(problem.usual_n, len(rows)) / rows.w.sum())
         slopes, ridge, settled = _with_likeliest_ridge(sample)
+        # Drawing by class moves only the intercepts (Prentice and Pyke, 1979).
+        undrawn = _undrawn(problem, rows)[self.present]
+        slopes[-1] += np.log(undrawn)
+        sample = replace(sample, w=sample.w * (sample.y @ undrawn))
         # The slopes are as near the best as a fit to so many rows. Each pass multiplies that number
         # by about the rows that it keeps for each slope, of which a quarter is counted on.
         worth = float(len(rows))
@@ -60,11 +78,12 @@ class Logistic:
         )
         misses = 1 - (Softmax()(sample.columns @ slopes) * sample.y).sum(axis=1)
         per_weight = _KEPT_ROWS / problem.total_weight
+        rates = problem.moments(Responses()).mean[self.present]
         gradient, kept = problem.reduce(
             functools.partial(
                 self._gradient_and_rows,
                 slopes=matrix @ slopes,
-                even=per_weight * _EVEN,
+                even=per_weight * _EVEN / (len(rates) * rates),
                 by_miss=per_weight * (1 - _EVEN) / (np.average(misses, weights=sample.w) + 1e-4),
                 seed=problem.seed + 1,
             )
@@ -74,15 +93,16 @@ class Logistic:
         return sample.descend(slopes, ridge, steps=25, tilt=tilt), sample
 
     def _gradient_and_rows(
-        self, block: Block, *, slopes: Array, even: float, by_miss: float, seed: int
+        self, block: Block, *, slopes: Array, even: Array, by_miss: float, seed: int
     ) -> tuple[Array, list[Block]]:
         """For slopes on the design's own columns. A kept row's weight makes up for its chance."""
         gradient, kept = np.zeros(slopes.shape), []
         for tile in tiles(block):
             columns = np.pad(self.design(tile.x), ((0, 0), (0, 1)), constant_values=1)
-            errors = Softmax()(columns @ slopes) - (tile.y == self.present)
+            y = tile.y == self.present
+            errors = Softmax()(columns @ slopes) - y
             gradient += columns.T @ (tile.w[:, None] * errors)
-            chance = np.minimum(tile.w * (even - by_miss * errors.min(axis=1)), 1)
+            chance = np.minimum(tile.w * (y @ even - by_miss * errors.min(axis=1)), 1)
             kept.append(replace(tile, weight=tile.w / chance)[uniform(tile.row, seed) < chance])
         return gradient, [Block.joined(kept)]
 
@@ -141,7 +161,7 @@ def _with_likeliest_ridge(rows: _Labelled) -> tuple[Array, float, float]:
     """The slopes, their ridge by MacKay's (1992) rule, and their degrees of freedom a class."""
     share, classes = rows.w / rows.w.sum(), rows.y.shape[1]
     slopes = np.zeros((rows.columns.shape[1], classes))
-    # A rare class may be in none of these rows.
+    # Of very many classes, one may be in none of these rows.
     slopes[-1] = np.log(np.maximum(share @ rows.y, share.min() / 2))
     ignorant = rows.loss(slopes)[0]
     ridge = float(share @ np.einsum("ij,ij->i", rows.columns, rows.columns) - 1) / 4

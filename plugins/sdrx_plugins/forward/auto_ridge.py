@@ -33,8 +33,9 @@ from sdrx_plugins.forward.auto_design import (
     surface_of,
     tiles,
 )
-from sdrx_plugins.forward.auto_logistic import Logistic
-from sdrx_plugins.forward.auto_rules import RULE_ROWS
+from sdrx_plugins.forward.auto_kernel import SCALE_ROWS
+from sdrx_plugins.forward.auto_logistic import Logistic, at_true_rates
+from sdrx_plugins.forward.auto_rules import RULE_ROWS, RULE_VALUES
 
 #: The rows in memory, which a design is learned on and a logistic fit starts from.
 FITTED_ROWS = 2**13
@@ -106,13 +107,16 @@ class Ridge(Method):
             deviation = np.sqrt(y.covariance.diagonal())
             cross = y.cross[:, deviation > 0] / deviation[deviation > 0]
             return _Axes.of(design, problem.usual_n, np.zeros(problem.p), problem.covariance, cross)
-        rows, standard = problem.sample(FITTED_ROWS), problem.standard_y()
+        rows, standard = problem.sample(FITTED_ROWS, by_class=True), problem.standard_y()
         design = self._design(problem, rows, standard(rows.y))
         if len(rows) >= problem.n_rows:
             design = design.spanned_by(rows)
         products = functools.partial(_products, design, standard)
         # A logistic fit only takes its steps along the axes, so those of a sample will do.
-        weight, *sums = products(rows) if problem.response.n_classes else problem.reduce(products)
+        if problem.response.n_classes:
+            weight, *sums = products(at_true_rates(problem, rows))
+        else:
+            weight, *sums = problem.reduce(products)
         return _Axes.of(design, problem.usual_n, *(part / weight for part in sums))
 
     def _design(self, problem: Problem, rows: Block, y: Array) -> Design:
@@ -124,13 +128,15 @@ class Ridge(Method):
             )
             return blend_of(*designs, *maps)
         if self.shape == "rules":
-            rows = problem.sample(RULE_ROWS)
+            held = problem.n_rows * (problem.p + y.shape[1]) <= RULE_VALUES
+            rows = problem.sample(problem.n_rows if held else RULE_ROWS, by_class=True)
             # A refit to the rows that chose the rules would only undo the boosting's caution.
             refit = len(rows) < problem.n_rows
             return rules_of(rows, min(problem.usual_n, len(rows)), problem.seed, refit=refit)
         # The indicators of classes add up to one, so together they tell less than their number.
-        classes = problem.response.n_classes
-        y = np.linalg.svd(y, full_matrices=False)[0][:, : classes - 1] if classes else y
+        if classes := problem.response.n_classes:
+            y = y[:SCALE_ROWS] - y[:SCALE_ROWS].mean(axis=0)
+            y = np.linalg.svd(y, full_matrices=False)[0][:, : classes - 1]
         return surface_of(
             rows, y / y.std(axis=0).clip(1e-12), min(1.0, problem.usual_n / len(rows))
         )
@@ -192,7 +198,7 @@ def _logit_slopes(problem: Problem, axes: _Axes) -> Array:
     turn = Affine(np.pad(vectors, ((0, 0), (0, 1))), np.append(-axes.mean @ vectors, 1))
     present = np.flatnonzero(problem.moments(Responses()).mean)
     fitter = Logistic(design=design, turn=turn, present=present)
-    return fitter.slopes(problem, problem.sample(FITTED_ROWS))
+    return fitter.slopes(problem, problem.sample(FITTED_ROWS, by_class=True))
 
 
 def _logistic(problem: Problem, axes: _Axes) -> tuple[Array, Chain]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from sdrx.plugin import Activation, Affine, Array, Block, Chain, Curves, Softmax
 
-#: The rows that the rules are learned on.
-RULE_ROWS = 2**15
+#: Rules are learned on every row of data with up to so many values, and else on so many rows.
+RULE_VALUES, RULE_ROWS = 2**22, 2**15
 _TREES, _DEPTH = 30, 5
 # A feature is cut into bins of about so many rows, and into a number of bins between these.
 _BIN_ROWS, _FEWEST_BINS, _MOST_BINS = 4, 32, 256
@@ -41,7 +41,7 @@ def learn_rules(rows: Block, n: float, seed: int) -> tuple[Chain, Array]:
         pulls = np.stack([(weight * (y - probability)).T, (weight * curvature).T])
         rules, leaf = _tree(bins, pulls, random)
         slope, curvature = _sums_by(leaf, pulls, len(rules))
-        steps = (_STEP * slope / (curvature + _RIDGE)).T
+        steps = _STEP * _step(slope, curvature).T
         logits += steps[leaf]
         for rule, step in zip(rules, steps, strict=True):
             added[rule] = added.get(rule, 0) + step
@@ -138,6 +138,11 @@ def _sums_by(groups: Array, pulls: Array, count: int) -> Array:
 
 
 def _gain(sums: Array) -> Array:
-    """The deviance that one Newton step would gain."""
+    """About the deviance that one step would gain."""
     slope, curvature = sums
-    return np.asarray((slope**2 / (curvature + _RIDGE)).sum(axis=0))
+    return np.asarray((slope * _step(slope, curvature)).sum(axis=0))
+
+
+def _step(slope: Array, curvature: Array) -> Array:
+    """Newton's step. A long one would overshoot a rare class's rate, and is cut to its log."""
+    return np.asarray(np.arcsinh(slope / (curvature + _RIDGE)))
