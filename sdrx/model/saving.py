@@ -18,6 +18,7 @@ from sdrx.numerics.stages import (
     Gaussian,
     Predictor,
     Softmax,
+    Trees,
 )
 from sdrx.parameters import Parameters
 
@@ -39,6 +40,7 @@ _STAGES: dict[str, tuple[type, tuple[str, ...]]] = {
     "activation": (Activation, ("name",)),
     "gaussian": (Gaussian, ("landmarks", "keep_input")),
     "curves": (Curves, ("source", "knots", "values", "keep_input")),
+    "trees": (Trees, ("source", "cuts", "values", "keep_input")),
     "softmax": (Softmax, ()),
     "baseline": (Baseline, ("cycle", "periods", "levels", "slope", "origin")),
     "shift": (Shift, ("lags", "step")),

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from sdrx.errors import check_choice
 from sdrx.numerics import Array
@@ -122,7 +123,50 @@ class Curves:
         return np.hstack([curves.T, u]) if self.keep_input else curves.T
 
 
-Stage: TypeAlias = Affine | Activation | Gaussian | Softmax | Curves
+@dataclass(frozen=True, kw_only=True)
+class Trees:
+    """The sum of some binary trees of one depth, each of which gives the values of one leaf.
+
+    Parameters
+    ----------
+    source, cuts
+        (trees, leaves - 1). Node i leads to node 2i + 2 if that column of u is above the cut, and
+        else to node 2i + 1. The leaves follow the last node.
+    values
+        (trees, leaves, outputs).
+    keep_input
+        Whether u itself follows, as further columns.
+    """
+
+    source: Array
+    cuts: Array
+    values: Array
+    keep_input: bool = False
+
+    def __call__(self, u: Array) -> Array:
+        values = self.values.reshape(-1, self.values.shape[-1])
+        sums = members(self.leaves(u), len(values)) @ values
+        sums[np.isnan(u).any(axis=1)] = np.nan
+        return np.hstack([sums, u]) if self.keep_input else np.asarray(sums)
+
+    def leaves(self, u: Array) -> Array:
+        """(rows, trees): the leaves that each row reaches, numbered through all the trees."""
+        trees, nodes = self.cuts.shape
+        first, start = np.arange(trees) * nodes, np.arange(len(u))[:, None] * u.shape[1]
+        at, flat = np.tile(first, (len(u), 1)), u.ravel()
+        for _ in range(nodes.bit_length()):
+            above = flat.take(self.source.take(at) + start) > self.cuts.take(at)
+            at += at + above + (1 - first)
+        return np.asarray(at + np.arange(trees) - nodes)
+
+
+def members(groups: Array, count: int) -> Any:
+    """A sparse matrix of so many columns, with a 1 for each of the groups that a row lists."""
+    starts = np.arange(0, groups.size + 1, groups.shape[1], dtype=groups.dtype)
+    return csr_array((np.ones(groups.size), groups.ravel(), starts), shape=(len(groups), count))
+
+
+Stage: TypeAlias = Affine | Activation | Gaussian | Softmax | Curves | Trees
 Chain: TypeAlias = tuple[Stage, ...]
 
 _ROWS = 2048

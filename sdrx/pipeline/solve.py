@@ -103,7 +103,16 @@ def max_components(problem: Problem, method: Method) -> int:
     """The most components that the method can identify. A constant response is refused."""
     if method.traits.needs_y:
         check_response(problem)
-    return min(method.max_components(problem), problem.rank)
+    return identifiable(problem, method)
+
+
+def identifiable(problem: Problem, method: Method) -> int:
+    """The method's own limit, and the rank of x unless its scores are predictions that may bend.
+
+    Those may need more: nine classes in a plane have eight independent logits.
+    """
+    most, traits = method.max_components(problem), method.traits
+    return most if traits.predicts and not traits.linear else min(most, problem.rank)
 
 
 def components_to_fit(problem: Problem, method: Method, options: Options, limit: int) -> int:

@@ -46,7 +46,9 @@ from sdrx.numerics.stages import (
     Gaussian,
     Predictor,
     Softmax,
+    Trees,
     joined,
+    members,
     run,
 )
 from sdrx.plugin.bulk import without_wild_rows
@@ -119,6 +121,7 @@ __all__ = [
     "Surface",
     "Theory",
     "Traits",
+    "Trees",
     "Trial",
     "check_choice",
     "check_count",
@@ -143,6 +146,7 @@ __all__ = [
     "landmark_products",
     "landmark_scatter",
     "landmark_tiles",
+    "members",
     "minimize",
     "minimize_subspace",
     "orthonormal",

@@ -78,7 +78,7 @@ def _map_fault(method: Method, problem: Problem, estimate: Estimate) -> str | No
             if type(stage) not in get_args(Stage):
                 return (
                     f"gave the stage {stage!r:.40}, which a saved model cannot hold. Build it from "
-                    "Affine, Activation, Gaussian, Curves and Softmax"
+                    "Affine, Activation, Gaussian, Curves, Trees and Softmax"
                 )
     return None
 

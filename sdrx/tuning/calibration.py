@@ -12,7 +12,7 @@ from sdrx.data.rows import Block
 from sdrx.numerics import Array, calibration
 from sdrx.numerics.intervals import Errors, Reach
 from sdrx.numerics.linalg import solve_covariance
-from sdrx.numerics.stages import Affine, Chain
+from sdrx.numerics.stages import Affine, Chain, Trees
 from sdrx.pipeline.links import base_rates
 from sdrx.pipeline.options import SAMPLES_PER_FEATURE
 from sdrx.pipeline.solve import Fit
@@ -60,6 +60,7 @@ def _parameters(fit: Fit) -> float:
     if _is_linear(fit):
         return width
     inner = sum(stage.matrix.size for stage in fit.embedding if isinstance(stage, Affine))
+    inner += sum(stage.values.size for stage in fit.embedding if isinstance(stage, Trees))
     return float(fit.weights.shape[1] * width + inner + _SMOOTH_PARAMETERS)
 
 

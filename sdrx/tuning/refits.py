@@ -22,7 +22,7 @@ from sdrx.numerics import Array
 from sdrx.numerics.slicing import Atoms
 from sdrx.pipeline.fit import fit_rows
 from sdrx.pipeline.options import Options
-from sdrx.pipeline.solve import Fit
+from sdrx.pipeline.solve import Fit, identifiable
 from sdrx.pipeline.tall import first_needs
 from sdrx.plugin import Method, Problem
 from sdrx.plugin.needs import plans_for
@@ -201,7 +201,7 @@ def moment_plans(response: Response, method: Method) -> dict[str, Plan]:
 
 def at_most(problem: Problem, method: Method, options: Options) -> tuple[Options, tuple[str, ...]]:
     """Lowers the number of components to what these rows can give."""
-    limit = max(1, min(method.max_components(problem), problem.rank))
+    limit = max(1, identifiable(problem, method))
     fewer = (options.components or 0) > limit
     return (replace(options, n_components=limit) if fewer else options), ()
 

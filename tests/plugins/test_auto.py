@@ -13,8 +13,8 @@ from sklearn.metrics import log_loss, r2_score
 from sklearn.tree import DecisionTreeRegressor
 
 import sdrx
-from sdrx.plugin import Estimate, Method, Traits, run
-from sdrx_plugins.forward import auto, auto_design, auto_kernel, auto_ridge, auto_rules
+from sdrx.plugin import Estimate, Method, Traits, Trees
+from sdrx_plugins.forward import auto, auto_design, auto_kernel, auto_ridge, auto_tree
 from sdrx_plugins.forward.auto_race import Race
 from tests.reference.dependent import drifting
 from tests.support import Counted
@@ -332,16 +332,36 @@ def test_rules_from_a_sample_are_refitted_to_every_row(monkeypatch):
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_tree_splits_as_scikit_learns_does(monkeypatch, classes):
-    for name, value in {"_JITTER": 0, "_RIDGE": 1e-9, "_DEPTH": 3}.items():
-        monkeypatch.setattr(auto_rules, name, value)
+    for name, value in {"_JITTER": 0, "RIDGE": 1e-9, "_DEPTH": 3}.items():
+        monkeypatch.setattr(auto_tree, name, value)
     x = np.round(3 * normal(500, 4))
     # Steps this short are Newton's own, whose gain is that of least squares.
     y = np.eye(classes)[np.argmax(x[:, :classes] * x[:, 3:] + 5 * normal(500, classes, seed=1), 1)]
-    bins, pulls = auto_rules._Bins.of(x), np.stack([y.T / 1000, np.ones(y.T.shape)])
-    rules, leaf = auto_rules._tree(bins, 1e8 * pulls, np.random.default_rng(0))
+    bins, pulls = auto_tree.Bins.of(x), np.stack([y / 1000, np.ones(y.shape)], axis=1)
+    cuts, leaf = auto_tree.grow(bins, 1e8 * pulls, np.random.default_rng(0))
     peer = DecisionTreeRegressor(max_depth=3, random_state=0).fit(x, y).apply(x)
     np.testing.assert_array_equal(leaf[:, None] == leaf, peer[:, None] == peer)
-    np.testing.assert_array_equal(run(bins.chain(rules), x), np.eye(len(rules))[leaf])
+    places = bins.places(cuts[None], np.random.default_rng(0))
+    stage = Trees(source=bins.feature[cuts][None], cuts=places, values=np.eye(8)[None])
+    np.testing.assert_array_equal(stage(x), np.eye(8)[leaf])
+
+
+@pytest.mark.parametrize("among", ["rules", "surface", None])
+def test_more_classes_than_features_each_get_a_logit(among, tmp_path):
+    x = np.random.default_rng(0).random((2000, 2))
+    y = ((3 * x).astype(int) @ [1, 3]).astype(str)
+    model = sdrx.fit(x[:1000], y[:1000], among=among)
+    assert model.n_components == 8 or among is None
+    assert log_loss(y[1000:], model.predict_proba(x[1000:])) < 0.1
+    model.save(tmp_path / "model.nc")
+    assert sdrx.load(tmp_path / "model.nc").summary() == model.summary()
+
+
+def test_more_curved_responses_than_features_are_all_predicted():
+    x = np.random.default_rng(0).uniform(-1, 1, (600, 1))
+    y = np.cos(x * [2, 4, 6] + [0, 1, 2]) + 0.05 * normal(600, 3)
+    model = sdrx.fit(x[:400], y[:400], among=["linear", "surface"])
+    assert r2_score(y[400:], model.predict(x[400:]), multioutput="raw_values").min() > 0.97
 
 
 @pytest.mark.parametrize("related", [False, True])

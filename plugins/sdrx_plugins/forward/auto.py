@@ -47,7 +47,7 @@ from sdrx_plugins.forward.auto_chosen import (
 from sdrx_plugins.forward.auto_logistic import at_true_rates
 from sdrx_plugins.forward.auto_losses import LogLosses, SquaredErrors
 from sdrx_plugins.forward.auto_race import FEW_ROWS, Race
-from sdrx_plugins.forward.auto_ridge import FITTED_ROWS
+from sdrx_plugins.forward.auto_ridge import FITTED_ROWS, Ridge
 
 # With so many independent rows, two thirds of them rank the candidates as four fifths would.
 _FOLDS, _FEWER_FOLDS, _MANY_ROWS = 5, 3, 1500
@@ -90,7 +90,9 @@ class Auto(Method):
         return [Responses()]
 
     def max_components(self, problem: Problem) -> int:
-        return min(problem.rank, MOST_COMPONENTS) if one_number(problem) else problem.rank
+        if one_number(problem):
+            return min(problem.rank, MOST_COMPONENTS)
+        return max(problem.rank, Ridge().max_components(problem))
 
     def with_directions(self) -> Auto | None:
         """The choice among only those candidates whose scores are linear in x."""

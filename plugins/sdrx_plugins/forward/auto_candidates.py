@@ -101,7 +101,8 @@ class Candidate:
         method, own = Ridge(shape=self.kind), problem
         if features is not None:
             own = problem.projected(1.0 * (np.arange(problem.p)[:, None] == features))
-        most = min(method.max_components(own), own.rank)
+        most = method.max_components(own)
+        most = most if self.bends else min(most, own.rank)
         found = method.fit(own.with_components(min(self.count or most, most)))
         scores = (Affine(np.eye(own.p) if found.embedding else found.basis), *found.embedding)
         count = run(scores, np.zeros((1, own.p))).shape[1]

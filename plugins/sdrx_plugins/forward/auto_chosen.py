@@ -60,7 +60,7 @@ class Chosen(Method):
             return estimate_of(problem, candidate.fit(problem), None)
         pool = replace(FeaturePool.of(problem), among=self.screened_from)
         if not len(features := selection(pool)):
-            basis = np.eye(problem.p, problem.n_components)
+            basis = np.eye(problem.p)[:, : problem.n_components]
             return Estimate(basis=basis, selected=np.zeros(problem.n_features, bool))
         trial = on_features(candidate.or_linear(problem, len(features)), pool, features)
         return estimate_of(problem, trial, features)

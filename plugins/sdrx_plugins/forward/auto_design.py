@@ -15,6 +15,7 @@ from sdrx.plugin import (
     Chain,
     Curves,
     Gaussian,
+    Trees,
     covering_rows,
     joined,
     landmark_kernel,
@@ -24,7 +25,6 @@ from sdrx.plugin import (
     run,
 )
 from sdrx_plugins.forward.auto_kernel import SCALE_ROWS, learn_scales
-from sdrx_plugins.forward.auto_rules import learn_rules
 
 _RAMPS = 5
 # A ramp's coefficient is expected to be so many times that of a standardised feature.
@@ -46,7 +46,7 @@ _TILE = 2048
 class Design:
     """Columns of x. With `root`, their coefficients are independent and of equal variance."""
 
-    #: Gives the ramps and then x within its range, or the rules. It is empty for x alone.
+    #: Gives the ramps and then x within its range, or the trees' logits. It is empty for x alone.
     bend: Chain = ()
     #: From the bent columns to the kernel's inputs, and the landmarks among those.
     inputs: Array | None = None
@@ -128,44 +128,34 @@ def surface_of(rows: Block, y: Array, worth: float) -> Design:
     return Design(bend=(curves,), inputs=inputs, landmarks=landmarks, root=root)
 
 
-def rules_of(rows: Block, n: float, seed: int, *, refit: bool) -> Design:
-    """The logits that boosted rules add up to. To `refit` the rules, a column for each."""
-    chain, logits = learn_rules(rows, n, seed)
-    contrasts = logits - logits.mean(axis=1, keepdims=True)
-    if np.abs(contrasts).max() < _NO_EFFECT:
-        return Design(bend=chain, root=np.eye(len(logits)))
-    if refit:
-        return Design(bend=chain, root=np.diag(np.linalg.norm(contrasts, axis=1) ** 0.5))
-    totals = np.bincount(np.unique(rows.y[:, 0], return_inverse=True)[1], rows.w)
-    bend = (*chain, Affine(contrasts))
-    return Design(bend=bend, root=np.eye(len(totals)), intercepts=np.log(totals))
+def rules_of(rows: Block, trees: Trees, log_rates: Array) -> Design:
+    """The logits of trees that were learned on the rows."""
+    # These lines change no output. They give a plot of the curves each feature's range.
+    ends = np.quantile(rows.x, [0, 1], axis=0).T
+    within = Curves(source=np.arange(len(ends)), knots=ends, values=ends)
+    if np.abs(trees.values).max() < _NO_EFFECT:
+        return Design(bend=(within,), root=np.eye(len(ends)))
+    return Design(bend=(within, trees), root=np.eye(trees.values.shape[-1]), intercepts=log_rates)
 
 
 def blend_of(surface: Design, rules: Design, of_surface: Affine, of_rules: Affine) -> Design:
     """The average of two models' logits, which those maps give from their columns."""
-    (curves,), (steps, conditions, relu, leaves) = surface.bend, rules.times(of_rules.matrix)
-    assert isinstance(curves, Curves) and isinstance(steps, Curves) and surface.inputs is not None
-    assert isinstance(conditions, Affine) and isinstance(leaves, Affine)
-    longer = (0, 0), (0, curves.knots.shape[1] - steps.knots.shape[1])
-    # Raised above 0, the surface's curves pass through the rules' stages unchanged.
-    low, unchanged, classes = (
-        curves.values.min(axis=1),
-        np.eye(len(curves.source)),
-        leaves.matrix.shape[1],
-    )
+    (curves,), trees = surface.bend, rules.bend[-1]
+    assert isinstance(curves, Curves) and surface.inputs is not None
+    if not isinstance(trees, Trees):
+        return surface
+    # The columns become the trees' logits, the surface's curves, and x.
+    source, values = trees.source + len(curves.source), trees.values @ of_rules.matrix
     bend = (
-        Curves(
-            source=np.append(curves.source, steps.source),
-            knots=np.vstack([curves.knots, np.pad(steps.knots, longer, "edge")]),
-            values=np.vstack([curves.values, np.pad(steps.values, longer, "edge")]),
-        ),
-        Affine(block_diag(unchanged, conditions.matrix), np.append(-low, conditions.bias)),
-        relu,
-        Affine(block_diag(unchanged, leaves.matrix), np.pad(low, (0, classes))),
+        replace(curves, keep_input=True),
+        replace(trees, source=source, values=values, keep_input=True),
     )
-    both = replace(surface, bend=bend, inputs=np.pad(surface.inputs, ((0, classes), (0, 0))))
+    classes, p = values.shape[-1], int(curves.source.max()) + 1
+    both = replace(surface, bend=bend, inputs=np.pad(surface.inputs, ((classes, p), (0, 0))))
+    of_bumps, of_curves = np.split(of_surface.matrix, [-len(curves.source)])
+    matrix = np.vstack([of_bumps, np.eye(classes), of_curves, np.zeros((p, classes))])
     return Design(
-        bend=both.times(np.vstack([of_surface.matrix, np.eye(classes)]) / 2),
+        bend=both.times(matrix / 2),
         root=np.eye(classes),
         intercepts=np.add(of_surface.bias, of_rules.bias) / 2,
     )

@@ -35,7 +35,7 @@ from sdrx_plugins.forward.auto_design import (
 )
 from sdrx_plugins.forward.auto_kernel import SCALE_ROWS
 from sdrx_plugins.forward.auto_logistic import Logistic, at_true_rates
-from sdrx_plugins.forward.auto_rules import RULE_ROWS, RULE_VALUES
+from sdrx_plugins.forward.auto_rules import RULE_ROWS, RULE_VALUES, corrected, learn_rules
 
 #: The rows in memory, which a design is learned on and a logistic fit starts from.
 FITTED_ROWS = 2**13
@@ -128,11 +128,7 @@ class Ridge(Method):
             )
             return blend_of(*designs, *maps)
         if self.shape == "rules":
-            held = problem.n_rows * (problem.p + y.shape[1]) <= RULE_VALUES
-            rows = problem.sample(problem.n_rows if held else RULE_ROWS, by_class=True)
-            # A refit to the rows that chose the rules would only undo the boosting's caution.
-            refit = len(rows) < problem.n_rows
-            return rules_of(rows, min(problem.usual_n, len(rows)), problem.seed, refit=refit)
+            return _rules(problem)
         # The indicators of classes add up to one, so together they tell less than their number.
         if classes := problem.response.n_classes:
             y = y[:SCALE_ROWS] - y[:SCALE_ROWS].mean(axis=0)
@@ -162,6 +158,19 @@ class _Axes:
         vectors = vectors[:, real]
         path = RidgePath(values=values[real], vectors=vectors, cross=n * vectors.T @ cross)
         return cls(design=design, mean=mean, path=path)
+
+
+def _rules(problem: Problem) -> Design:
+    """Boosted trees. If they were learned on a sample, every row corrects their leaves."""
+    width = problem.p + problem.response.n_classes
+    rows = problem.sample(max(RULE_ROWS, RULE_VALUES // width), by_class=True)
+    trees, rates = learn_rules(problem, rows), problem.moments(Responses()).mean
+    # Rows outside the commonest class tell most. If the sample held most of them, a correction
+    # would only undo the boosting's caution.
+    held = rows.w @ (rows.y[:, 0] != rates.argmax()) / problem.total_weight
+    if held < (1 - rates.max()) / 2:
+        trees = corrected(trees, problem, at_true_rates(problem, rows[:FITTED_ROWS]))
+    return rules_of(rows, trees, np.log(rates[rates > 0]))
 
 
 def _products(
