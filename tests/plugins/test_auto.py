@@ -176,6 +176,7 @@ def test_the_gradient_of_the_kernels_likelihood(monkeypatch):
 
     gaps, minimize, x = [], auto_kernel.minimize, normal(60, 3)
     monkeypatch.setattr(auto_kernel, "minimize", checked)
+    monkeypatch.setattr(auto_kernel, "_REAL", np.float64)
     auto_kernel.learn_scales(
         inputs=x,
         start=np.array([0.3, 0.5, 1]),

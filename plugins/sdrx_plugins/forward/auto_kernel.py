@@ -11,9 +11,9 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
-from sdrx.plugin import Array, Gaussian, minimize
+from sdrx.plugin import Array, minimize
 
 _GROUP_ROWS = 256
 #: The rows that the scales are learned on.
@@ -24,6 +24,8 @@ _ROUNDS, _STEPS = 2, 12
 _OWN_VARIANCE, _SHARED_VARIANCE = 1.0, 4.0
 # This keeps the kernel positive definite when y has no noise.
 _LEAST_NOISE = 1e-4
+# Single precision takes half the time, and finds the same scales.
+_REAL = np.float32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,12 +68,12 @@ def learn_scales(
         value, gradient = 0.0, np.zeros(len(logs))
         for rows in groups:
             u, bent = inputs[rows] * reach, curves[rows] * height[owner]
-            kernel, own = Gaussian(u)(u), deviation**2 * noise[rows]
-            kernel *= size**2
+            kernel, own = _kernel(u, size), deviation**2 * noise[rows]
+            u, bent = (u - u.mean(axis=0)).astype(_REAL), bent.astype(_REAL)
             covariance = bent @ bent.T
             covariance += kernel
             covariance[np.diag_indices(len(rows))] += own + _LEAST_NOISE
-            cost, pull = _likelihood(covariance, y[rows])
+            cost, pull = _likelihood(covariance, y[rows].astype(_REAL))
             kernel *= pull
             totals = kernel.sum(axis=0) + kernel.sum(axis=1)
             by_input = 2 * ((kernel @ u) * u).sum(axis=0) - totals @ u**2
@@ -97,20 +99,30 @@ def learn_scales(
     return Scales(inputs=reach, curves=height[owner] / size, noise=(deviation / size) ** 2)
 
 
+def _kernel(u: Array, size: float) -> Array:
+    """The Gaussian kernel of the rows, times the square of `size`."""
+    half = np.einsum("ij,ij->i", u, u)[:, None] / -2 + np.log(size)
+    ones = np.ones((len(u), 1))
+    exponent = (np.hstack([u, half, ones]) @ np.hstack([u, ones, half]).T).astype(_REAL)
+    return np.asarray(np.exp(np.maximum(exponent, -30, out=exponent), out=exponent))
+
+
 def _likelihood(covariance: Array, y: Array) -> tuple[float, Array]:
     """Minus the log likelihood of the columns of y, and its gradient in their covariance.
 
     The gradient is right only for symmetric changes. It takes the covariance's memory.
     """
-    root, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+    potrf, potrs, potri = get_lapack_funcs(["potrf", "potrs", "potri"], [covariance])
+    (gemm,) = get_blas_funcs(["gemm"], [covariance])
+    root, failed = potrf(covariance.T, lower=True, overwrite_a=True)
     if failed:
         return np.inf, np.zeros_like(covariance)
-    solved, q = lapack.dpotrs(root, y, lower=True)[0], y.shape[1]
+    solved, q = potrs(root, y, lower=True)[0], y.shape[1]
     cost = np.vdot(y, solved) / 2 + q * np.log(root.diagonal()).sum()
     # One triangle of the inverse, with half its diagonal, acts as half the inverse.
-    half = lapack.dpotri(root, lower=True, overwrite_c=True)[0]
+    half = potri(root, lower=True, overwrite_c=True)[0]
     half[np.diag_indices(len(y))] /= 2
-    return float(cost), blas.dgemm(-0.5, solved, solved, q, half, trans_b=True, overwrite_c=True).T
+    return float(cost), gemm(-0.5, solved, solved, q, half, trans_b=True, overwrite_c=True).T
 
 
 def _neighbourhoods(points: Array, rows: Array) -> list[Array]:

@@ -61,7 +61,7 @@ class Logistic:
         return slopes
 
     def _in_memory(self, rows: Block, unit: float) -> _Labelled:
-        columns = np.vstack([self.turn(self.design(tile.x)) for tile in tiles(rows)])
+        columns = np.vstack([self.turn(self.design(tile.x)) for tile in tiles(rows)], dtype="f4")
         return _Labelled(columns=columns, y=1.0 * (rows.y == self.present), w=unit * rows.w)
 
     def _corrected(
@@ -76,7 +76,7 @@ class Logistic:
             np.vstack([self.turn.matrix, self.turn.bias]),
             problem.usual_n / problem.total_weight,
         )
-        misses = 1 - (Softmax()(sample.columns @ slopes) * sample.y).sum(axis=1)
+        misses = 1 - (sample.probabilities(slopes) * sample.y).sum(axis=1)
         per_weight = _KEPT_ROWS / problem.total_weight
         rates = problem.moments(Responses()).mean[self.present]
         gradient, kept = problem.reduce(
@@ -111,21 +111,26 @@ class Logistic:
 class _Labelled:
     """Rows with an indicator for each class. Their weights count independent rows."""
 
+    #: In single precision, since the time goes into reading them.
     columns: Array
     y: Array
     w: Array
 
+    def probabilities(self, slopes: Array) -> Array:
+        return Softmax()((self.columns @ slopes.astype(np.float32)).astype(float))
+
     def loss(self, slopes: Array) -> tuple[float, Array]:
         """Minus the log likelihood, and its gradient."""
-        probability = Softmax()(self.columns @ slopes)
+        probability = self.probabilities(slopes)
         value = -self.w @ np.log((probability * self.y).sum(axis=1) + 1e-300)
-        return float(value), ((self.w[:, None] * (probability - self.y)).T @ self.columns).T
+        errors = (self.w[:, None] * (probability - self.y)).astype(np.float32)
+        return float(value), (errors.T @ self.columns).T.astype(float)
 
     def descend(self, start: Array, ridge: float, steps: int, tilt: Array | None = None) -> Array:
         """The slopes with the least penalised loss, to whose gradient any `tilt` is added."""
         penalty = ridge * np.append(np.ones(len(start) - 1), 1e-6)[:, None]
         tilt = np.zeros(start.shape) if tilt is None else tilt
-        curvature = self._squares.T @ self._variances(start)
+        curvature = self._squares.T @ self._variances(start).astype(np.float32)
 
         def objective(slopes: Array) -> tuple[float, Array]:
             value, gradient = self.loss(slopes)
@@ -149,7 +154,7 @@ class _Labelled:
         return float(np.mean([_settled(self.columns, own, ridge) for own in variances]))
 
     def _variances(self, slopes: Array) -> Array:
-        probability = Softmax()(self.columns @ slopes)
+        probability = self.probabilities(slopes)
         return np.asarray(self.w[:, None] * probability * (1 - probability))
 
     @functools.cached_property
