@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 import xarray as xr
 from sklearn.datasets import load_breast_cancer, load_wine, make_friedman1
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import BayesianRidge, LogisticRegression
 from sklearn.metrics import log_loss, r2_score
 from sklearn.tree import DecisionTreeRegressor
 
 import sdrx
 from sdrx.plugin import Estimate, Method, Traits, Trees
-from sdrx_plugins.forward import auto, auto_design, auto_kernel, auto_ridge, auto_tree
+from sdrx_plugins.forward import auto, auto_design, auto_kernel, auto_ridge, auto_rules, auto_tree
 from sdrx_plugins.forward.auto_race import Race
 from tests.reference.dependent import drifting
 from tests.support import Counted
@@ -319,12 +319,37 @@ def test_sharp_rules_are_predicted_as_well_as_by_boosted_trees_and_saved(tmp_pat
     again = sdrx.load(tmp_path / "model.nc")
     xr.testing.assert_allclose(again.predict_proba(new), model.predict_proba(new))
     with pytest.raises(sdrx.InputError, match="Leave out among="):
-        sdrx.fit(x, x[:, 0], among="rules")
+        sdrx.fit(x[:10], y[:10], among="rules")
+
+
+@pytest.mark.parametrize("among", [None, "blend"])
+def test_steps_in_a_numeric_y_are_predicted_as_well_as_by_boosted_trees(among):
+    x, inside = boxes(3000, 0)
+    y = 50 + 3 * inside + x[:, 5] + 0.3 * normal(3000, seed=5)
+    model = sdrx.fit(x[:1000], y[:1000], among=among)
+    peer = HistGradientBoostingRegressor().fit(x[:1000], y[:1000])
+    own, other = (r2_score(y[1000:], fit.predict(x[1000:])) for fit in (model, peer))
+    assert model.n_components == 1 and own > other - 0.025
+    low, high = model.predict_interval(x[1000:], level=0.9).transpose("bound", ...).values
+    assert np.mean((low < y[1000:]) & (y[1000:] < high)) == pytest.approx(0.9, abs=0.03)
+
+
+def test_rules_for_numbers_from_a_sample_are_corrected_by_every_weighted_row(monkeypatch):
+    monkeypatch.setattr(auto_rules, "_ROWS", 300)
+    monkeypatch.setattr(auto_rules, "_VALUES", 0)
+    x, inside = boxes(8000, 0)
+    y = np.column_stack([inside + 0.5 * normal(8000, seed=5), 100 * np.sign(x[:, 5])])
+    weight = 1 + np.arange(4000) % 3
+    few, every = (
+        sdrx.fit(x[:n], y[:n], sample_weight=weight[:n], among="rules").predict(x[4000:])
+        for n in (300, 4000)
+    )
+    assert r2_score(y[4000:], every) > r2_score(y[4000:], few) + 0.02
 
 
 def test_rules_from_a_sample_are_refitted_to_every_row(monkeypatch):
-    monkeypatch.setattr(auto_ridge, "RULE_ROWS", 300)
-    monkeypatch.setattr(auto_ridge, "RULE_VALUES", 0)
+    monkeypatch.setattr(auto_rules, "_ROWS", 300)
+    monkeypatch.setattr(auto_rules, "_VALUES", 0)
     monkeypatch.setattr(auto_ridge, "FITTED_ROWS", 300)
     (x, y), (new, truth) = boxes(4000, 0), boxes(4000, 2)
     few, every = (sdrx.fit(x[:n], y[:n], among="rules").predict_proba(new) for n in (300, None))
@@ -339,7 +364,7 @@ def test_a_tree_splits_as_scikit_learns_does(monkeypatch, classes):
     # Steps this short are Newton's own, whose gain is that of least squares.
     y = np.eye(classes)[np.argmax(x[:, :classes] * x[:, 3:] + 5 * normal(500, classes, seed=1), 1)]
     bins, pulls = auto_tree.Bins.of(x), np.stack([y / 1000, np.ones(y.shape)], axis=1)
-    cuts, leaf = auto_tree.grow(bins, 1e8 * pulls, np.random.default_rng(0))
+    cuts, leaf = auto_tree.grow(bins, 1e8 * pulls, np.random.default_rng(0), mirrored=classes == 2)
     peer = DecisionTreeRegressor(max_depth=3, random_state=0).fit(x, y).apply(x)
     np.testing.assert_array_equal(leaf[:, None] == leaf, peer[:, None] == peer)
     places = bins.places(cuts[None], np.random.default_rng(0))

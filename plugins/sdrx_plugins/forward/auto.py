@@ -51,8 +51,9 @@ from sdrx_plugins.forward.auto_ridge import FITTED_ROWS, Ridge
 
 # With so many independent rows, two thirds of them rank the candidates as four fifths would.
 _FOLDS, _FEWER_FOLDS, _MANY_ROWS = 5, 3, 1500
-# The rows that the candidates are compared on. So many held-out rows then settle it.
-_ROWS, _ENOUGH = 2**13, 2000
+# The candidates are compared on so many rows, or on up to twice as many of large data. So many
+# held-out rows then settle it.
+_ROWS, _ENOUGH = 2**12, 2000
 # One lucky row can save this much log loss in all.
 _LUCK = 3.0
 # Mean squares this small are rounding.
@@ -64,7 +65,7 @@ class Auto(Method):
     """The simplest of several models that predicts held-out samples about as well as any.
 
     They run from a linear model of a few features, through `pls` and `mave`, to a smooth surface
-    over curves of the features, and for classes a sum of rules and its blend with that surface.
+    over curves of the features, a sum of rules, and the blend of the last two.
 
     Parameters
     ----------
@@ -101,7 +102,8 @@ class Auto(Method):
 
     def fit(self, problem: Problem) -> Estimate:
         names, features, pool = self.among or NAMES, np.arange(0), None
-        size = max(FeaturePool.size(problem), _ROWS)
+        raced = int(np.clip(problem.n_rows // 4, _ROWS, 2 * _ROWS))
+        size = max(FeaturePool.size(problem), raced)
         # One read draws the rows for the selection, the race and the start of the last fit.
         sample = problem.sample(max(size, FITTED_ROWS), by_class=True)
         sparse = [name for name in names if is_sparse(name)]
@@ -126,7 +128,7 @@ class Auto(Method):
                 return on_features(candidate, pool, features)
             return candidate.fit(problem)
 
-        race = _race(problem, rivals, in_order(sample[:_ROWS]), pool) if len(rivals) > 1 else None
+        race = _race(problem, rivals, in_order(sample[:raced]), pool) if len(rivals) > 1 else None
         choice, trial = _first_that_fits(problem, [race.choice] if race else rivals, fit)
         used = features if choice.sparse else None
         notes, details = _report(problem, choice, race, used)

@@ -87,8 +87,6 @@ class Candidate:
 
     def suits(self, problem: Problem, columns: int) -> bool:
         """Whether it may be fitted to so many columns."""
-        if self.kind in ("rules", "blend") and not problem.response.n_classes:
-            return False
         large = columns > _MOST_COLUMNS or problem.response.size > _MOST_RESPONSES
         return not (self.bends and (large or problem.n_rows < _FEWEST_ROWS))
 

@@ -37,7 +37,7 @@ _NEGLIGIBLE = 0.01
 _ROUGH_RIDGE = 0.05
 # A value this small passes through a Gaussian stage without moving its bumps.
 _UNSEEN = 1e-5
-# Logits this small are rounding.
+# Sums of trees this small are rounding.
 _NO_EFFECT = 1e-9
 _TILE = 2048
 
@@ -46,13 +46,13 @@ _TILE = 2048
 class Design:
     """Columns of x. With `root`, their coefficients are independent and of equal variance."""
 
-    #: Gives the ramps and then x within its range, or the trees' logits. It is empty for x alone.
+    #: Gives the ramps and then x within its range, or the trees' sums. It is empty for x alone.
     bend: Chain = ()
     #: From the bent columns to the kernel's inputs, and the landmarks among those.
     inputs: Array | None = None
     landmarks: Array | None = None
     root: Array
-    #: If the columns are logits that need no fit, what is added to each.
+    #: If the columns are logits or predictions that need no fit, what is added to each.
     intercepts: Array | None = None
 
     def __call__(self, x: Array) -> Array:
@@ -128,35 +128,34 @@ def surface_of(rows: Block, y: Array, worth: float) -> Design:
     return Design(bend=(curves,), inputs=inputs, landmarks=landmarks, root=root)
 
 
-def rules_of(rows: Block, trees: Trees, log_rates: Array) -> Design:
-    """The logits of trees that were learned on the rows."""
-    # These lines change no output. They give a plot of the curves each feature's range.
+def rules_of(rows: Block, trees: Trees, intercepts: Array) -> Design:
+    """The sums of some trees, within the range of the rows."""
     ends = np.quantile(rows.x, [0, 1], axis=0).T
     within = Curves(source=np.arange(len(ends)), knots=ends, values=ends)
     if np.abs(trees.values).max() < _NO_EFFECT:
         return Design(bend=(within,), root=np.eye(len(ends)))
-    return Design(bend=(within, trees), root=np.eye(trees.values.shape[-1]), intercepts=log_rates)
+    return Design(bend=(within, trees), root=np.eye(trees.values.shape[-1]), intercepts=intercepts)
 
 
 def blend_of(surface: Design, rules: Design, of_surface: Affine, of_rules: Affine) -> Design:
-    """The average of two models' logits, which those maps give from their columns."""
+    """The average of two models' outputs, which those maps give from their columns."""
     (curves,), trees = surface.bend, rules.bend[-1]
     assert isinstance(curves, Curves) and surface.inputs is not None
     if not isinstance(trees, Trees):
         return surface
-    # The columns become the trees' logits, the surface's curves, and x.
+    # The columns become the trees' sums, the surface's curves, and x.
     source, values = trees.source + len(curves.source), trees.values @ of_rules.matrix
     bend = (
         replace(curves, keep_input=True),
         replace(trees, source=source, values=values, keep_input=True),
     )
-    classes, p = values.shape[-1], int(curves.source.max()) + 1
-    both = replace(surface, bend=bend, inputs=np.pad(surface.inputs, ((classes, p), (0, 0))))
+    outputs, p = values.shape[-1], int(curves.source.max()) + 1
+    both = replace(surface, bend=bend, inputs=np.pad(surface.inputs, ((outputs, p), (0, 0))))
     of_bumps, of_curves = np.split(of_surface.matrix, [-len(curves.source)])
-    matrix = np.vstack([of_bumps, np.eye(classes), of_curves, np.zeros((p, classes))])
+    matrix = np.vstack([of_bumps, np.eye(outputs), of_curves, np.zeros((p, outputs))])
     return Design(
         bend=both.times(matrix / 2),
-        root=np.eye(classes),
+        root=np.eye(outputs),
         intercepts=np.add(of_surface.bias, of_rules.bias) / 2,
     )
 

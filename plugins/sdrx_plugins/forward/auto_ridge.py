@@ -35,11 +35,11 @@ from sdrx_plugins.forward.auto_design import (
 )
 from sdrx_plugins.forward.auto_kernel import SCALE_ROWS
 from sdrx_plugins.forward.auto_logistic import Logistic, at_true_rates
-from sdrx_plugins.forward.auto_rules import RULE_ROWS, RULE_VALUES, corrected, learn_rules
+from sdrx_plugins.forward.auto_rules import learn_rules
 
 #: The rows in memory, which a design is learned on and a logistic fit starts from.
 FITTED_ROWS = 2**13
-#: The shapes whose logits a blend averages.
+#: The shapes whose predictions, or logits, a blend averages.
 BLENDED = "surface", "rules"
 # The share of a sum of squares that rounding could account for, with a wide margin.
 _ROUNDING = 1e-11
@@ -53,7 +53,7 @@ class Ridge(Method):
 
     name = "ridge"
 
-    #: "linear", "curves", "surface" or, for classes, "rules" and their "blend" with a surface.
+    #: "linear", "curves", "surface", "rules" or the "blend" of the last two.
     shape: str = "linear"
 
     @property
@@ -94,10 +94,15 @@ class Ridge(Method):
             return Estimate(basis=matrix, predictor=predictor)
         return Estimate(embedding=axes.design.times(matrix), predictor=predictor)
 
-    def _logits(self, problem: Problem) -> tuple[Design, Affine]:
-        """The design, and the map from its columns to the logits of the classes present."""
+    def _outputs(self, problem: Problem) -> tuple[Design, Affine]:
+        """The design, and the map from its columns to the standard responses, or the logits."""
         axes = self._axes(problem)
-        slopes = _logit_slopes(problem, axes)
+        if (intercepts := axes.design.intercepts) is not None:
+            return axes.design, Affine(axes.design.root, intercepts)
+        if problem.response.n_classes:
+            slopes = _logit_slopes(problem, axes)
+        else:
+            slopes = np.pad(_least_squares(problem, axes)[0], ((0, 1), (0, 0)))
         matrix = axes.path.vectors @ slopes[:-1]
         return axes.design, Affine(matrix, slopes[-1] - axes.mean @ matrix)
 
@@ -112,8 +117,10 @@ class Ridge(Method):
         if len(rows) >= problem.n_rows:
             design = design.spanned_by(rows)
         products = functools.partial(_products, design, standard)
-        # A logistic fit only takes its steps along the axes, so those of a sample will do.
-        if problem.response.n_classes:
+        # Only least squares finds its slopes from the axes. For the rest, a sample's will do.
+        if design.intercepts is not None:
+            weight, *sums = products(at_true_rates(problem, rows[:SCALE_ROWS]))
+        elif problem.response.n_classes:
             weight, *sums = products(at_true_rates(problem, rows))
         else:
             weight, *sums = problem.reduce(products)
@@ -124,11 +131,11 @@ class Ridge(Method):
             return curves_of(rows)
         if self.shape == "blend":
             designs, maps = zip(
-                *(Ridge(shape=own)._logits(problem) for own in BLENDED), strict=True
+                *(Ridge(shape=own)._outputs(problem) for own in BLENDED), strict=True
             )
             return blend_of(*designs, *maps)
         if self.shape == "rules":
-            return _rules(problem)
+            return rules_of(rows, *learn_rules(problem))
         # The indicators of classes add up to one, so together they tell less than their number.
         if classes := problem.response.n_classes:
             y = y[:SCALE_ROWS] - y[:SCALE_ROWS].mean(axis=0)
@@ -160,19 +167,6 @@ class _Axes:
         return cls(design=design, mean=mean, path=path)
 
 
-def _rules(problem: Problem) -> Design:
-    """Boosted trees. If they were learned on a sample, every row corrects their leaves."""
-    width = problem.p + problem.response.n_classes
-    rows = problem.sample(max(RULE_ROWS, RULE_VALUES // width), by_class=True)
-    trees, rates = learn_rules(problem, rows), problem.moments(Responses()).mean
-    # Rows outside the commonest class tell most. If the sample held most of them, a correction
-    # would only undo the boosting's caution.
-    held = rows.w @ (rows.y[:, 0] != rates.argmax()) / problem.total_weight
-    if held < (1 - rates.max()) / 2:
-        trees = corrected(trees, problem, at_true_rates(problem, rows[:FITTED_ROWS]))
-    return rules_of(rows, trees, np.log(rates[rates > 0]))
-
-
 def _products(
     design: Design, standard: Callable[[Array], Array], block: Block
 ) -> tuple[Array, ...]:
@@ -188,14 +182,16 @@ def _products(
 
 def _least_squares(problem: Problem, axes: _Axes) -> tuple[Array, Chain]:
     """The standard responses' slopes on the axes, and the way back to the units of y."""
-    path, n = axes.path, problem.usual_n
+    path, n, y = axes.path, problem.usual_n, problem.moments(Responses())
+    deviation = np.sqrt(y.covariance.diagonal())
+    outward = Affine(np.diag(deviation)[deviation > 0], y.mean)
+    if axes.design.intercepts is not None:
+        centre = outward(axes.mean + axes.design.intercepts)
+        return path.vectors.T, (Affine(outward.matrix, centre),)
     ridges = _RIDGES * path.values.sum()
     left = np.maximum(1 - path.explained(ridges) / n, 0) + _ROUNDING
     volume = np.log1p(path.values / ridges[:, None]).sum(axis=1, keepdims=True)
     ridge = ridges[((n - 1) * np.log(left) + volume).argmin(axis=0)]
-    y = problem.moments(Responses())
-    deviation = np.sqrt(y.covariance.diagonal())
-    outward = Affine(np.diag(deviation)[deviation > 0], y.mean)
     return path.cross / (path.values[:, None] + ridge), (outward,)
 
 

@@ -1,96 +1,149 @@
-"""Finds rules for classes, such as "x1 is high and x4 is low", as the leaves of boosted trees."""
+"""Finds rules, such as "x1 is high and x4 is low", as the leaves of boosted trees."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from sdrx.plugin import (
-    Array,
-    Block,
-    Problem,
-    Responses,
-    Softmax,
-    Trees,
-    members,
-    run,
-    tempered_losses,
-)
+from sdrx.plugin import Array, Block, Problem, Softmax, Trees, members, run, tempered_losses
 from sdrx_plugins.forward.auto_design import tiles
+from sdrx_plugins.forward.auto_logistic import at_true_rates
 from sdrx_plugins.forward.auto_tree import RIDGE, Bins, grow, step, sums_by
 
-#: Rules are learned on about so many values, or on so many rows if those are more.
-RULE_VALUES, RULE_ROWS = 2**22, 2**15
-# The numbers of trees to try, up to so many for the root of the number of rows.
-_COUNTS, _TREES_PER_ROOT = (20, 40, 80, 160, 320), 2
-# One of so many folds is held out to choose among them, unless the rows are few.
-_FOLDS, _FEW_ROWS = 5, 1000
+# Rules are learned on about so many values, or on so many rows if those are more.
+_VALUES, _ROWS = 2**22, 2**15
+# One of so many folds is held out to choose among these numbers of trees.
+_FOLDS, _COUNTS = 5, (20, 40, 80, 160, 320)
+# So few rows cannot choose, and get so many trees.
+_FEW_ROWS, _USUAL_COUNT = 500, 40
 # Each tree takes this share of a full step.
 _STEP = 0.25
-# A correction counts each leaf's own curvature so many more times.
-_DAMPING = 4.0
+# The curvature that a row with a numeric y gives. It is that of an even chance.
+_CURVATURE = 0.25
+# A correction sees how leaves overlap on so many rows, and counts each leaf's own curvature so
+# many more times.
+_OVERLAP_ROWS, _DAMPING = 2**13, 4.0
 
 
-def learn_rules(problem: Problem, rows: Block) -> Trees:
-    """Trees that give what to add to the logarithms of the classes' rates among these rows."""
-    n = min(problem.usual_n, len(rows))
-    rows = replace(rows, weight=n * rows.share)
-    counts = [count for count in _COUNTS if count <= max(_TREES_PER_ROOT * n**0.5, _COUNTS[1])]
-    splits = problem.splits(rows, _FOLDS) if n > _FEW_ROWS else []
-    for train, test in splits[:1]:
-        counts = [_enough_trees(rows[train], rows[test], counts, problem.seed)]
-    return next(_boosted(rows, np.unique(rows.y), counts[-1:], problem.seed))
+@dataclass(frozen=True, kw_only=True)
+class _Classes:
+    """The log loss of what trees add to the logarithms of the classes' rates."""
+
+    present: Array
+    rates: Array
+
+    @classmethod
+    def of(cls, rows: Block) -> _Classes:
+        present, number = np.unique_inverse(rows.y[:, 0])
+        return cls(present=present, rates=np.bincount(number, rows.share))
+
+    def pulls(self, sums: Array, rows: Block) -> Array:
+        """(rows, 2, outputs): the slopes of the log likelihood, and its curvatures."""
+        chance, classes = Softmax()(np.log(self.rates) + sums), len(self.rates)
+        # Every class's logit moves at once, so each needs to go only part of the way.
+        curvature = chance * (1 - chance) * (classes / max(classes - 1, 1))
+        slope = (rows.y == self.present) - chance
+        return np.asarray(rows.w[:, None, None] * np.stack([slope, curvature], axis=1))
+
+    def doubt(self, pulls: Array, rows: Block) -> float:
+        return float(pulls[:, 1].sum())
+
+    def loss(self, sums: Array, rows: Block, n: float) -> float:
+        """On held-out rows, for trees that were learned on n."""
+        known = np.isin(rows.y[:, 0], self.present)
+        truth, share = np.searchsorted(self.present, rows.y[known, 0]), rows[known].share
+        return float(share @ tempered_losses(sums[known], truth, share, self.rates, n))
 
 
-def _enough_trees(train: Block, test: Block, counts: list[int], seed: int) -> int:
+@dataclass(frozen=True)
+class _Numbers:
+    """The same, for the squared error of the standard responses."""
+
+    standard: Callable[[Array], Array]
+
+    def pulls(self, sums: Array, rows: Block) -> Array:
+        both = np.stack([self.standard(rows.y) - sums, np.ones(sums.shape)], axis=1)
+        return np.asarray(_CURVATURE * rows.w[:, None, None] * both)
+
+    def doubt(self, pulls: Array, rows: Block) -> float:
+        return float((pulls[:, 0] ** 2).sum(axis=1) @ (1 / rows.w))
+
+    def loss(self, sums: Array, rows: Block, n: float) -> float:
+        return float(rows.share @ ((self.standard(rows.y) - sums) ** 2).sum(axis=1))
+
+
+def learn_rules(problem: Problem) -> tuple[Trees, Array]:
+    """Trees, and what to add to their sums: for the classes' logits, or the standard responses."""
+    width = problem.p + (problem.response.n_classes or problem.response.size)
+    sample = problem.sample(max(_ROWS, _VALUES // width), by_class=True)
+    n = min(problem.usual_n, len(sample))
+    rows = replace(sample, weight=n * sample.share)
+    count = _USUAL_COUNT
+    for train, test in problem.splits(rows, _FOLDS)[:1] if n > _FEW_ROWS else []:
+        count = _enough_trees(problem, rows[train], rows[test])
+    trees = next(_boosted(problem, rows, [count]))
+    goal = _goal(problem, at_true_rates(problem, sample))
+    start, telling, share = np.zeros(trees.values.shape[-1]), sample.w, 1.0
+    if isinstance(goal, _Classes):
+        start, share = np.log(goal.rates), 1 - goal.rates.max()
+        telling = sample.w[sample.y[:, 0] != goal.present[goal.rates.argmax()]]
+    # If the sample held most of the rows, or of those outside the commonest class, a correction
+    # would only undo the boosting's caution.
+    if telling.sum() < share * problem.total_weight / 2:
+        trees = _corrected(problem, goal, trees, at_true_rates(problem, sample[:_OVERLAP_ROWS]))
+    return trees, start
+
+
+def _goal(problem: Problem, rows: Block) -> _Classes | _Numbers:
+    return _Classes.of(rows) if problem.response.n_classes else _Numbers(problem.standard_y())
+
+
+def _enough_trees(problem: Problem, train: Block, test: Block) -> int:
     """The first of the counts that does as well as the next, on the rows that are held out."""
-    classes = np.unique(train.y)
-    test = test[np.isin(test.y[:, 0], classes)]
-    rates, truth = train.share @ (train.y == classes), np.searchsorted(classes, test.y[:, 0])
-    best = np.inf
-    for at, trees in enumerate(_boosted(train, classes, counts, seed)):
-        evidence = run((trees,), test.x)
-        loss = test.share @ tempered_losses(evidence, truth, test.share, rates, train.w.sum())
-        if loss >= best:
-            return counts[at - 1]
-        best = float(loss)
-    return counts[-1]
+    goal, best = _goal(problem, train), math.inf
+    for at, trees in enumerate(_boosted(problem, train, _COUNTS)):
+        if (loss := goal.loss(run((trees,), test.x), test, train.w.sum())) >= best:
+            return _COUNTS[at - 1]
+        best = loss
+    return _COUNTS[-1]
 
 
-def _boosted(rows: Block, classes: Array, counts: list[int], seed: int) -> Iterator[Trees]:
+def _boosted(problem: Problem, rows: Block, counts: Sequence[int]) -> Iterator[Trees]:
     """The trees, each time that there are one of `counts`. Weights count independent rows."""
-    y, bins, random = 1.0 * (rows.y == classes), Bins.of(rows.x), np.random.default_rng(seed)
-    logits, cuts, values = np.tile(np.log(rows.w @ y), (len(y), 1)), list[Array](), list[Array]()
-    first_doubt = _pulls(logits, y, rows.w)[:, 1].sum()
+    goal, bins, random = _goal(problem, rows), Bins.of(rows.x), np.random.default_rng(problem.seed)
+    classes = len(goal.rates) if isinstance(goal, _Classes) else 0
+    sums = np.zeros((len(rows), classes or problem.standard_y()(rows.y[:1]).shape[1]))
+    first_doubt, cuts, values = goal.doubt(goal.pulls(sums, rows), rows), list[Array](), []
     while len(cuts) < counts[-1]:
-        pulls = _pulls(logits, y, rows.w)
-        # As the classes come apart the pulls fade, and the ridge would stop the trees too soon.
-        pulls *= np.sqrt(first_doubt / (pulls[:, 1].sum() + 1e-300))
-        tree, leaf = grow(bins, pulls, random)
+        pulls = goal.pulls(sums, rows)
+        # As the errors shrink the pulls fade, and the ridge would stop the trees too soon.
+        pulls *= np.sqrt(first_doubt / (goal.doubt(pulls, rows) + 1e-12 * first_doubt + 1e-300))
+        tree, leaf = grow(bins, pulls, random, mirrored=classes == 2)
         steps = _STEP * step(*sums_by(leaf[:, None], pulls, len(tree) + 1)).T
-        logits += steps[leaf]
+        steps -= steps.mean(axis=1, keepdims=True) if classes else 0
+        sums += steps[leaf]
         cuts.append(tree)
-        values.append(steps - steps.mean(axis=1, keepdims=True))
+        values.append(steps)
         if len(cuts) in counts:
             places = bins.places(np.array(cuts), random)
             yield Trees(source=bins.feature[cuts], cuts=places, values=np.array(values))
 
 
-def corrected(trees: Trees, problem: Problem, rows: Block) -> Trees:
+def _corrected(problem: Problem, goal: _Classes | _Numbers, trees: Trees, rows: Block) -> Trees:
     """One pass: trees from a sample, with their leaves moved by a damped Newton step on every row.
 
     The pass gives each leaf's own slope and curvature. `rows` stand for all in how leaves overlap.
     """
-    rates, n = problem.moments(Responses()).mean, problem.usual_n
-    pulls = functools.partial(_pulls_with, trees, rates)
-    sums = problem.reduce(functools.partial(_by_leaf, trees, pulls)) * (n / problem.total_weight)
+    n = problem.usual_n
+    sums = problem.reduce(functools.partial(_by_leaf, goal, trees)) * (n / problem.total_weight)
     own, scale = step(*sums).T, np.sqrt(sums[1].T + RIDGE)
-    within, bend = members(trees.leaves(rows.x), len(own)), pulls(rows)[:, 1] * (n / rows.w.sum())
+    within = members(trees.leaves(rows.x), len(own))
+    bend = goal.pulls(trees(rows.x), rows)[:, 1] * (n / rows.w.sum())
 
     def curvature_times(flat: Array) -> Array:
         overlap = within.T @ (bend * (within @ (flat.reshape(own.shape) / scale))) / scale
@@ -101,19 +154,11 @@ def corrected(trees: Trees, problem: Problem, rows: Block) -> Trees:
     return replace(trees, values=trees.values + change.reshape(trees.values.shape))
 
 
-def _pulls_with(trees: Trees, rates: Array, rows: Block) -> Array:
-    present = np.flatnonzero(rates)
-    return _pulls(np.log(rates[present]) + trees(rows.x), rows.y == present, rows.w)
-
-
-def _by_leaf(trees: Trees, pulls: Callable[[Block], Array], block: Block) -> Array:
-    count = math.prod(trees.values.shape[:2])
-    return np.asarray(sum(sums_by(trees.leaves(own.x), pulls(own), count) for own in tiles(block)))
-
-
-def _pulls(logits: Array, y: Array, weight: Array) -> Array:
-    """(rows, 2, classes): the slopes of the log likelihood, and its curvatures."""
-    probability, classes = Softmax()(logits), y.shape[1]
-    # Every class's logit moves at once, so each needs to go only part of the way.
-    curvature = probability * (1 - probability) * (classes / max(classes - 1, 1))
-    return np.asarray(weight[:, None, None] * np.stack([y - probability, curvature], axis=1))
+def _by_leaf(goal: _Classes | _Numbers, trees: Trees, block: Block) -> Array:
+    """The sums of the rows' pulls in every leaf."""
+    values, sums = trees.values.reshape(-1, trees.values.shape[-1]), np.zeros(())
+    for tile in tiles(block):
+        leaves = trees.leaves(tile.x)
+        pulls = goal.pulls(members(leaves, len(values)) @ values, tile)
+        sums = sums + sums_by(leaves, pulls, len(values))
+    return sums

@@ -1,4 +1,4 @@
-"""Grows one tree for all the classes, from the slopes and curvatures of the rows' losses."""
+"""Grows one tree for all the outputs, from the slopes and curvatures of the rows' losses."""
 
 from __future__ import annotations
 
@@ -61,14 +61,15 @@ class Bins:
         return np.asarray(running - running[..., -1:] * (self.feature / groups.shape[1]))
 
 
-def grow(bins: Bins, pulls: Array, random: np.random.Generator) -> tuple[Array, Array]:
-    """One tree for all the classes: each node's cut, and each row's leaf, as in `Trees`.
+def grow(
+    bins: Bins, pulls: Array, random: np.random.Generator, *, mirrored: bool = False
+) -> tuple[Array, Array]:
+    """One tree for all the outputs: each node's cut, and each row's leaf, as in `Trees`.
 
-    A node that does not split has the cut -1, which is the last and has no row above it.
+    A node that does not split has the cut -1, which is the last and has no row above it. If the
+    outputs are `mirrored`, as those of two classes are, the first alone is searched.
     """
-    # Of two classes, the second only mirrors the first.
-    two = pulls.shape[-1] == 2
-    pulls, least = (pulls[..., :1].copy(), _LEAST_GAIN / 2) if two else (pulls, _LEAST_GAIN)
+    pulls, least = (pulls[..., :1].copy(), _LEAST_GAIN / 2) if mirrored else (pulls, _LEAST_GAIN)
     everyone, features = np.arange(len(pulls)), bins.of_values.shape[1]
     # The rows fall into parts, each of which has reached one node.
     part, node, tree = (
@@ -102,7 +103,7 @@ def grow(bins: Bins, pulls: Array, random: np.random.Generator) -> tuple[Array, 
 
 
 def sums_by(groups: Array, pulls: Array, count: int) -> Array:
-    """(2, classes, count): the sums of the rows' pulls in each group. `groups` lists each row's."""
+    """(2, outputs, count): the sums of the rows' pulls in each group. `groups` lists each row's."""
     sums = members(groups, count).T @ pulls.reshape(len(pulls), 2 * pulls.shape[-1])
     return np.ascontiguousarray(sums.T).reshape(*pulls.shape[1:], count)
 
