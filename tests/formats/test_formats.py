@@ -22,7 +22,7 @@ NAMES = {
     **dict.fromkeys(["linear.nc", "classes.nc", "interval.nc", "statistics.nc", "linear.zarr"], 1),
     **dict.fromkeys(["curves_interval.nc", "given_interval.nc", "groups.nc"], 2),
     **dict.fromkeys(["filled_interval.nc", "filled_factors.nc", "steps_interval.nc"], 2),
-    "bundled_interval.nc": 2,
+    **dict.fromkeys(["bundled_interval.nc", "trees_interval.nc"], 2),
 }
 
 
@@ -130,6 +130,7 @@ def write():
         "given_interval.nc": sdrx.fit(x, y, method="sir", given="site", link="linear"),
         "groups.nc": sdrx.fit(x, y, method="pls", by="site"),
         "bundled_interval.nc": sdrx.fit(x, y, method="pls", by="site", n_components=2),
+        "trees_interval.nc": sdrx.fit(x, y, among="rules"),
         "statistics.nc": sdrx.moments(x, y, methods=["dr", "pls", "pfc"]),
         **filled(x, y),
         **stepped(x, y),

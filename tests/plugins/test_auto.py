@@ -141,7 +141,7 @@ def test_the_linear_candidate_agrees_with_scikit_learn():
 
 @pytest.mark.parametrize("classes", [False, True])
 def test_large_chunked_data_is_chosen_on_a_sample_and_fitted_on_every_row(monkeypatch, classes):
-    monkeypatch.setattr(auto, "_ROWS", 200)
+    monkeypatch.setattr(auto, "_ROWS", 100)  # large data gets twice as many
     monkeypatch.setattr(auto_ridge, "FITTED_ROWS", 1000)
     x = xr.DataArray(normal(40_000, 4), dims=["case", "feature"])
     y = x.sum("feature") + 2 * normal(40_000, seed=1)
