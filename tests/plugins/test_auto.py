@@ -141,13 +141,31 @@ def test_the_linear_candidate_agrees_with_scikit_learn():
 
 @pytest.mark.parametrize("classes", [False, True])
 def test_large_chunked_data_is_chosen_on_a_sample_and_fitted_on_every_row(monkeypatch, classes):
-    monkeypatch.setattr(auto, "_ROWS", 100)  # large data gets twice as many
+    monkeypatch.setattr(auto, "_ROWS", 200)
     monkeypatch.setattr(auto_ridge, "FITTED_ROWS", 1000)
     x = xr.DataArray(normal(40_000, 4), dims=["case", "feature"])
     y = x.sum("feature") + 2 * normal(40_000, seed=1)
     model = sdrx.fit(x.chunk(case=9000), y > 0 if classes else y, among=["linear", "pls", "curves"])
     assert int(re.search(r"(\d+)\s+held-out\s+samples", model.summary())[1]) <= 200
     assert sdrx.subspace_distance(model, np.ones((4, 1))) < 0.02
+
+
+def test_rules_that_need_more_rows_than_the_race_has_win_the_final(monkeypatch):
+    monkeypatch.setattr(auto, "_ROWS", 300)
+    x = np.random.default_rng(0).random((5000, 6))
+    y = 3 * x[:, 3] + 0.6 * np.sign(np.sin(40 * x[:, 0])) + normal(5000, seed=1)
+    model = sdrx.fit(x, y, among=["linear", "rules"])
+    first = model.details["held_out_score"].to_series()
+    assert first["linear"] > first["rules"]
+    assert chosen(model) == "rules" and "Then, on more samples: rules" in model.summary()
+
+
+def test_the_held_out_score_is_against_the_mean_on_the_same_rows():
+    """Rare huge errors make the variance of any sample unlike that of all the rows."""
+    x = normal(30_000, 3)
+    y = x[:, 0] + normal(30_000, seed=1) + 1000 * (np.arange(30_000) == 77)
+    score = sdrx.fit(x, y, among=["linear", "curves"]).details["held_out_score"]
+    assert score.sel(candidate="linear") < 0.55
 
 
 def test_calibration_does_not_search_again(monkeypatch):

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from sdrx.plugin import (
     Array,
@@ -47,13 +46,15 @@ from sdrx_plugins.forward.auto_chosen import (
 from sdrx_plugins.forward.auto_logistic import at_true_rates
 from sdrx_plugins.forward.auto_losses import LogLosses, SquaredErrors
 from sdrx_plugins.forward.auto_race import FEW_ROWS, Race
+from sdrx_plugins.forward.auto_report import report
 from sdrx_plugins.forward.auto_ridge import FITTED_ROWS, Ridge
 
 # With so many independent rows, two thirds of them rank the candidates as four fifths would.
 _FOLDS, _FEWER_FOLDS, _MANY_ROWS = 5, 3, 1500
-# The candidates are compared on so many rows, or on up to twice as many of large data. So many
-# held-out rows then settle it.
+# The rows that the candidates are compared on. So many held-out rows then settle it.
 _ROWS, _ENOUGH = 2**12, 2000
+# The winner then meets the rules on so many times the rows.
+_FINAL = 8
 # One lucky row can save this much log loss in all.
 _LUCK = 3.0
 # Mean squares this small are rounding.
@@ -102,10 +103,11 @@ class Auto(Method):
 
     def fit(self, problem: Problem) -> Estimate:
         names, features, pool = self.among or NAMES, np.arange(0), None
-        raced = int(np.clip(problem.n_rows // 4, _ROWS, 2 * _ROWS))
-        size = max(FeaturePool.size(problem), raced)
+        size = max(FeaturePool.size(problem), _ROWS)
+        has_final = bool(candidates(problem, {"rules"} & set(names), 0))
+        has_final = has_final and problem.n_rows > 1.5 * _ROWS
         # One read draws the rows for the selection, the race and the start of the last fit.
-        sample = problem.sample(max(size, FITTED_ROWS), by_class=True)
+        sample = problem.sample(max(size, FITTED_ROWS, has_final * _FINAL * _ROWS), by_class=True)
         sparse = [name for name in names if is_sparse(name)]
         if sparse:
             pool = FeaturePool.of(problem, sample[:size])
@@ -128,10 +130,14 @@ class Auto(Method):
                 return on_features(candidate, pool, features)
             return candidate.fit(problem)
 
-        race = _race(problem, rivals, in_order(sample[:raced]), pool) if len(rivals) > 1 else None
-        choice, trial = _first_that_fits(problem, [race.choice] if race else rivals, fit)
+        race = _race(problem, rivals, in_order(sample[:_ROWS]), pool) if len(rivals) > 1 else None
+        final = None
+        if race and has_final and len(finalists := _finalists(rivals, race.choice)) > 1:
+            final = _race(problem, finalists, in_order(sample[: _FINAL * _ROWS]), pool)
+        last = final or race
+        choice, trial = _first_that_fits(problem, [last.choice] if last else rivals, fit)
         used = features if choice.sparse else None
-        notes, details = _report(problem, choice, race, used)
+        notes, details = report(problem, choice, used, race, final)
         held = replace(choice, count=trial.n_components)
         return replace(
             estimate_of(problem, trial, used),
@@ -140,6 +146,12 @@ class Auto(Method):
             settled=Chosen(candidate=held, screened_from=problem.n_features),
             settled_on=pool.features if pool is not None and choice.sparse else features[:0],
         )
+
+
+def _finalists(rivals: list[Candidate], winner: Candidate) -> list[Candidate]:
+    """The winner, and the rules, which gain most from more rows. A blend needs no further fit."""
+    names = {"rules", "blend"} if winner.name in ("surface", "blend") else {"rules"}
+    return [rival for rival in rivals if rival == winner or rival.name in names]
 
 
 def _race(
@@ -159,24 +171,23 @@ def _race(
     else:
         # A log likelihood is n / 2 times the log of a mean square.
         race.chance = 2 * luck
-    judge, selected, weight = _judge(problem), None, at_true_rates(problem, rows).w
+    judge = LogLosses(problem) if classes else SquaredErrors(problem)
+    selected, counted, seen = None, at_true_rates(problem, rows), np.zeros(len(rows), bool)
     for train, test in iterations(splits, "fold"):
         sparse = [rival.sparse for rival in race.running]
         # Once only sparse rivals are left, a selection that saw these rows favours none of them.
         if pool is not None and any(sparse) and (selected is None or not all(sparse)):
             selected = pool.with_features(rows, selection(pool.only(rows[train])))
         of_all, of_selected = (problem.untied(own, train) for own in (rows, selected or rows))
-        if losses := _fold(judge, race, of_all, of_selected, train, test, weight[test]):
-            race.add_fold(losses, weight[test])
+        if losses := _fold(judge, race, of_all, of_selected, train, test, counted.w[test]):
+            race.add_fold(losses, counted.w[test])
+            seen |= test
+            race.no_skill = judge.no_skill(counted[seen])
         if losses and len(race.weight) >= FEW_ROWS:
             race.running = [own for own in race.running if not _outdone(own, losses, race.weight)]
         if len(race.running) == 1:
             break
     return race if race.losses else None
-
-
-def _judge(problem: Problem) -> LogLosses | SquaredErrors:
-    return LogLosses(problem) if problem.response.n_classes else SquaredErrors(problem)
 
 
 def _fold(
@@ -228,28 +239,3 @@ def _first_that_fits(
             if (trial := fit(rival)).n_components == problem.n_components or problem.auto:
                 return rival, trial
     return rivals[-1], fit(rivals[-1])
-
-
-def _report(
-    problem: Problem, choice: Candidate, race: Race[Candidate] | None, features: Array | None
-) -> tuple[list[str], dict[str, Any]]:
-    """The notes and the details that say what was chosen, and how the others did."""
-    chosen = f"auto chose '{choice}'"
-    if features is not None:
-        count, total = (len(set(problem.features.variables[at])) for at in (features, slice(None)))
-        chosen += f", on {count} of {total} features"
-    if race is None:
-        return [f"{chosen}, with no comparison."], {"chosen": str(choice)}
-    # Rivals that left early saw fewer rows, so each is placed by its gap to the choice on those.
-    loss = np.array([race.loss(choice) + race.excess(rival, choice)[0] for rival in race.losses])
-    words, score = ("log loss", loss) if problem.response.n_classes else ("R^2", 1 - loss)
-    notes = [
-        f"{chosen}: the simplest candidate that did about as well as any, on "
-        f"{len(race.weight)} held-out samples."
-    ]
-    ranked = [f"{list(race.losses)[at]} {score[at]:.3f}" for at in np.argsort(loss, kind="stable")]
-    notes.append(f"Held-out {words}: {', '.join(ranked)}.")
-    if race.loss(choice) >= _judge(problem).no_skill:
-        notes.append("It did no better than ignoring x, so its components may be noise.")
-    scores = xr.DataArray(score, {"candidate": [str(rival) for rival in race.losses]})
-    return notes, {"chosen": str(choice), "held_out_score": scores}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -122,7 +122,7 @@ def one_number(problem: Problem) -> bool:
     return problem.response.size == 1 and not problem.response.n_classes
 
 
-def candidates(problem: Problem, names: Sequence[str], selected: int) -> list[Candidate]:
+def candidates(problem: Problem, names: Iterable[str], selected: int) -> list[Candidate]:
     """Those of the names that suit the problem, if so many features were selected."""
     found, asked = [], None if problem.auto else problem.n_components
     for name in sorted(set(names), key=NAMES.index):

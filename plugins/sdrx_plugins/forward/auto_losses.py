@@ -17,8 +17,10 @@ class SquaredErrors:
     problem: Problem
     _so_far: dict[Candidate, Array] = field(default_factory=dict)
 
-    #: The loss of a model that ignores x.
-    no_skill = 1.0
+    def no_skill(self, held_out: Block) -> float:
+        """The loss of a model that ignores x."""
+        squares = (self.problem.standard_y()(held_out.y) ** 2).mean(axis=1)
+        return float(held_out.share @ squares)
 
     def with_fold(self, rival: Candidate, fits: list[Trial], train: Block, test: Block) -> Array:
         """The rival's loss on each row that has been held out, now with those of one more fold."""
@@ -36,10 +38,10 @@ class LogLosses:
     problem: Problem
     _so_far: dict[Candidate, list[tuple[Array, Array, Array]]] = field(default_factory=dict)
 
-    @property
-    def no_skill(self) -> float:
+    def no_skill(self, held_out: Block) -> float:
         """The loss of a model that ignores x, less what tempering could gain on noise."""
-        return float(-self._rates @ np.log(self._rates + 1e-300)) - 1 / self.problem.n
+        rates = self._rates[held_out.y[:, 0].astype(np.intp)]
+        return float(-held_out.share @ np.log(rates)) - 1 / self.problem.n
 
     def with_fold(self, rival: Candidate, fits: list[Trial], train: Block, test: Block) -> Array:
         """The rival's loss on each row that has been held out, now with those of one more fold."""

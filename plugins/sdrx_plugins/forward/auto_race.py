@@ -35,6 +35,8 @@ class Race(Generic[Rival]):
     negligible: float
     #: The share of the best loss that luck could save. It widens the margin if the rows are few.
     chance: float = 0.0
+    #: The loss of a model that ignores x, on the rows that have been held out.
+    no_skill: float = 1.0
     #: What is held against a rival, since its freedom could have saved so much by luck.
     handicaps: dict[Rival, float] = field(default_factory=dict)
     running: list[Rival] = field(default_factory=list)
@@ -94,5 +96,7 @@ class Race(Generic[Rival]):
 
     def _margin(self, best: Rival, error: float) -> float:
         loss = self.loss(best)
-        most = max(_MOST_MARGIN, self.chance)
+        # Luck grows with the variance of the losses, which is 2 * loss**2 for normal errors.
+        tails = max(1.0, float(self.losses[best].var()) / (2 * loss**2 + 1e-300))
+        most = max(_MOST_MARGIN, self.chance * tails)
         return float(np.clip(error, _LEAST_MARGIN * loss, most * loss)) + self.negligible
