@@ -23,8 +23,10 @@ _FOLDS, _COUNTS = 5, (20, 40, 80, 160, 320)
 _FEW_ROWS, _USUAL_COUNT = 500, 40
 # Each tree takes this share of a full step.
 _STEP = 0.25
-# The curvature that a row with a numeric y gives. It is that of an even chance.
-_CURVATURE = 0.25
+# The variance that is expected of a leaf's value, where that of a numeric y is 1.
+_LEAF_VARIANCE = 0.02
+# A split must gain so much deviance.
+_LEAST_GAIN = 2.0
 # A correction sees how leaves overlap on so many rows, and counts each leaf's own curvature so
 # many more times.
 _OVERLAP_ROWS, _DAMPING = 2**13, 4.0
@@ -36,6 +38,8 @@ class _Classes:
 
     present: Array
     rates: Array
+
+    least_gain = _LEAST_GAIN
 
     @classmethod
     def of(cls, rows: Block) -> _Classes:
@@ -51,7 +55,8 @@ class _Classes:
         return np.asarray(rows.w[:, None, None] * np.stack([slope, curvature], axis=1))
 
     def doubt(self, pulls: Array, rows: Block) -> float:
-        return float(pulls[:, 1].sum())
+        """The pulls are divided by its fall, or the ridge would stop the trees too soon."""
+        return float(pulls[:, 1].sum() ** 0.5)
 
     def loss(self, sums: Array, rows: Block, n: float) -> float:
         """On held-out rows, for trees that were learned on n."""
@@ -66,11 +71,15 @@ class _Numbers:
 
     standard: Callable[[Array], Array]
 
+    # Pulls and gains are in units that make the ridge 1.
+    least_gain = _LEAST_GAIN * _LEAF_VARIANCE
+
     def pulls(self, sums: Array, rows: Block) -> Array:
         both = np.stack([self.standard(rows.y) - sums, np.ones(sums.shape)], axis=1)
-        return np.asarray(_CURVATURE * rows.w[:, None, None] * both)
+        return np.asarray(_LEAF_VARIANCE * rows.w[:, None, None] * both)
 
     def doubt(self, pulls: Array, rows: Block) -> float:
+        """Divided by its fall, the pulls are those of normal errors as large as the present ones."""
         return float((pulls[:, 0] ** 2).sum(axis=1) @ (1 / rows.w))
 
     def loss(self, sums: Array, rows: Block, n: float) -> float:
@@ -121,9 +130,8 @@ def _boosted(problem: Problem, rows: Block, counts: Sequence[int]) -> Iterator[T
     first_doubt, cuts, values = goal.doubt(goal.pulls(sums, rows), rows), list[Array](), []
     while len(cuts) < counts[-1]:
         pulls = goal.pulls(sums, rows)
-        # As the errors shrink the pulls fade, and the ridge would stop the trees too soon.
-        pulls *= np.sqrt(first_doubt / (goal.doubt(pulls, rows) + 1e-12 * first_doubt + 1e-300))
-        tree, leaf = grow(bins, pulls, random, mirrored=classes == 2)
+        pulls *= first_doubt / (goal.doubt(pulls, rows) + 1e-6 * first_doubt + 1e-300)
+        tree, leaf = grow(bins, pulls, random, least=goal.least_gain, mirrored=classes == 2)
         steps = _STEP * step(*sums_by(leaf[:, None], pulls, len(tree) + 1)).T
         steps -= steps.mean(axis=1, keepdims=True) if classes else 0
         sums += steps[leaf]

@@ -13,8 +13,6 @@ _DEPTH = 5
 _BIN_ROWS, _FEWEST_BINS, _MOST_BINS = 4, 32, 256
 #: What is added to the curvature of a leaf.
 RIDGE = 1.0
-# A split must gain so much deviance.
-_LEAST_GAIN = 2.0
 # The deviation of the log of a random factor on each feature's gains. Features that would do about
 # as well then take turns, and no boundary rests on one alone.
 _JITTER = 0.3
@@ -62,14 +60,14 @@ class Bins:
 
 
 def grow(
-    bins: Bins, pulls: Array, random: np.random.Generator, *, mirrored: bool = False
+    bins: Bins, pulls: Array, random: np.random.Generator, *, least: float, mirrored: bool = False
 ) -> tuple[Array, Array]:
     """One tree for all the outputs: each node's cut, and each row's leaf, as in `Trees`.
 
-    A node that does not split has the cut -1, which is the last and has no row above it. If the
-    outputs are `mirrored`, as those of two classes are, the first alone is searched.
+    A node that cannot gain the `least` has the cut -1, which is the last and has no row above it.
+    If the outputs are `mirrored`, as those of two classes are, the first alone is searched.
     """
-    pulls, least = (pulls[..., :1].copy(), _LEAST_GAIN / 2) if mirrored else (pulls, _LEAST_GAIN)
+    pulls, least = (pulls[..., :1].copy(), least / 2) if mirrored else (pulls, least)
     everyone, features = np.arange(len(pulls)), bins.of_values.shape[1]
     # The rows fall into parts, each of which has reached one node.
     part, node, tree = (
