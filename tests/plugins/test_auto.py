@@ -382,7 +382,9 @@ def test_a_tree_splits_as_scikit_learns_does(monkeypatch, classes):
     # Steps this short are Newton's own, whose gain is that of least squares.
     y = np.eye(classes)[np.argmax(x[:, :classes] * x[:, 3:] + 5 * normal(500, classes, seed=1), 1)]
     bins, pulls = auto_tree.Bins.of(x), np.stack([y / 1000, np.ones(y.shape)], axis=1)
-    cuts, leaf = auto_tree.grow(bins, 1e8 * pulls, np.random.default_rng(0), mirrored=classes == 2)
+    cuts, leaf = auto_tree.grow(
+        bins, 1e8 * pulls, np.random.default_rng(0), least=2, mirrored=classes == 2
+    )
     peer = DecisionTreeRegressor(max_depth=3, random_state=0).fit(x, y).apply(x)
     np.testing.assert_array_equal(leaf[:, None] == leaf, peer[:, None] == peer)
     places = bins.places(cuts[None], np.random.default_rng(0))

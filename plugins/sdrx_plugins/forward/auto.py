@@ -52,9 +52,9 @@ from sdrx_plugins.forward.auto_ridge import FITTED_ROWS, Ridge
 # With so many independent rows, two thirds of them rank the candidates as four fifths would.
 _FOLDS, _FEWER_FOLDS, _MANY_ROWS = 5, 3, 1500
 # The rows that the candidates are compared on. So many held-out rows then settle it.
-_ROWS, _ENOUGH = 2**12, 2000
+_ROWS, _ENOUGH = 6000, 1900
 # The winner then meets the rules on so many times the rows.
-_FINAL = 8
+_FINAL = 5
 # One lucky row can save this much log loss in all.
 _LUCK = 3.0
 # Mean squares this small are rounding.

@@ -15,7 +15,7 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from sdrx.plugin import Array, minimize
 
-_GROUP_ROWS = 256
+_GROUP_ROWS = 128
 #: The rows that the scales are learned on.
 SCALE_ROWS = 2048
 # The groups are formed again after each round, from the scales that it found.
