@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,8 @@ from sdrx_plugins.forward.auto_tree import RIDGE, Bins, grow, step, sums_by
 _VALUES, _ROWS = 2**22, 2**15
 # One of so many folds is held out to choose among these numbers of trees.
 _FOLDS, _COUNTS = 5, (20, 40, 80, 160, 320)
+# This share of that trial's trees keep their cuts, and get their values from all the rows.
+_KEPT = 0.75
 # So few rows cannot choose, and get so many trees.
 _FEW_ROWS, _USUAL_COUNT = 500, 40
 # Each tree takes this share of a full step.
@@ -92,10 +95,11 @@ def learn_rules(problem: Problem) -> tuple[Trees, Array]:
     sample = problem.sample(max(_ROWS, _VALUES // width), by_class=True)
     n = min(problem.usual_n, len(sample))
     rows = replace(sample, weight=n * sample.share)
-    count = _USUAL_COUNT
+    count, first = _USUAL_COUNT, list[Trees]()
     for train, test in problem.splits(rows, _FOLDS)[:1] if n > _FEW_ROWS else []:
-        count = _enough_trees(problem, rows[train], rows[test])
-    trees = next(_boosted(problem, rows, [count]))
+        tried = _enough_trees(problem, rows[train], rows[test])
+        count, first = len(tried), tried[: int(_KEPT * len(tried))]
+    trees = _together(list(itertools.islice(_boosted(problem, rows, first), count)))
     goal = _goal(problem, at_true_rates(problem, sample))
     start, telling, share = np.zeros(trees.values.shape[-1]), sample.w, 1.0
     if isinstance(goal, _Classes):
@@ -112,34 +116,42 @@ def _goal(problem: Problem, rows: Block) -> _Classes | _Numbers:
     return _Classes.of(rows) if problem.response.n_classes else _Numbers(problem.standard_y())
 
 
-def _enough_trees(problem: Problem, train: Block, test: Block) -> int:
-    """The first of the counts that does as well as the next, on the rows that are held out."""
-    goal, best = _goal(problem, train), math.inf
-    for at, trees in enumerate(_boosted(problem, train, _COUNTS)):
-        if (loss := goal.loss(run((trees,), test.x), test, train.w.sum())) >= best:
-            return _COUNTS[at - 1]
-        best = loss
-    return _COUNTS[-1]
+def _enough_trees(problem: Problem, train: Block, test: Block) -> list[Trees]:
+    """As many as the first of the counts that does as well as the next, on the held-out rows."""
+    goal, best, growing = _goal(problem, train), math.inf, _boosted(problem, train)
+    trees, sums = list[Trees](), np.zeros(())
+    for count in _COUNTS:
+        more = list(itertools.islice(growing, count - len(trees)))
+        sums = sums + run((_together(more),), test.x)
+        if (loss := goal.loss(sums, test, train.w.sum())) >= best:
+            break
+        trees, best = trees + more, loss
+    return trees
 
 
-def _boosted(problem: Problem, rows: Block, counts: Sequence[int]) -> Iterator[Trees]:
-    """The trees, each time that there are one of `counts`. Weights count independent rows."""
+def _boosted(problem: Problem, rows: Block, first: Sequence[Trees] = ()) -> Iterator[Trees]:
+    """One tree after another, from the cuts of any `first`. Weights count independent rows."""
     goal, bins, random = _goal(problem, rows), Bins.of(rows.x), np.random.default_rng(problem.seed)
     classes = len(goal.rates) if isinstance(goal, _Classes) else 0
     sums = np.zeros((len(rows), classes or problem.standard_y()(rows.y[:1]).shape[1]))
-    first_doubt, cuts, values = goal.doubt(goal.pulls(sums, rows), rows), list[Array](), []
-    while len(cuts) < counts[-1]:
+    first_doubt = goal.doubt(goal.pulls(sums, rows), rows)
+    for known in itertools.chain(first, itertools.repeat(None)):
         pulls = goal.pulls(sums, rows)
         pulls *= first_doubt / (goal.doubt(pulls, rows) + 1e-6 * first_doubt + 1e-300)
-        tree, leaf = grow(bins, pulls, random, least=goal.least_gain, mirrored=classes == 2)
-        steps = _STEP * step(*sums_by(leaf[:, None], pulls, len(tree) + 1)).T
+        if known is None:
+            cuts, leaf = grow(bins, pulls, random, least=goal.least_gain, mirrored=classes == 2)
+            source, places = bins.feature[cuts][None], bins.places(cuts[None], random)
+        else:
+            source, places, leaf = known.source, known.cuts, known.leaves(rows.x)[:, 0]
+        steps = _STEP * step(*sums_by(leaf[:, None], pulls, source.size + 1)).T
         steps -= steps.mean(axis=1, keepdims=True) if classes else 0
         sums += steps[leaf]
-        cuts.append(tree)
-        values.append(steps)
-        if len(cuts) in counts:
-            places = bins.places(np.array(cuts), random)
-            yield Trees(source=bins.feature[cuts], cuts=places, values=np.array(values))
+        yield Trees(source=source, cuts=places, values=steps[None])
+
+
+def _together(trees: Sequence[Trees]) -> Trees:
+    source, cuts, values = zip(*((own.source, own.cuts, own.values) for own in trees), strict=True)
+    return Trees(source=np.vstack(source), cuts=np.vstack(cuts), values=np.vstack(values))
 
 
 def _corrected(problem: Problem, goal: _Classes | _Numbers, trees: Trees, rows: Block) -> Trees:

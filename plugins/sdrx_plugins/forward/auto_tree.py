@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,16 +24,23 @@ _JITTER = 0.3
 class Bins:
     """The bins of all the features, numbered in turn. Each has a cut at its upper end."""
 
-    #: (rows, features): the bin that each value is in.
+    #: (features, rows): the bin that each value is in.
     of_values: Array
     #: For each bin: its feature, and the training values on either side of its cut.
     feature: Array
     gap: Array
+    #: Each row's tallies: 0, which counts every row, and 1 more than each of its bins. A feature's
+    #: commonest bin may be left out, which spares most of the work for categories and counts.
+    tallies: Array
+    #: For each bin, whether it is that commonest one or above it. Such a cut is tallied from its
+    #: feature's top, and any other from the bottom: `end` is the tally there.
+    from_top: Array
+    end: Array
 
     @classmethod
     def of(cls, x: Array) -> Bins:
-        of_values, feature, gaps = np.empty(x.shape, np.int32), list[int](), []
-        count = np.clip(len(x) // _BIN_ROWS, _FEWEST_BINS, _MOST_BINS)
+        of_values, feature, gaps = np.empty(x.shape[::-1], np.int32), list[int](), []
+        count, commonest = np.clip(len(x) // _BIN_ROWS, _FEWEST_BINS, _MOST_BINS), list[int]()
         for at, column in enumerate(x.T):
             values = np.unique(column)
             tops = values
@@ -39,24 +48,46 @@ class Bins:
                 shares = np.arange(1, count + 1) / count
                 tops = np.unique(np.quantile(column, shares, method="lower"))
             following = np.append(values, np.inf)[np.searchsorted(values, tops) + 1]
-            of_values[:, at] = len(feature) + np.searchsorted(tops, column)
+            of_values[at] = len(feature) + np.searchsorted(tops, column)
+            commonest.append(int(np.bincount(of_values[at]).argmax()))
             feature += [at] * len(tops)
             gaps.append(np.column_stack([tops, following]))
-        return cls(of_values=of_values, feature=np.array(feature), gap=np.vstack(gaps))
+        common = of_values.T == commonest
+        needed = np.argsort(common, axis=1, kind="stable")[:, : (~common).sum(axis=1).max()]
+        from_top = np.arange(len(feature)) >= np.take(commonest, feature)
+        return cls(
+            of_values=of_values,
+            feature=np.array(feature),
+            gap=np.vstack(gaps),
+            tallies=np.pad(1 + np.take_along_axis(of_values.T, needed, axis=1), ((0, 0), (1, 0))),
+            from_top=from_top,
+            end=np.searchsorted(feature, feature + from_top),
+        )
 
     def places(self, cuts: Array, random: np.random.Generator) -> Array:
         """A random place in the gap of each cut, so that many trees together rise across it."""
         low, high = np.moveaxis(self.gap[cuts], -1, 0)
         return np.asarray(low + (high - low) * random.uniform(0.1, 0.9, cuts.shape))
 
+    def all_below(self, pulls: Array) -> Array:
+        """As `sums_below`, for all the rows in one node."""
+        return self._below(_sums(self._of_all, pulls), 1)
+
     def sums_below(self, rows: Array, node: Array, pulls: Array, nodes: int) -> Array:
         """The pulls of these rows, added up by their node and for each cut that they are below."""
-        count, groups = len(self.feature), self.of_values.take(rows, axis=0)
-        groups += (count * node[:, None]).astype(np.int32)
-        sums = sums_by(groups, pulls.take(rows, axis=0), count * nodes)
-        running = sums.reshape(*pulls.shape[1:], nodes, count).cumsum(axis=-1)
-        # Each earlier feature has counted all the rows once.
-        return np.asarray(running - running[..., -1:] * (self.feature / groups.shape[1]))
+        count, groups = len(self.feature) + 1, self.tallies.take(rows, axis=0)
+        if nodes > 1:
+            groups += (count * node[:, None]).astype(np.int32)
+        return self._below(sums_by(groups, pulls.take(rows, axis=0), count * nodes), nodes)
+
+    @functools.cached_property
+    def _of_all(self) -> Any:
+        return members(self.tallies, len(self.feature) + 1).T
+
+    def _below(self, tallied: Array, nodes: int) -> Array:
+        running = tallied.reshape(*tallied.shape[:2], nodes, -1).cumsum(axis=-1)
+        below = running[..., 1:] - running.take(self.end, axis=-1)
+        return np.asarray(below + running[..., :1] * self.from_top)
 
 
 def grow(
@@ -68,27 +99,33 @@ def grow(
     If the outputs are `mirrored`, as those of two classes are, the first alone is searched.
     """
     pulls, least = (pulls[..., :1].copy(), least / 2) if mirrored else (pulls, least)
-    everyone, features = np.arange(len(pulls)), bins.of_values.shape[1]
+    everyone, features = np.arange(len(pulls)), len(bins.of_values)
     # The rows fall into parts, each of which has reached one node.
     part, node, tree = (
         np.zeros(len(pulls), np.intp),
         np.zeros(1, np.intp),
         np.full(2**_DEPTH - 1, -1),
     )
-    below = bins.sums_below(everyone, part, pulls, 1)
+    below = bins.all_below(pulls)
+    # Cuts with none of a node's rows between them tie, and the lowest must not always win.
+    favour = 1 + 1e-6 * random.random(len(bins.feature))
+    last = np.flatnonzero(np.isinf(bins.gap[:, 1]))
     for depth in range(1, _DEPTH + 1):
         total = below[..., -1:]
         gains = _gain(below) + _gain(total - below) - _gain(total)
-        gains *= random.lognormal(0, _JITTER, (len(node), features))[:, bins.feature]
-        gains[:, np.isinf(bins.gap[:, 1])] = -np.inf
+        gains *= favour * random.lognormal(0, _JITTER, (len(node), features)).take(bins.feature, 1)
+        gains[:, last] = -np.inf
         # The first split is made whatever it gains, since a pair of features may act only together.
         cuts, splits = gains.argmax(axis=1), gains.max(axis=1) > (least if depth > 1 else -np.inf)
         if not splits.any():
             return tree, (((node + 1) << (_DEPTH - depth + 1)) - 1)[part] - len(tree)
         # The smaller side of a split becomes a new part, so that fewer rows are added up again.
-        above = bins.of_values[everyone, bins.feature[cuts][part]] > cuts[part]
-        above_leaves = np.bincount(part, above - 0.5, len(node)) < 0
-        moved = np.flatnonzero(splits[part] & (above == above_leaves[part]))
+        values = bins.of_values.take((bins.feature[cuts] * len(part)).take(part) + everyone)
+        side = 2 * part + (values > cuts.take(part))
+        sizes = np.bincount(side, minlength=2 * len(node))
+        above_leaves = sizes[1::2] < sizes[::2]
+        leaving = np.column_stack([splits & ~above_leaves, splits & above_leaves])
+        moved = np.flatnonzero(leaving.take(side))
         parents, new = np.flatnonzero(splits), (np.cumsum(splits) - 1)[part[moved]]
         part[moved], tree[node[parents]] = len(node) + new, cuts[parents]
         stays, leaves = 2 * node + 1 + (splits & ~above_leaves), 2 * node + 1 + above_leaves
@@ -102,8 +139,12 @@ def grow(
 
 def sums_by(groups: Array, pulls: Array, count: int) -> Array:
     """(2, outputs, count): the sums of the rows' pulls in each group. `groups` lists each row's."""
-    sums = members(groups, count).T @ pulls.reshape(len(pulls), 2 * pulls.shape[-1])
-    return np.ascontiguousarray(sums.T).reshape(*pulls.shape[1:], count)
+    return _sums(members(groups, count).T, pulls)
+
+
+def _sums(rows_of_groups: Any, pulls: Array) -> Array:
+    sums = rows_of_groups @ pulls.reshape(len(pulls), 2 * pulls.shape[-1])
+    return np.ascontiguousarray(sums.T).reshape(*pulls.shape[1:], len(sums))
 
 
 def _gain(sums: Array) -> Array:
