@@ -21,6 +21,7 @@ _PATIENCE, _PAIRS_EVERY = 6, 3
 _OPTIMISM = 0.7
 # Products are of values held within this, so that a few wild ones make no term.
 _WILDEST = 4.0
+_CACHED_VALUES = 2**16
 _RIDGES = np.geomspace(1e-6, 1e3, 19)
 
 #: One column, or two to be multiplied, in ascending order.
@@ -64,11 +65,12 @@ def forward_terms(
     log n, and more for each column that is not yet `known`, since it was the best `among` so many.
     A column that is in already costs a little, as the best of those.
     """
-    root = np.sqrt(weight / weight.sum())
+    # The search takes columns, which are quick to reach only if each lies together.
+    x, root = np.asfortranarray(x), np.sqrt(weight / weight.sum())
     tame = np.clip(x, -_WILDEST, _WILDEST).astype(np.float32)
     squares = tame**2 - (root**2).astype(np.float32) @ tame**2
     squares /= np.sqrt(np.einsum("ij,ij->j", squares, squares)) + 1e-3
-    basis, residual = root[:, None], root * (target - root**2 @ target)
+    basis, residual = root[None], root * (target - root**2 @ target)
     floor, columns, total = 1e-12 * (residual @ residual) + 1e-300, list[int](), 0.0
     best, path = (0.0, 0, 0), dict[Term, Array]()
     for step in range(min(2 * most, int(n.max() / 3))):
@@ -82,14 +84,16 @@ def forward_terms(
             # The best of so many pairs always looks promising, so it must be worth its whole cost.
             charged.setdefault(closest, 1.0)
         terms = list(charged)
-        raw = root[:, None] * np.column_stack(
+        raw = np.array(
             [x[:, t[0]] if len(t) == 1 else tame[:, t[0]] * tame[:, t[1]] for t in terms]
         )
-        values = raw - basis @ (basis.T @ raw)
-        left = (values**2).sum(axis=0)
-        left = np.where(left > 1e-6 * (raw**2).sum(axis=0), left, np.inf)
+        raw = raw * root
+        # The residual is orthogonal to the basis, so only the chosen term need be made so.
+        along, size = raw @ basis.T, np.einsum("ij,ij->i", raw, raw)
+        left = size - np.einsum("ij,ij->i", along, along)
+        left = np.where(left > 1e-6 * size, left, np.inf)
         before = residual @ residual + floor
-        after = np.maximum(before - (residual @ values) ** 2 / left, floor)
+        after = np.maximum(before - (raw @ residual) ** 2 / left, floor)
         worth = np.array([n[list(term)].min() for term in terms])
         gains = (worth - step - 2) * np.log(before / after)
         new = np.array([len(set(term).difference(partners)) for term in terms])
@@ -101,9 +105,11 @@ def forward_terms(
         chosen = int(np.argmax(np.where(np.isfinite(left), promise, -np.inf)))
         if not np.isfinite(left[chosen]):
             break
-        unit = values[:, chosen] / math.sqrt(left[chosen])
-        basis, residual = np.column_stack([basis, unit]), residual - unit * (unit @ residual)
-        path[terms[chosen]] = raw[:, chosen]
+        unit = raw[chosen] - along[chosen] @ basis
+        unit -= basis @ unit @ basis  # what rounding left
+        unit /= np.linalg.norm(unit)
+        basis, residual = np.vstack([basis, unit]), residual - unit * (unit @ residual)
+        path[terms[chosen]] = raw[chosen].copy()
         columns = list(dict.fromkeys([*columns, *terms[chosen]]))
         total += gains[chosen] - costs[chosen]
         best = max(best, (total, step + 1, len(columns)))
@@ -130,7 +136,7 @@ def _pruned(
     """
     while doubtful := {column for term in path for column in term}.difference(known):
         basis, triangle = np.linalg.qr(np.column_stack([*path.values(), root]))
-        rows = np.linalg.solve(triangle, basis.T)
+        rows = np.linalg.inv(triangle) @ basis.T
         misses = (y - basis @ (basis.T @ y)) / np.sqrt(np.maximum(1 - (basis**2).sum(axis=1), 1e-9))
         # If all rows but a few are fitted exactly, their misses alone would give no covariance.
         noise = misses**2 + 1e-9 * np.mean(misses**2) + 1e-20 * (y @ y)
@@ -178,7 +184,10 @@ def _pairs(x: Array, pull: Array) -> tuple[list[Term], Term]:
         return np.sort([rows[at], second], axis=0)
 
     first, second = shortlist = largest(_SHORTLIST)
-    correlations = covariances[first, second] / ((x[:, first] * x[:, second]).std(axis=0) + 1e-6)
+    # A few pairs at a time stay in a core's cache.
+    parts = np.array_split(shortlist, 1 + len(x) * len(first) // _CACHED_VALUES, axis=1)
+    deviations = np.concatenate([(x.T[one] * x.T[other]).std(axis=1) for one, other in parts])
+    correlations = covariances[first, second] / (deviations + 1e-6)
     leading = [tuple(pair) for pair in largest(2 * _CANDIDATES).T.tolist()]
     return leading, tuple(shortlist[:, correlations.argmax()].tolist())
 

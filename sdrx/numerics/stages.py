@@ -152,6 +152,8 @@ class Trees:
     def leaves(self, u: Array) -> Array:
         """(rows, trees): the leaves that each row reaches, numbered through all the trees."""
         trees, nodes = self.cuts.shape
+        if len(u) > (step := 1 + _CACHED_LEAVES // trees):
+            return np.vstack([self.leaves(u[i : i + step]) for i in range(0, len(u), step)])
         first, start = np.arange(trees) * nodes, np.arange(len(u))[:, None] * u.shape[1]
         at, flat = np.tile(first, (len(u), 1)), u.ravel()
         for _ in range(nodes.bit_length()):
@@ -170,6 +172,8 @@ Stage: TypeAlias = Affine | Activation | Gaussian | Softmax | Curves | Trees
 Chain: TypeAlias = tuple[Stage, ...]
 
 _ROWS = 2048
+# So many rows times trees stay in a core's cache on their way down.
+_CACHED_LEAVES = 2**14
 
 
 def run(chain: Chain, u: Array) -> Array:

@@ -82,7 +82,7 @@ class _Numbers:
         return np.asarray(_LEAF_VARIANCE * rows.w[:, None, None] * both)
 
     def doubt(self, pulls: Array, rows: Block) -> float:
-        """Divided by its fall, the pulls are those of normal errors as large as the present ones."""
+        """Divided by its fall, the pulls are those of normal errors of the present size."""
         return float((pulls[:, 0] ** 2).sum(axis=1) @ (1 / rows.w))
 
     def loss(self, sums: Array, rows: Block, n: float) -> float:

@@ -52,7 +52,7 @@ class Bins:
             commonest.append(int(np.bincount(of_values[at]).argmax()))
             feature += [at] * len(tops)
             gaps.append(np.column_stack([tops, following]))
-        common = of_values.T == commonest
+        common = np.equal(of_values.T, commonest)
         needed = np.argsort(common, axis=1, kind="stable")[:, : (~common).sum(axis=1).max()]
         from_top = np.arange(len(feature)) >= np.take(commonest, feature)
         return cls(
