@@ -12,7 +12,7 @@ from sdrx.plugin import Array, Surface, complement, landmark_kernel, orthonormal
 from sdrx_plugins.kernel.lsr_noise import Noise
 from sdrx_plugins.kernel.search import PRECISION
 
-_TILE_ROWS = 2048
+_TILE_ROWS, _KEPT_TILES = 1024, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,16 +46,19 @@ class LocationScale:
         """mu and eta."""
         return [surface.values(surface.features(x))[:, 0] for surface in self.surfaces]
 
-    def linearised(self, x: Array) -> tuple[list[Array], list[Array]]:
-        """mu and eta, and the derivatives of each in its parameters."""
-        values, jacobians, off = [], [], x @ self._others
-        for surface in self.surfaces:
-            features = surface.features(x)
-            slopes = surface.slopes(x, features)[:, 0] @ (surface.matrix.T @ self.basis)
-            turn = (slopes[:, :, None] * off[:, None]).reshape(len(x), -1)
-            values.append(surface.values(features)[:, 0])
-            jacobians.append(np.column_stack([turn, features, np.ones(len(x))]))
-        return values, jacobians
+    def _jacobians(self, x: Array, weights: Sequence[Array]) -> list[Array]:
+        """(parameters, rows): the derivatives of mu and of eta, times the roots of the weights."""
+        jacobians, off = [], self._others.T @ x.T
+        for surface, weight, at in zip(self.surfaces, weights, self._places, strict=True):
+            features, root = surface.features(x), np.sqrt(weight)
+            slopes = (self.basis.T @ surface.matrix) @ surface.slopes(x, features)[:, 0].T
+            jacobian, free = np.empty((len(at), len(x))), len(slopes) * len(off)
+            turn = jacobian[:free].reshape(len(slopes), *off.shape)
+            np.multiply((slopes * root)[:, None], off, out=turn)
+            np.multiply(features.T, root, out=jacobian[free:-1])
+            jacobian[-1] = root
+            jacobians.append(jacobian)
+        return jacobians
 
     def prior(self) -> Array:
         """The prior precision of the parameters."""
@@ -72,31 +75,28 @@ class LocationScale:
             )
         return precision
 
-    def information(self, jacobians: Sequence[Array], weights: Sequence[Array]) -> Array:
-        """The Fisher information of some rows, given their weight for each surface."""
-        total = np.zeros((self._places[-1][-1] + 1,) * 2)
-        for jacobian, weight, at in zip(jacobians, weights, self._places, strict=True):
-            scaled = jacobian * np.sqrt(weight)[:, None]
-            total[np.ix_(at, at)] += scaled.T @ scaled
-        return total
-
-    def leverages(self, x: Array, weights: Sequence[Array]) -> list[Array]:
+    def leverages(self, x: Array, weights: Sequence[Array]) -> Array:
         """How far each row pulls mu and eta towards itself, through the span as well."""
         weights = [w / variance for w, variance in zip(weights, self.variances, strict=True)]
-        total = self.prior()
-        for part in _parts(len(x)):
-            total += self.information(self.linearised(x[part])[1], [w[part] for w in weights])
-        inverse = np.linalg.inv(_steadied(total))
-        found = np.empty((len(weights), len(x)))
-        for part in _parts(len(x)):
-            for k, jacobian in enumerate(self.linearised(x[part])[1]):
-                own = inverse[np.ix_(self._places[k], self._places[k])]
-                found[k, part] = np.einsum("ij,ij->i", jacobian @ own, jacobian)
-        return list(found * weights)
 
+        @functools.lru_cache(_KEPT_TILES)
+        def jacobians(start: int) -> list[Array]:
+            part = slice(start, start + _TILE_ROWS)
+            return self._jacobians(x[part], [w[part] for w in weights])
 
-def _parts(count: int) -> list[slice]:
-    return [slice(start, start + _TILE_ROWS) for start in range(0, count, _TILE_ROWS)]
+        starts, blocks = range(0, len(x), _TILE_ROWS), [np.ix_(at, at) for at in self._places]
+        information = self.prior()
+        for start in starts:
+            for jacobian, block in zip(jacobians(start), blocks, strict=True):
+                information[block] += jacobian @ jacobian.T
+        inverse = np.linalg.inv(_steadied(information))
+        inverses, found = [inverse[block] for block in blocks], np.empty((len(weights), len(x)))
+        # The last tiles are still at hand.
+        for start in reversed(starts):
+            for k, jacobian in enumerate(jacobians(start)):
+                own = np.einsum("ij,ij->j", inverses[k] @ jacobian, jacobian)
+                found[k, start : start + _TILE_ROWS] = own
+        return found
 
 
 def _steadied(information: Array) -> Array:

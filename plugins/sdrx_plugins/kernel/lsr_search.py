@@ -95,7 +95,7 @@ class SearchState:
         )
         mu, eta = model.values(rows.x)
         # A row with weight 2 is two rows, and only one of them is left out.
-        leverages = np.array(model.leverages(rows.x, [mean.w, spread.w])) / np.maximum(rows.w, 1)
+        leverages = model.leverages(rows.x, [mean.w, spread.w]) / np.maximum(rows.w, 1)
         by_mean, by_spread = 1 / (1 - np.clip(leverages, 0, _MOST_LEVERAGE))
         held_eta = eta - (by_spread - 1) * (spread.y[:, 0] - eta)
         return SearchState(
