@@ -369,9 +369,13 @@ def test_rules_from_a_sample_are_refitted_to_every_row(monkeypatch):
     monkeypatch.setattr(auto_rules, "_ROWS", 300)
     monkeypatch.setattr(auto_rules, "_VALUES", 0)
     monkeypatch.setattr(auto_ridge, "FITTED_ROWS", 300)
-    (x, y), (new, truth) = boxes(4000, 0), boxes(4000, 2)
-    few, every = (sdrx.fit(x[:n], y[:n], among="rules").predict_proba(new) for n in (300, None))
-    assert log_loss(truth, every) < 0.9 * log_loss(truth, few)
+
+    def loss(n, seed):
+        (x, y), (new, truth) = boxes(4000, seed), boxes(4000, seed + 2)
+        return log_loss(truth, sdrx.fit(x[:n], y[:n], among="rules").predict_proba(new))
+
+    few, every = (np.mean([loss(n, seed) for seed in (0, 4, 8)]) for n in (300, None))
+    assert every < 0.9 * few
 
 
 @pytest.mark.parametrize("classes", [2, 3])

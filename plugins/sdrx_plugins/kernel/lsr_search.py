@@ -14,8 +14,8 @@ from sdrx_plugins.kernel.search import Evidence, Kernels, improve, settle
 # No row weighs more than about this many times one with the median spread.
 _CAP = 1000.0
 _MOST_LEVERAGE = 0.9
-# New landmarks alone move the span by nearly this share of its sampling error.
-_SETTLED = 0.25
+# This share of the span's sampling error. New landmarks alone move it by nearly half as much.
+_SETTLED = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)

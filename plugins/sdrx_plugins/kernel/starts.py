@@ -31,5 +31,5 @@ def local_start(problem: Problem, subspace: str, rows: int = _LOCAL_ROWS) -> Arr
 
 def trial_size(problem: Problem) -> int:
     """How many rows the starts are compared on: all, if a second stage would spare little."""
-    size = max(2000, 25 * problem.p * problem.n_components)
+    size = max(1000, 25 * problem.p * problem.n_components)
     return problem.n_rows if size < problem.n_rows < 1.5 * size else size
