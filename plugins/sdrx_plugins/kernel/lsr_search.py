@@ -14,6 +14,8 @@ from sdrx_plugins.kernel.search import Evidence, Kernels, improve, settle
 # No row weighs more than about this many times one with the median spread.
 _CAP = 1000.0
 _MOST_LEVERAGE = 0.9
+# A row tells little of its spread, so that surface needs only this share of the mean's landmarks.
+_SPREAD_DETAIL = 0.5
 # This share of the span's sampling error. New landmarks alone move it by nearly half as much.
 _SETTLED = 0.5
 
@@ -82,7 +84,8 @@ class SearchState:
             x=rows.x, y=rows.y, w=rows.w * precision / np.average(precision, weights=rows.w)
         )
         spread = Rows(x=rows.x, y=(eta + score / noise.spread_information)[:, None], w=rows.w)
-        tasks = tuple(Evidence.of(part, self.kernels.matrix.shape[1]) for part in (mean, spread))
+        d = self.kernels.matrix.shape[1]
+        tasks = Evidence.of(mean, d), Evidence.of(spread, d, detail=_SPREAD_DETAIL)
         kernels = improve(self.kernels, tasks, steps) if steps else self.kernels
         surfaces = tuple(kernels.surfaces(tasks))
         # A fit to residuals that are all but zero must not look exact.

@@ -31,17 +31,20 @@ class Evidence:
     size: float
     #: How many independent responses the columns are worth.
     responses: float
+    #: Its landmarks, as a share of the usual number.
+    detail: float
 
     @classmethod
-    def of(cls, rows: Rows, d: int) -> Evidence:
+    def of(cls, rows: Rows, d: int, detail: float = 1.0) -> Evidence:
         n, free = rows.w.sum(), (rows.x.shape[1] - d) * d
         centred = (rows.y - rows.w @ rows.y / n) * np.sqrt(rows.w)[:, None]
         scatter = np.dot(centred.T, centred)
         responses = scatter.trace() ** 2 / (np.vdot(scatter, scatter) + 1e-300)
-        return cls(rows=rows, size=n * (n / (n + free)) ** 3, responses=max(1.0, responses))
+        size = n * (n / (n + free)) ** 3
+        return cls(rows=rows, size=size, responses=max(1.0, responses), detail=detail)
 
     def surface(self, matrix: Array, ridge: float) -> Surface:
-        count = landmark_count(matrix.shape[1], len(self.rows.x))
+        count = int(self.detail * landmark_count(matrix.shape[1], len(self.rows.x)))
         return Surface.fitted(self.rows, count, matrix, ridge)
 
     def variance(self, surface: Surface) -> float:
