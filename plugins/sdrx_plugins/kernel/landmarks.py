@@ -121,12 +121,19 @@ def _pulls(
 ) -> tuple[Array, Array]:
     """The gradient in the matrix through the rows alone, and the gradient in the centres."""
     gradient, by_centres = np.zeros((rows.x.shape[1], centres.shape[1])), np.zeros_like(centres)
+    centres_and_one = _with_ones(centres).T
     for part, u, design in tiles:
         pairs = by_features @ design
         pairs *= design[: len(centres)]
-        gradient += np.dot(rows.x[part].T, pairs.T @ centres - pairs.sum(axis=0)[:, None] * u)
-        by_centres += np.dot(pairs, u) - pairs.sum(axis=1)[:, None] * centres
+        of_rows, of_centres = centres_and_one @ pairs, np.dot(pairs, _with_ones(u))
+        gradient += np.dot(of_rows[:-1] - of_rows[-1] * u.T, rows.x[part]).T
+        by_centres += of_centres[:, :-1] - of_centres[:, -1:] * centres
     return gradient, by_centres
+
+
+def _with_ones(points: Array) -> Array:
+    """A product with these also gives a plain sum, in the same sweep."""
+    return np.concatenate([points, np.ones((len(points), 1))], axis=1)
 
 
 def _block_products(

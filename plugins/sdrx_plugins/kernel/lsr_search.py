@@ -59,7 +59,7 @@ class SearchState:
 
     def warmed(self, rows: Rows) -> SearchState:
         """With weights that suit the present span, so that it is not led astray by the first."""
-        return self.advanced(rows, steps=0).advanced(rows, steps=0)
+        return self.advanced(rows, steps=0)
 
     def on(self, rows: Rows) -> SearchState:
         """The same fit, as a start for more rows."""
