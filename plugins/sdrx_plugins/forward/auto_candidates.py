@@ -31,6 +31,8 @@ NAMES = (
 WITH_DIRECTIONS = NAMES[: NAMES.index("mave") + 1]
 # Past so many columns or responses, or under so many rows, only linear models are tried.
 _MOST_COLUMNS, _MOST_RESPONSES, _FEWEST_ROWS = 200, 32, 20
+# Curves stay near the linear model unless the rows insist, so they are seldom much worse than it.
+_CURVES_LIBERTY, _LIBERTY = 1 / 3, 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +59,9 @@ class Candidate:
         return self.kind not in ("linear", "pls")
 
     @property
-    def liberties(self) -> int:
-        """Of selecting features and of bending, how many it takes. Each is a chance to be lucky."""
-        return self.sparse + self.bends
+    def liberties(self) -> float:
+        """Its chances to be lucky: one if it selects features, and more or less if it bends."""
+        return self.sparse + self.bends * (_CURVES_LIBERTY if self.kind == "curves" else _LIBERTY)
 
     @property
     def parts(self) -> list[Candidate]:
