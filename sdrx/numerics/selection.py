@@ -21,6 +21,7 @@ _PATIENCE, _PAIRS_EVERY = 6, 3
 _OPTIMISM = 0.7
 # Products are of values held within this, so that a few wild ones make no term.
 _WILDEST = 4.0
+# So many products of pairs stay in a core's cache.
 _CACHED_VALUES = 2**16
 _RIDGES = np.geomspace(1e-6, 1e3, 19)
 
@@ -184,7 +185,6 @@ def _pairs(x: Array, pull: Array) -> tuple[list[Term], Term]:
         return np.sort([rows[at], second], axis=0)
 
     first, second = shortlist = largest(_SHORTLIST)
-    # A few pairs at a time stay in a core's cache.
     parts = np.array_split(shortlist, 1 + len(x) * len(first) // _CACHED_VALUES, axis=1)
     deviations = np.concatenate([(x.T[one] * x.T[other]).std(axis=1) for one, other in parts])
     correlations = covariances[first, second] / (deviations + 1e-6)

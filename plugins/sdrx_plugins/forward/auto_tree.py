@@ -124,11 +124,12 @@ def grow(
         side = 2 * part + (values > cuts.take(part))
         sizes = np.bincount(side, minlength=2 * len(node))
         above_leaves = sizes[1::2] < sizes[::2]
-        leaving = np.column_stack([splits & ~above_leaves, splits & above_leaves])
+        above_stays = splits & ~above_leaves
+        leaving = np.column_stack([above_stays, splits & above_leaves])
         moved = np.flatnonzero(leaving.take(side))
         parents, new = np.flatnonzero(splits), (np.cumsum(splits) - 1)[part[moved]]
         part[moved], tree[node[parents]] = len(node) + new, cuts[parents]
-        stays, leaves = 2 * node + 1 + (splits & ~above_leaves), 2 * node + 1 + above_leaves
+        stays, leaves = 2 * node + 1 + above_stays, 2 * node + 1 + above_leaves
         node = np.append(stays, leaves[parents])
         if depth < _DEPTH:
             own = bins.sums_below(moved, new, pulls, len(parents))

@@ -12,6 +12,7 @@ from sdrx.plugin import Array, Surface, complement, landmark_kernel, orthonormal
 from sdrx_plugins.kernel.lsr_noise import Noise
 from sdrx_plugins.kernel.search import PRECISION
 
+# Leverages visit the rows twice, and keep the derivatives of so many tiles in between.
 _TILE_ROWS, _KEPT_TILES = 1024, 10
 
 
