@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -80,7 +81,9 @@ class Validity:
         return any(self._in_doubt(values[piece]) for piece in pieces)
 
     def _in_doubt(self, values: Array) -> bool:
-        low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
+        low, high = float(values.min()), float(values.max())
+        if math.isnan(low):  # passing over NaN is slower
+            low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
         near = (
             max(low - code, code - high) <= self._tolerance(code, values) for code in self.codes
         )
