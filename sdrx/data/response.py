@@ -154,7 +154,7 @@ class Response:
         def compute() -> list[Array]:
             atoms, ends = self._resolve(column, functools.partial(slice_targets, count=count))
             ends = np.unique(ends)
-            shares = np.diff(atoms.cumulative[ends], prepend=0) / atoms.cumulative[-1]
+            shares = np.diff(atoms.cumulative(ends), prepend=0) / atoms.total
             return [read_only(atoms.values[ends]), read_only(shares)]
 
         return self._learn(f"histogram={count},{column}", compute)
@@ -242,8 +242,8 @@ class Response:
     def _tabulate(self, column: int) -> Array:
         """Two rows: the quantiles, and their mid-ranks."""
         steps = np.maximum(np.arange(STEPS + 1) / STEPS, 1e-300)
-        atoms, at = self._resolve(column, lambda atoms: steps * atoms.cumulative[-1])
-        ranks = (atoms.cumulative[at] - atoms.mass[at] / 2) / atoms.cumulative[-1]
+        atoms, at = self._resolve(column, lambda atoms: steps * atoms.total)
+        ranks = (atoms.cumulative(at) - atoms.mass[at] / 2) / atoms.total
         return np.stack([atoms.values[at], ranks])
 
     def _edges(self, count: int) -> list[Array]:

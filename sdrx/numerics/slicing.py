@@ -44,21 +44,33 @@ class Atoms:
         return cls(values=y[last], mass=np.diff(last, prepend=-1))
 
     @cached_property
-    def cumulative(self) -> Array:
-        if self.gaps is None and self.mass.dtype == np.uint8:  # each value is one row
-            return np.arange(1.0, len(self.mass) + 1)
+    def _cumulative(self) -> Array | None:
+        """None if each value is one row, when this would only count them."""
+        if self.gaps is None and self.mass.dtype == np.uint8:
+            return None
         return np.cumsum(self.mass if self.gaps is None else self.mass + self.gaps, dtype=float)
+
+    @property
+    def total(self) -> float:
+        return float(len(self.mass) if self._cumulative is None else self._cumulative[-1])
+
+    def cumulative(self, index: Array) -> Array:
+        """The weight up to and including some atoms."""
+        return np.asarray(index + 1.0 if self._cumulative is None else self._cumulative[index])
 
     def locate(self, targets: Array) -> Array:
         """The first atom whose cumulative weight reaches each target."""
-        return np.searchsorted(self.cumulative, targets * (1 - _ROUNDING))
+        targets = targets * (1 - _ROUNDING)
+        if self._cumulative is None:
+            return np.asarray(np.maximum(np.ceil(targets) - 1, 0), np.intp)
+        return np.searchsorted(self._cumulative, targets)
 
     def unresolved(self, targets: Array) -> Array:
         """The gaps that hold a target."""
         if self.gaps is None:
             return np.empty(0, np.intp)
         index = self.locate(targets)
-        below = self.cumulative[index] - self.mass[index]
+        below = self.cumulative(index) - self.mass[index]
         return np.unique(index[(self.gaps[index] > 0) & (targets * (1 - _ROUNDING) <= below)])
 
 
@@ -67,10 +79,9 @@ def slice_targets(atoms: Atoms, count: int) -> Array:
 
     A tie that would fill a slice gets its own, and the other slices share the rest.
     """
-    cumulative, mass = atoms.cumulative, atoms.mass
-    total = cumulative[-1]
+    mass, total = atoms.mass, atoms.total
     if np.count_nonzero(mass) <= count and (atoms.gaps is None or not atoms.gaps.any()):
-        return np.asarray(cumulative[mass > 0])
+        return atoms.cumulative(np.flatnonzero(mass))
     heavy, rest = np.empty(0, np.intp), total
     while len(heavy) < count - 1:
         found = np.flatnonzero(mass > rest * (1 + _ROUNDING) / (count - len(heavy)))
@@ -79,8 +90,9 @@ def slice_targets(atoms: Atoms, count: int) -> Array:
         heavy, rest = found, total - mass[found].sum()
     if not len(heavy):
         return np.asarray(np.arange(1, count + 1) * (total / count))
-    starts = np.concatenate([[0], cumulative[heavy]])
-    spans = np.concatenate([cumulative[heavy] - mass[heavy], [total]]) - starts
+    ends = atoms.cumulative(heavy)
+    starts = np.concatenate([[0], ends])
+    spans = np.concatenate([ends - mass[heavy], [total]]) - starts
     shares = (spans > total * _ROUNDING).astype(int)
     for _ in range(count - len(heavy) - shares.sum()):
         shares[np.argmax(np.round(spans / np.maximum(shares, 1) / total, 10))] += 1
@@ -89,7 +101,7 @@ def slice_targets(atoms: Atoms, count: int) -> Array:
         for start, span, share in zip(starts, spans, shares, strict=True)
         if share
     ]
-    return np.sort(np.concatenate([cumulative[heavy], *inner]))
+    return np.sort(np.concatenate([ends, *inner]))
 
 
 def slice_count(edges: Sequence[Array]) -> int:
