@@ -19,8 +19,10 @@ from sdrx.data.table import Table, refuse_few_rows
 from sdrx.data.unchecked import Doubt, Unchecked
 from sdrx.errors import InputError
 from sdrx.numerics import Array
+from sdrx.numerics.accumulation import accumulate
 from sdrx.numerics.cross_moments import CrossMoments
-from sdrx.numerics.moments import Check, Moments, accumulate
+from sdrx.numerics.moments import Moments
+from sdrx.numerics.tiles import Check
 
 #: The name of the side variables' columns, which every scan gathers.
 GIVEN = "given"

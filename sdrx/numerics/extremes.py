@@ -18,8 +18,8 @@ _WIDER = 1.25
 # Multiples of the golden ratio fall in step with no cycle in the rows.
 _PLACES = np.sort(np.arange(_SAMPLED_ROWS) * 0.6180339887 % 1)
 
-#: A tile's rows, its columns' weighted sums of squares about their means, and its weight.
-TileSpread: TypeAlias = tuple[slice | Array, Array, float]
+#: A tile's rows, its columns' weighted sums of squares and sums, and its weight.
+TileSpread: TypeAlias = tuple[slice | Array, Array, Array, float]
 
 
 def far_bounds(x: Array, tiles: Sequence[TileSpread]) -> Array:
@@ -31,8 +31,9 @@ def far_bounds(x: Array, tiles: Sequence[TileSpread]) -> Array:
         return extremes(x)
     sample = x[(_PLACES * len(x)).astype(np.intp)]
     bounds, usual = extremes(sample), _WIDER * sample.var(axis=0, dtype=np.float64)
-    places, squares, weights = zip(*tiles, strict=True)
-    excess = np.array(squares) - np.outer(weights, usual)
+    places, squares, sums, weights = zip(*tiles, strict=True)
+    weight = np.array(weights)[:, None]
+    excess = np.array(squares) - np.array(sums) ** 2 / weight - weight * usual
     for column in np.flatnonzero(excess.max(axis=0) > 0):
         values = np.ascontiguousarray(x[:, column][places[excess[:, column].argmax()]])
         low, high = bounds[:, column]

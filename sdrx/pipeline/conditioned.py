@@ -21,8 +21,8 @@ from sdrx.data.statistics import Statistics
 from sdrx.data.table import Table, required
 from sdrx.errors import InputError
 from sdrx.numerics import Array
+from sdrx.numerics.accumulation import accumulate
 from sdrx.numerics.linalg import independent_columns
-from sdrx.numerics.moments import accumulate
 from sdrx.pipeline.assemble import regularization_notes
 from sdrx.pipeline.options import Options
 from sdrx.pipeline.routes import prepare

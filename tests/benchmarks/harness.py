@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from statistics import median
 
 
 def seconds(function, repeats=5, budget=6.0):
@@ -16,6 +17,24 @@ def seconds(function, repeats=5, budget=6.0):
         function()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def in_turns(functions, rounds):
+    """Each call's median seconds, and its median ratio to the first call of the same round.
+
+    Taking turns cancels the drift of a shared machine, which hides small differences.
+    """
+    times = {name: [] for name in functions}
+    for _ in range(rounds):
+        for name, function in functions.items():
+            start = time.perf_counter()
+            function()
+            times[name].append(time.perf_counter() - start)
+    first = next(iter(times.values()))
+    return {
+        name: (median(own), median(a / b for a, b in zip(own, first, strict=True)))
+        for name, own in times.items()
+    }
 
 
 def allocated(function):

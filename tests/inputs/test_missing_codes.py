@@ -143,8 +143,9 @@ def test_an_undeclared_code_is_named(code, count):
 
 @pytest.mark.parametrize("rows", [[0], [59_999], range(5, 60_000, 2500), range(700, 30_000)])
 @pytest.mark.parametrize("method", ["sir", "dr", "pca"])
-def test_a_code_in_tall_data(method, rows):
-    x = np.random.default_rng(0).normal(280, 10, (60_000, 20))
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_code_in_tall_data(method, rows, order):
+    x = np.asarray(np.random.default_rng(0).normal(280, 10, (60_000, 20)), order=order)
     x[rows, 4] = -999
     with pytest.raises(sdrx.InputError, match=f"-999 at sample={rows[0]} for feature 4"):
         fit(method, x, x[:, 0])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sdrx.numerics.moments import accumulate
+from sdrx.numerics.accumulation import accumulate
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -36,17 +36,24 @@ def test_groups_against_numpy(order, dtype, offset, weighted):
             np.testing.assert_allclose(found.covariance(2), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("form", ["columns", "strided"])
+@pytest.mark.parametrize("form", ["columns", "columns reversed", "strided"])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
-def test_rows_that_are_laid_out_a_stripe_at_a_time(form, dtype):
+def test_groups_of_rows_that_do_not_lie_together(form, dtype):
     rng = np.random.default_rng(0)
     x = (9 * rng.standard_normal((20_011, 100))).astype(dtype)
-    x = np.asfortranarray(x) if form == "columns" else x[:, ::2]
-    label, weight = rng.integers(3, size=len(x)), rng.random(len(x))
-    _, groups, _ = accumulate(x, x[:, :0], weight, covariances_by={"a": (label, 3)}, means_by={})
+    columns = np.asfortranarray(x)
+    x = {"columns": columns, "columns reversed": columns[:5:-1], "strided": x[:, ::2]}[form]
+    # One group fills several tiles of a stripe, and another is absent from most stripes.
+    label, weight = rng.choice(3, len(x), p=[0.9, 0.0995, 0.0005]), rng.random(len(x))
+    parts = {"covariances_by": {"a": (label, 3)}, "means_by": {"b": (label, 3)}}
+    seen = []
+    _, groups, _ = accumulate(x, x[:, :0], weight, check=lambda v: seen.append(v.size), **parts)
+    assert sum(seen) == x.size
     for group in range(3):
-        expected = np.cov(x[label == group].T, bias=True, aweights=weight[label == group])
+        values, w = x[label == group], weight[label == group]
+        expected = np.cov(values.T, bias=True, aweights=w)
         np.testing.assert_allclose(groups["a"].covariance(group), expected, atol=1e-11)
+        np.testing.assert_allclose(groups["b"].mean(group), np.average(values, 0, w), atol=1e-11)
 
 
 def test_an_offset_of_1e8_costs_no_precision():
