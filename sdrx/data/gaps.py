@@ -106,7 +106,7 @@ def read_complete(
             raise CellError(
                 "x is missing",
                 *gaps.place,
-                f"{partial.sum()} features are missing in only some samples. Pass "
+                f"Values of {partial.sum()} of the features are missing in only some samples. Pass "
                 'missing="fill" to estimate them from the rest of their sample, or '
                 'missing="drop_samples" or missing="drop_features".',
             )
