@@ -352,6 +352,14 @@ def test_steps_in_a_numeric_y_are_predicted_as_well_as_by_boosted_trees(among):
     assert np.mean((low < y[1000:]) & (y[1000:] < high)) == pytest.approx(0.9, abs=0.03)
 
 
+def test_a_small_interaction_beside_a_large_step_is_fitted_down_to_the_noise():
+    x = np.random.default_rng(0).integers(0, 4, (3000, 6)).astype(float)
+    inside = (x[:, 1] > 1) & (x[:, 2] > 0) & (x[:, 3] < 3)
+    y = 10 * (x[:, 0] > 1) + 0.5 * inside * (1 + (x[:, 4] > 1)) + 0.02 * normal(3000, seed=1)
+    found = sdrx.fit(x[:1000], y[:1000], among="rules").predict(x[1000:]).values
+    assert np.std(y[1000:] - found) < 1.15 * 0.02
+
+
 def test_rules_for_numbers_from_a_sample_are_corrected_by_every_weighted_row(monkeypatch):
     monkeypatch.setattr(auto_rules, "_ROWS", 300)
     monkeypatch.setattr(auto_rules, "_VALUES", 0)
