@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from sdrx.numerics import Array
 from sdrx.numerics.extremes import TileSpread, far_bounds
 from sdrx.numerics.moments import Moments
-from sdrx.numerics.tiles import Check, Tiles, runs, steps
+from sdrx.numerics.tiles import Check, Reader, by_column, reader, runs, sorted_stripes, steps
 
 # A tile of this many float64 values stays in a core's cache while it is multiplied.
 _TILE_VALUES = 3 * 2**16
@@ -19,6 +19,10 @@ _DENSE_CELLS = 2**16
 
 #: Each row's group, and the number of groups.
 Partition: TypeAlias = tuple[Array, int]
+# Some rows of one cell: the number of any of them, their products, and the spreads of their tiles.
+_Part: TypeAlias = tuple[int, Array, list[TileSpread]]
+# Adds a tile's sums by group, from its rows and root weights. Gives those of the last partition.
+_AddSums: TypeAlias = Callable[[Array, slice | Array, Array], Array | None]
 
 
 def accumulate(
@@ -47,16 +51,35 @@ def accumulate(
     np.subtract(extra.T, shift[p:, None], out=side[:-1])
     if root is not None:
         side *= root
-    tiles = Tiles(x=x, shift=shift[:p], root=root, check=check)
-    tally = _Tally(x.shape, k, covariances_by, means_by)
+    grams = {key: np.zeros((size, k + 1, k + 1)) for key, (_, size) in covariances_by.items()}
+    sums = {key: np.zeros((size, k + 1)) for key, (_, size) in means_by.items()}
+    summers = {key: _summer(size, n) for key, (_, size) in means_by.items()}
+    total, spreads = np.zeros((k + 1, k + 1)), list[TileSpread]()
+
+    def add_sums(tile: Array, rows: slice | Array, own_root: Array) -> Array | None:
+        by_group = None
+        for key, (labels, _) in means_by.items():
+            sums[key][:, :p] += (by_group := summers[key](tile, labels[rows], own_root))
+        return by_group
+
     # Rows that are picked out are slow to search for far values, so their tiles are smaller.
     step = max(_TILE_VALUES // (2 if covariances_by else 1) // (p + 1), min(4 * p, 2048))
-    cells = _cells(covariances_by) if covariances_by else None
-    if cells is not None and tiles.by_column:
-        _add_sorted_stripes(tally, tiles, side, cells, step)
+    cell, cells = _cells(covariances_by) if covariances_by else (None, 1)
+    if cell is not None and by_column(x):
+        # A stripe has about half a tile for each cell. More would spill from the cache.
+        most = cells * (step // 2)
+        stripes = sorted_stripes(x, shift[:p], root, check=check, most=most, key=cell, side=side)
+        parts = _parts_of_stripes(stripes, cell, add_sums, p=p, step=step)
     else:
-        _add_rows(tally, tiles, side, cells, step)
-    sums = tally.sums
+        read = reader(x, shift[:p], root, check=check, most=step)
+        parts = _parts_of_rows(
+            read, cell, add_sums, side, p=p, step=step, weighted=root is not None
+        )
+    for row, gram, own_spreads in parts:
+        total += gram
+        spreads += own_spreads
+        for key, (labels, _) in covariances_by.items():
+            grams[key][labels[row]] += gram
     for key, (labels, size) in means_by.items():
         index = labels.astype(np.intp, copy=False)
         for j, row in enumerate(side[:-1] if root is None else side[:-1] * root):
@@ -67,8 +90,8 @@ def accumulate(
         key: Moments(shift=shift, weight=s[:, k], sums=s[:, :k], products=None)
         for key, s in sums.items()
     }
-    groups |= {key: _unpack(shift, gram) for key, gram in tally.grams.items()}
-    return _unpack(shift, tally.total[None]), groups, far_bounds(x, tally.spreads)
+    groups |= {key: _unpack(shift, gram) for key, gram in grams.items()}
+    return _unpack(shift, total[None]), groups, far_bounds(x, spreads)
 
 
 def _shift(x: Array) -> Array:
@@ -79,86 +102,57 @@ def _shift(x: Array) -> Array:
     return np.array(probe[len(probe) // 2])
 
 
-class _Tally:
-    """The sums so far. Their columns are the p of x, the extra ones up to k, and then ones."""
-
-    def __init__(
-        self,
-        shape: tuple[int, ...],
-        k: int,
-        covariances_by: Mapping[str, Partition],
-        means_by: Mapping[str, Partition],
-    ) -> None:
-        n, self.p = shape
-        self._covariances_by, self._means_by = covariances_by, means_by
-        self._summers = {key: _summer(size, n) for key, (_, size) in means_by.items()}
-        self.total = np.zeros((k + 1, k + 1))
-        self.grams = {
-            key: np.zeros((size, k + 1, k + 1)) for key, (_, size) in covariances_by.items()
-        }
-        self.sums = {key: np.zeros((size, k + 1)) for key, (_, size) in means_by.items()}
-        self.spreads: list[TileSpread] = []
-
-    def add_products(self, gram: Array, row: int) -> None:
-        """The products of some rows that are in the same groups as this one."""
-        self.total += gram
-        for key, (labels, _) in self._covariances_by.items():
-            self.grams[key][labels[row]] += gram
-
-    def add_sums(self, tile: Array, rows: slice | Array, root: Array) -> Array | None:
-        """The sums of x by group. Gives those of the last partition, if there is one."""
-        by_group = None
-        for key, (labels, _) in self._means_by.items():
-            by_group = self._summers[key](tile, labels[rows], root)
-            self.sums[key][:, : self.p] += by_group
-        return by_group
-
-    def add_spread(self, rows: slice | Array, gram: Array, sums: Array, weight: float) -> None:
-        """How widely each column of x varies in a tile. The copies let its products go."""
-        self.spreads.append((rows, gram.diagonal()[: self.p].copy(), sums[: self.p].copy(), weight))
-
-
-def _add_rows(tally: _Tally, tiles: Tiles, side: Array, cells: Partition | None, step: int) -> None:
-    """Add the rows in their order, or else gather those of each cell in turn."""
-    p, read = tally.p, tiles.reader(min(step, len(tiles.x)))
+def _parts_of_rows(
+    read: Reader,
+    cell: Array | None,
+    add_sums: _AddSums,
+    side: Array,
+    *,
+    p: int,
+    step: int,
+    weighted: bool,
+) -> Iterator[_Part]:
+    """All the rows in their order, or else those of each cell gathered in turn."""
     members: list[Array | None] = [None]
-    if cells is not None:
-        order = np.argsort(cells[0], kind="stable")
-        members = [order[start:stop] for start, stop in runs(cells[0][order])]
+    if cell is not None:
+        order = np.argsort(cell, kind="stable")
+        members = [order[start:stop] for start, stop in runs(cell[order])]
     for rows in members:
-        cell, beside = np.zeros_like(tally.total), side if rows is None else side.take(rows, axis=1)
+        beside = side if rows is None else side.take(rows, axis=1)
+        products, spreads = np.zeros((p + len(side),) * 2), []
         for piece in steps(0, beside.shape[1], step):
             where, own = piece if rows is None else rows[piece], beside[:, piece]
             tile = read(where)
-            gram = tile.T @ tile
-            by_group = tally.add_sums(tile, where, own[-1])
+            gram, by_group = tile.T @ tile, add_sums(tile, where, own[-1])
             if by_group is not None and len(own) == 2:  # those sums spare a product with the ones
                 cross = np.array([np.dot(own[0], tile), by_group.sum(axis=0)])
             else:
                 cross = _thin_product(own, tile)
-            cell[:p, :p] += gram
-            cell[p:, :p] += cross
-            weight = len(tile) if tiles.root is None else own[-1] @ own[-1]
-            tally.add_spread(where, gram, cross[-1], weight)
-        cell[:p, p:], cell[p:, p:] = cell[p:, :p].T, beside @ beside.T
-        tally.add_products(cell, 0 if rows is None else rows[0])
+            products[:p, :p] += gram
+            products[p:, :p] += cross
+            weight = own[-1] @ own[-1] if weighted else len(tile)
+            spreads.append(_spread(where, gram.diagonal(), cross[-1], weight))
+        products[:p, p:], products[p:, p:] = products[p:, :p].T, beside @ beside.T
+        yield 0 if rows is None else rows[0], products, spreads
 
 
-def _add_sorted_stripes(
-    tally: _Tally, tiles: Tiles, side: Array, cells: Partition, step: int
-) -> None:
-    """Add rows that cannot be gathered quickly, by sorting a stripe of them at a time."""
-    cell, count = cells
-    # A stripe has about half a tile for each cell: more would spill from the cache.
-    stripe = min(len(cell), count * (step // 2))
-    for rows, values in tiles.sorted_stripes(cell, side, stripe):
-        tally.add_sums(values[: tally.p].T, rows, values[-1])
+def _parts_of_stripes(
+    stripes: Iterable[tuple[Array, Array]], cell: Array, add_sums: _AddSums, *, p: int, step: int
+) -> Iterator[_Part]:
+    """The tiles of stripes that are sorted by cell, each multiplied with its side at once."""
+    for rows, values in stripes:
+        add_sums(values[:p].T, rows, values[-1])
         for start, stop in runs(cell[rows]):
             for piece in steps(start, stop, step):
                 tile = values[:, piece]
                 gram = tile @ tile.T
-                tally.add_products(gram, rows[start])
-                tally.add_spread(rows[piece], gram, gram[-1], gram[-1, -1])
+                spread = _spread(rows[piece], gram.diagonal()[:p], gram[-1, :p], gram[-1, -1])
+                yield rows[start], gram, [spread]
+
+
+def _spread(rows: slice | Array, squares: Array, sums: Array, weight: float) -> TileSpread:
+    """With copies, so that the tile's products are not held."""
+    return rows, squares.copy(), sums.copy(), weight
 
 
 def _unpack(shift: Array, grams: Array) -> Moments:
