@@ -23,12 +23,13 @@ def write(folder, files, rows, columns=50, decimals=None):
         frame.to_parquet(f"{folder}/{i:03}.parquet", index=False)
 
 
-def call(folder, what):
-    frame = dd.read_parquet(folder)
-    if what == "sum":
-        frame.sum().compute()
-    else:
-        sdrx.fit(frame, "y", method=what)
+def call(folder, what, times=1):
+    for _ in range(times):
+        frame = dd.read_parquet(folder)
+        if what == "sum":
+            frame.sum().compute()
+        else:
+            sdrx.fit(frame, "y", method=what)
 
 
 def parquet(files, rows, decimals):
@@ -38,7 +39,7 @@ def parquet(files, rows, decimals):
         table(title, "call", "seconds", "against the sum", "peak resident MB")
         calls = {what: partial(call, folder, what) for what in ("sum", "sir", "dr", "pls")}
         for what, (time, ratio) in in_turns(calls, rounds=11).items():
-            row(what, time, ratio, round(isolated(call, folder, what)[1]))
+            row(what, time, ratio, round(isolated(call, folder, what, 3)[1]))
 
 
 def without_checks(x, y, method):
