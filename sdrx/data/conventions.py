@@ -81,9 +81,10 @@ class Validity:
         return any(self._in_doubt(values[piece]) for piece in pieces)
 
     def _in_doubt(self, values: Array) -> bool:
-        low, high = float(values.min()), float(values.max())
-        if math.isnan(low):  # passing over NaN is slower
+        if math.isnan(low := float(values.min())):  # passing over NaN is slower
             low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
+        else:
+            high = float(values.max())
         near = (
             max(low - code, code - high) <= self._tolerance(code, values) for code in self.codes
         )

@@ -82,8 +82,8 @@ def accumulate(
             grams[key][labels[row]] += gram
     for key, (labels, size) in means_by.items():
         index = labels.astype(np.intp, copy=False)
-        for j, row in enumerate(side[:-1] if root is None else side[:-1] * root):
-            sums[key][:, p + j] = np.bincount(index, row, size)
+        for j, values in enumerate(side[:-1] if root is None else side[:-1] * root):
+            sums[key][:, p + j] = np.bincount(index, values, size)
         sums[key][:, k] = np.bincount(index, weight, size)
 
     groups = {

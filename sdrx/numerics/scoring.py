@@ -20,6 +20,7 @@ from sdrx.numerics.linalg import orthonormal
 from sdrx.numerics.links import Cover, Link, ScoredRows, support
 from sdrx.numerics.optimize import conjugate_gradients
 from sdrx.numerics.smoothing import sample_size
+from sdrx.numerics.tiles import steps
 
 #: From each link's values and the responses, all as (columns, rows), to each link's working
 #: residuals and their weights: the score for its values is the product, and the information the
@@ -112,7 +113,7 @@ class IndexModel:
         scores, y = (np.ascontiguousarray(part.T, np.float32) for part in (scores, y))
         w = w.astype(np.float32) * trust(scores, self.radius)
         step = max(256, _PART_VALUES // (len(self.cover.centres) + len(scores) * len(y)))
-        for part in (slice(start, start + step) for start in range(0, len(w), step)):
+        for part in steps(0, len(w), step):
             found = [link.values_and_slopes(scores[:, part]) for link in self.links]
             working = self.working([values for values, _ in found], y[:, part])
             each = zip(found, working, strict=True)

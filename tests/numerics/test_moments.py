@@ -43,7 +43,7 @@ def test_groups_of_rows_that_do_not_lie_together(form, dtype):
     x = (9 * rng.standard_normal((20_011, 100))).astype(dtype)
     columns = np.asfortranarray(x)
     x = {"columns": columns, "columns reversed": columns[:5:-1], "strided": x[:, ::2]}[form]
-    # One group fills several tiles of a stripe, and another is absent from most stripes.
+    # One group fills several tiles of a stripe, and another is absent from some stripes.
     label, weight = rng.choice(3, len(x), p=[0.9, 0.0995, 0.0005]), rng.random(len(x))
     parts = {"covariances_by": {"a": (label, 3)}, "means_by": {"b": (label, 3)}}
     seen = []
